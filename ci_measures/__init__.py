@@ -1,0 +1,6 @@
+"""Is X independent of Z given Y? Penalties to train for it, and tests to check it."""
+
+from ci_measures import kernels
+from ci_measures.penalties import Circe, Gcm, Hscic, Hsic, NormalizedCirce, Penalty
+
+__all__ = ["Circe", "Gcm", "Hscic", "Hsic", "NormalizedCirce", "Penalty", "kernels"]

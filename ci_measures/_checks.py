@@ -1,0 +1,51 @@
+"""Checks on what callers pass in, with messages that name the cause."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def unknown(what: str, name: object, choices: Iterable[object]) -> ValueError:
+    """The error for a name that is not among `choices`, with the nearest one."""
+    names = [str(choice) for choice in choices]
+    by_lower_case = {choice.lower(): choice for choice in names}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    if nearest:
+        return ValueError(f"unknown {what} {name!r}; did you mean {by_lower_case[nearest[0]]!r}?")
+    listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
+    return ValueError(f"unknown {what} {name!r}; choose from {listed}")
+
+
+def one_of(what: str, name: object, choices: Iterable[object]) -> None:
+    choices = list(choices)
+    if name not in choices:
+        raise unknown(what, name, choices)
+
+
+def positive(what: str, value: Any) -> None:
+    """Refuse a value that is not finite and above zero. A traced value cannot be checked."""
+    if isinstance(value, jax.core.Tracer):
+        return
+    array = np.asarray(value)
+    if array.dtype.kind not in "iuf" or not array.size or not np.all(np.isfinite(array) & (array > 0)):
+        raise ValueError(f"{what} must be positive and finite, got {value!r}")
+
+
+def same_length(**arrays: Any) -> None:
+    lengths = {name: len(array) for name, array in arrays.items() if array is not None}
+    if len(set(lengths.values())) > 1:
+        raise ValueError("different lengths: " + ", ".join(f"{k} has {n} rows" for k, n in lengths.items()))
+
+
+def same_index(**values: Any) -> None:
+    """Refuse pandas objects that would be paired by position although their indexes differ."""
+    indexed = [(name, value.index) for name, value in values.items() if hasattr(value, "iloc")]
+    for name, index in indexed[1:]:
+        if len(index) == len(indexed[0][1]) and not index.equals(indexed[0][1]):
+            raise ValueError(
+                f"{indexed[0][0]} and {name} have different indexes; align them, "
+                "or pass .to_numpy() to pair rows by position"
+            )

@@ -1,0 +1,14 @@
+"""Imports of the dependencies that are extras."""
+
+import importlib
+from types import ModuleType
+
+
+def require(module: str, *, extra: str) -> ModuleType:
+    """Import `module`, or say which extra provides it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{error.name} is not installed: install ci-measures with its [{extra}] extra"
+        ) from error

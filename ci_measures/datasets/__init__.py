@@ -1,0 +1,1 @@
+"""dSprites and the synthetic laws."""

@@ -1,0 +1,198 @@
+"""From Grams and residuals to scalars. Penalties run these on JAX arrays, and tests on NumPy arrays.
+
+A `Gram` is a rule for its entries, evaluated a block of rows at a time, so a large one is never held whole.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from ci_measures._arrays import Array, matmul, namespace, row_products, safe_sqrt
+from ci_measures._pytree import pytree, static
+from ci_measures.kernels import Kernel
+
+BLOCK_ENTRIES = 2**20
+
+
+@pytree
+class Gram:
+    """The symmetric matrix `entries(rows, rows)`, for a pytree of arrays with one row per observation."""
+
+    entries: Partial
+    rows: Any
+
+    def __len__(self) -> int:
+        return len(jax.tree.leaves(self.rows)[0])
+
+    def against(self, some_rows: Any) -> Array:
+        """The rows of the matrix that belong to a slice of `self.rows`."""
+        return self.entries(some_rows, self.rows)
+
+    def __mul__(self, other: "Gram") -> "Gram":
+        """The element-wise product."""
+        return Gram(Partial(_product_entries, self.entries, other.entries), (self.rows, other.rows))
+
+    def times(self, matrix: Array) -> Array:
+        """The matrix product."""
+        return map_blocks(lambda rows: matmul(self.against(rows), matrix), self.rows)
+
+    def cached(self) -> "Gram":
+        """The same matrix, evaluated now if it fits in one block."""
+        if len(self) ** 2 > BLOCK_ENTRIES:
+            return self
+        return Gram(Partial(_stored_entries), self.against(self.rows))
+
+
+def _stored_entries(a: Array, _: Array) -> Array:
+    return a
+
+
+def _product_entries(first: Partial, second: Partial, a: Any, b: Any) -> Array:
+    return first(a[0], b[0]) * second(a[1], b[1])
+
+
+def _kernel_entries(kernel: Kernel, a: Array, b: Array) -> Array:
+    return kernel.gram(a, b)
+
+
+def _factor_entries(a: tuple[Array, Array], b: tuple[Array, Array]) -> Array:
+    return matmul(a[0], b[1].T)
+
+
+def _residual_entries(kernel: Kernel, a: Any, b: Any) -> Array:
+    return kernel.gram(a[0], b[0]) + _factor_entries(a[1], b[1])
+
+
+def kernel_gram(kernel: Kernel, rows: Array) -> Gram:
+    return Gram(Partial(_kernel_entries, kernel), rows)
+
+
+def _symmetrized(left: Array, right: Array) -> tuple[Array, Array]:
+    xp = namespace(left, right)
+    return xp.concatenate([left, right], axis=1) / 2, xp.concatenate([right, left], axis=1)
+
+
+def factor_gram(left: Array, right: Array | None = None) -> Gram:
+    """left · leftᵀ, or the symmetric part of left · rightᵀ, which is SplitKCI's residual Gram."""
+    return Gram(Partial(_factor_entries), (left, left) if right is None else _symmetrized(left, right))
+
+
+def residual_gram(kernel: Kernel, rows: Array, features: Array, means: Array) -> Gram:
+    """⟨k(aᵢ,·) − μᵢ, k(aⱼ,·) − μⱼ⟩, for means in the span of `features`.
+
+    This is R Rᵀ for R = features − means, plus the part of the kernel that the features miss, so it also
+    holds for rows unlike any that the features were built from.
+    """
+    return Gram(Partial(_residual_entries, kernel), (rows, _symmetrized(means - 2 * features, means)))
+
+
+def map_blocks(function: Callable[[Any], Any], rows: Any) -> Any:
+    """Apply `function` to blocks of rows and join the results. Gradients recompute each block."""
+    n = len(jax.tree.leaves(rows)[0])
+    size = max(64, BLOCK_ENTRIES // n)
+    if size >= n:
+        return function(rows)
+    if namespace(rows) is np:
+        parts = [function(jax.tree.map(lambda a, i=i: a[i : i + size], rows)) for i in range(0, n, size)]
+        return jax.tree.map(lambda *blocks: np.concatenate(blocks), *parts)
+    indices = np.minimum(np.arange(n + -n % size), n - 1).reshape(-1, size)
+    stacked = jax.lax.map(jax.checkpoint(function), jax.tree.map(lambda a: a[indices], rows))
+    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:n], stacked)
+
+
+@pytree
+class Pairing:
+    """The weights W that a Gram L puts on another: each of the four estimators is Σ K ∘ W.
+
+    Wᵢⱼ is (Lᵢⱼ − offsetᵢ − offsetⱼ) / count. The offsets centre L, and the unbiased forms drop the diagonal.
+    """
+
+    gram: Gram
+    offsets: Array
+    centered: bool = static()
+    biased: bool = static()
+
+    @classmethod
+    def of(cls, gram: Gram, *, centered: bool = True, biased: bool = False) -> "Pairing":
+        n, xp = len(gram), namespace(gram.rows)
+        needed = 4 if centered and not biased else 2
+        if n < needed:
+            raise ValueError(f"a batch of {n} rows is too small: this estimator needs at least {needed}")
+        plain = cls(gram, xp.zeros(n, jax.tree.leaves(gram.rows)[0].dtype), False, biased)
+        if not centered:
+            return plain
+        sums = map_blocks(lambda block: plain._unscaled(*block).sum(axis=1), plain._rows)
+        if biased:
+            return cls(gram, sums / n - sums.sum() / (2.0 * n * n), True, True)
+        return cls(gram, sums / (n - 2) - sums.sum() / (2.0 * (n - 1) * (n - 2)), True, False)
+
+    @property
+    def _rows(self) -> tuple[Any, Array, Array]:
+        return self.gram.rows, self.offsets, namespace(self.offsets).arange(len(self.gram))
+
+    def _unscaled(self, rows: Any, offsets: Array, indices: Array) -> Array:
+        xp = namespace(offsets)
+        block = self.gram.against(rows) - offsets[:, None] - self.offsets[None, :]
+        return block if self.biased else xp.where(indices[:, None] == self._rows[2][None, :], 0, block)
+
+    def map_terms(self, other: Gram, function: Callable[[Array], Any]) -> Any:
+        """Apply `function` to each block of rows of `other` ∘ W."""
+        n = len(self.gram)
+        count = float(n * (n if self.biased else n - 3 if self.centered else n - 1))
+        return map_blocks(
+            lambda block: function(other.against(block[0]) * self._unscaled(*block[1]) / count),
+            (other.rows, self._rows),
+        )
+
+    def __call__(self, other: Gram) -> Array:
+        return self.map_terms(other, lambda terms: terms.sum(axis=1)).sum()
+
+
+@pytree
+class BatchSmoother:
+    """Kernel ridge regression within a batch. Row i's weights are column i of left · rightᵀ."""
+
+    left: Array
+    right: Array | None  # None stands for the identity
+
+    @classmethod
+    def dense(cls, gram: Array, ridge: Array) -> "BatchSmoother":
+        # LU, because a single-precision Cholesky of a nearly singular Gram returns NaN.
+        return cls(jnp.linalg.solve(gram + len(gram) * ridge * jnp.eye(len(gram), dtype=gram.dtype), gram), None)
+
+    @classmethod
+    def factored(cls, features: Array, ridge: Array) -> "BatchSmoother":
+        identity = jnp.eye(features.shape[1], dtype=features.dtype)
+        gram = matmul(features.T, features) + len(features) * ridge * identity
+        return cls(jnp.linalg.solve(gram, features.T).T, features)
+
+    def residuals(self, values: Array) -> Array:
+        fitted = matmul(self.left.T, values)
+        return values - (fitted if self.right is None else matmul(self.right, fitted))
+
+
+def hscic(x: Gram, z: Gram, smoother: BatchSmoother) -> Array:
+    """The mean over rows of ‖μ̂_XZ(yᵢ) − μ̂_X(yᵢ) ⊗ μ̂_Z(yᵢ)‖²."""
+
+    def per_row(w: Array, kx_w: Array, kz_w: Array, kxz_w: Array) -> Array:
+        joint, cross = (w * kxz_w).sum(axis=1), (w * kx_w * kz_w).sum(axis=1)
+        return joint - 2 * cross + (w * kx_w).sum(axis=1) * (w * kz_w).sum(axis=1)
+
+    left = smoother.left
+    parts = [part.T for part in (left, x.times(left), z.times(left), (x * z).times(left))]
+    if smoother.right is None:
+        return per_row(*parts).mean()
+    return map_blocks(lambda right: per_row(*(matmul(right, part) for part in parts)), smoother.right).mean()
+
+
+def gcm(x_residuals: Array, z_residuals: Array) -> Array:
+    """The largest |√n · mean R / sd R| over the entries of Rᵢ = x residual ⊗ z residual."""
+    products = row_products(x_residuals, z_residuals)
+    xp = namespace(products)
+    deviation = safe_sqrt(products.var(axis=0))
+    ratios = products.mean(axis=0) / xp.where(deviation == 0, xp.inf, deviation)
+    return len(products) ** 0.5 * xp.abs(ratios).max()

@@ -1,0 +1,46 @@
+"""Scales of data that survive ties, outliers and any units."""
+
+from typing import Any
+
+import numpy as np
+
+from ci_measures._arrays import as_rows, spread
+
+_ROWS = 8192  # a median is settled long before this
+_NORMAL_MEDIAN_DEVIATION = 0.6745
+
+
+def robust_scale(values: np.ndarray) -> np.ndarray:
+    """Per column, the median distance from the median among the rows that differ from it.
+
+    It is scaled to be the standard deviation of a normal column, and is 1 for a constant column.
+    """
+    rows = values[spread(len(values), _ROWS)]
+    centre = np.median(rows, axis=0)
+    scales = np.ones(values.shape[1])
+    for column in range(values.shape[1]):
+        distances = np.abs(rows[:, column] - centre[column])
+        if not distances.any():
+            distances = np.abs(values[:, column] - centre[column])
+        if distances.any():
+            scales[column] = np.median(distances[distances > 0]) / _NORMAL_MEDIAN_DEVIATION
+    return scales
+
+
+def standardize(values: np.ndarray) -> np.ndarray:
+    """Each column less its median, over its robust scale."""
+    return (values - np.median(values[spread(len(values), _ROWS)], axis=0)) / robust_scale(values)
+
+
+def default_bandwidth(values: Any) -> np.ndarray:
+    """One positive bandwidth per column: its robust scale times √columns.
+
+    For normal data this is close to the median distance between standardised rows.
+
+    >>> default_bandwidth([0, 0, 0, 0, 0, 0, 2.0]).round(2)
+    array([2.97])
+    """
+    rows = as_rows(values, np).astype(np.float64)
+    if not rows.size or not np.isfinite(rows).all():
+        raise ValueError("a default bandwidth needs at least one row, and finite values")
+    return robust_scale(rows) * np.sqrt(rows.shape[1])
