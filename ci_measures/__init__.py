@@ -1,6 +1,8 @@
 """Is X independent of Z given Y? Penalties to train for it, and tests to check it."""
 
 from ci_measures import kernels
+from ci_measures.inference.api import ci_test
+from ci_measures.inference.result import Result
 from ci_measures.penalties import Circe, Gcm, Hscic, Hsic, NormalizedCirce, Penalty
 
-__all__ = ["Circe", "Gcm", "Hscic", "Hsic", "NormalizedCirce", "Penalty", "kernels"]
+__all__ = ["Circe", "Gcm", "Hscic", "Hsic", "NormalizedCirce", "Penalty", "Result", "ci_test", "kernels"]

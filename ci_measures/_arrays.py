@@ -58,3 +58,9 @@ def spread(n: int, count: int) -> np.ndarray:
     if n <= count:
         return np.arange(n)
     return np.sort(np.random.default_rng(0).choice(n, count, replace=False))
+
+
+def by_first_appearance(labels: np.ndarray) -> np.ndarray:
+    """Labels numbered from 0 in the order that they first appear."""
+    _, first, codes = np.unique(labels, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[codes]

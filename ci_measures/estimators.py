@@ -139,6 +139,10 @@ class Pairing:
         block = self.gram.against(rows) - offsets[:, None] - self.offsets[None, :]
         return block if self.biased else xp.where(indices[:, None] == self._rows[2][None, :], 0, block)
 
+    def block(self, rows: slice) -> Array:
+        """Some rows of the centred L."""
+        return self._unscaled(*jax.tree.map(lambda values: values[rows], self._rows))
+
     def map_terms(self, other: Gram, function: Callable[[Array], Any]) -> Any:
         """Apply `function` to each block of rows of `other` ∘ W."""
         n = len(self.gram)
@@ -189,10 +193,12 @@ def hscic(x: Gram, z: Gram, smoother: BatchSmoother) -> Array:
     return map_blocks(lambda right: per_row(*(matmul(right, part) for part in parts)), smoother.right).mean()
 
 
+def t_statistics(terms: Array) -> Array:
+    """√n · mean / sd of each column, and 0 for a constant one."""
+    deviation = safe_sqrt(terms.var(axis=0))
+    return len(terms) ** 0.5 * terms.mean(axis=0) / namespace(terms).where(deviation == 0, np.inf, deviation)
+
+
 def gcm(x_residuals: Array, z_residuals: Array) -> Array:
-    """The largest |√n · mean R / sd R| over the entries of Rᵢ = x residual ⊗ z residual."""
-    products = row_products(x_residuals, z_residuals)
-    xp = namespace(products)
-    deviation = safe_sqrt(products.var(axis=0))
-    ratios = products.mean(axis=0) / xp.where(deviation == 0, xp.inf, deviation)
-    return len(products) ** 0.5 * xp.abs(ratios).max()
+    """The largest |t| over the entries of Rᵢ = x residual ⊗ z residual."""
+    return abs(t_statistics(row_products(x_residuals, z_residuals))).max()

@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from ci_measures._arrays import by_first_appearance
+
 
 @dataclasses.dataclass(frozen=True)
 class Groups:
@@ -16,8 +18,7 @@ class Groups:
     @classmethod
     def of(cls, labels: np.ndarray) -> Self:
         """Units are numbered as they first appear, so their names do not matter."""
-        _, first, codes = np.unique(labels, return_index=True, return_inverse=True)
-        return cls(np.argsort(np.argsort(first))[codes])
+        return cls(by_first_appearance(labels))
 
     @functools.cached_property
     def sizes(self) -> np.ndarray:

@@ -1,0 +1,134 @@
+"""Synthetic laws for level and power studies.
+
+Each maps (rng, n, dependent) to (x, z, y), and X is independent of Z given Y exactly when `dependent` is False.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+Sample = tuple[np.ndarray, np.ndarray, np.ndarray]
+Law = Callable[[np.random.Generator, int, bool], Sample]
+_Mean = Callable[[np.ndarray], np.ndarray]
+
+
+def talk(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    """X and Z are uncorrelated, but dependent with and without Y."""
+    y, shared, own, other = rng.normal(size=(4, n, 1))
+    return (y + shared) ** 2, y + (shared if dependent else other) + own, y
+
+
+def _noise_pair(rng: np.random.Generator, n: int, dependent: bool) -> tuple[np.ndarray, np.ndarray]:
+    first, second = rng.normal(size=(2, n, 2))
+    if dependent:
+        second[:, 0] = first[:, 0]
+    return first, second
+
+
+def circle(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    angle = rng.uniform(0, 2 * np.pi, n)
+    y = np.column_stack([np.cos(angle), np.sin(angle)])
+    first, second = _noise_pair(rng, n, dependent)
+    return y + 0.05 * first, y + 0.05 * second, y
+
+
+def squared(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    y = rng.normal(size=(n, 2)) / np.sqrt(2)
+    first, second = _noise_pair(rng, n, dependent)
+    return (y + 0.1 / np.sqrt(2) * first) ** 2, y + 0.1 / np.sqrt(2) * second, y
+
+
+def _correlated(rng: np.random.Generator, n: int, dependent: bool, rho: float = 0.25) -> tuple[np.ndarray, np.ndarray]:
+    first, second = rng.normal(size=(2, n))
+    return first, rho * first + np.sqrt(1 - rho**2) * second if dependent else second
+
+
+def _means(columns: int, x_mean: _Mean, z_mean: _Mean | None = None, noise: float = 0.5) -> Law:
+    """Functions of a standard normal Y, indexed by column, plus noise. One function serves both by default."""
+
+    def law(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+        y = rng.normal(size=(n, columns))
+        first, second = _correlated(rng, n, dependent)
+        return x_mean(y.T) + noise * first, (z_mean or x_mean)(y.T) + noise * second, y
+
+    return law
+
+
+def _lognormal(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    y = rng.normal(size=(n, 2))
+    first, second = _correlated(rng, n, dependent)
+    return np.exp(y[:, 0] + 0.5 * y[:, 1] + 0.5 * first), np.exp(y[:, 0] - 0.3 * y[:, 1] + 0.5 * second), np.exp(y)
+
+
+def _rare_events(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    y = rng.normal(size=n)
+    first, second = _correlated(rng, n, dependent, 0.7)
+    return first + 0.3 * y > 1.9, second + 0.3 * y > 1.9, y
+
+
+def _zero_inflated(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    y = rng.normal(size=(n, 2))
+    first, second = _correlated(rng, n, dependent, 0.35)
+    return np.maximum(y[:, 0] + 0.5 * first, 0), np.maximum(y.sum(axis=1) + 0.5 * second, 0), y
+
+
+def _slopes_by_category(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    level, number = rng.integers(0, 5, n), rng.normal(size=n)
+    first, second = _correlated(rng, n, dependent)
+    mean = np.array([1.0, -1, 0, 2, -0.5])[level] * number + level % 2
+    y = np.column_stack([np.array(list("abcde"), object)[level], number])
+    return mean + 0.5 * first, mean + 0.5 * second, y
+
+
+def _shared_spread(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    y = rng.normal(size=(n, 4))
+    first, second = _correlated(rng, n, dependent, 0.35)
+    spread = np.exp(0.5 * (y[:, 0] - y[:, 1]))
+    return y[:, 2] + spread * first, y[:, 2] + spread * second, y
+
+
+def _cauchy(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    y, first, second = rng.standard_cauchy((3, n))
+    return y + first, y + second + 0.3 * dependent * first, y
+
+
+def repeated_units(rng: np.random.Generator, n: int, dependent: bool, size: int = 8) -> tuple[np.ndarray, ...]:
+    """(x, z, y, unit): Y and Z belong to the unit, and X has the unit's noise and its own."""
+    unit = np.arange(n) // size
+    y = rng.normal(size=unit[-1] + 1)
+    first, second = _correlated(rng, len(y), dependent, 0.5)
+    return (np.sin(2 * y) + first)[unit] + 0.5 * rng.normal(size=n), (y + second)[unit], y[unit], unit
+
+
+# Laws that a good regression can follow.
+ORDINARY: dict[str, Law] = {
+    "additive": _means(5, lambda y: np.sin(2 * y[0]) + y[1] ** 2 + abs(y[2]), lambda y: np.cos(2 * y[1]) + y[0] ** 3 / 3 + abs(y[2]) + y[3]),
+    "additive_10": _means(10, lambda y: np.cos(1.5 * y).sum(axis=0) / 2),
+    "product": _means(4, lambda y: y[0] * y[1] + y[2], lambda y: y[0] * y[1] - np.tanh(y[3])),
+    "two_indices": _means(6, lambda y: np.sin(y[0] + y[1] + y[2]) + (y[3] - y[4]) ** 2 / 2, lambda y: np.tanh(y[0] + y[1] + y[2]) + abs(y[3] - y[4])),
+    "even_index": _means(8, lambda y: np.cos(y.sum(axis=0) / 2), noise=0.3),
+    "radial": _means(3, lambda y: 3 * np.exp(-(y**2).sum(axis=0) / 2), noise=0.3),
+    "linear_20": _means(20, lambda y: y.sum(axis=0) / 3, lambda y: y[:10].sum(axis=0) / 2),
+    "tight_curve": _means(1, lambda y: np.exp(y[0]), lambda y: y[0] ** 3, noise=0.01),
+    "step": _means(1, lambda y: np.sign(y[0] - 0.3), noise=0.3),
+    "lognormal": _lognormal,
+    "rare_events": _rare_events,
+    "zero_inflated": _zero_inflated,
+    "slopes_by_category": _slopes_by_category,
+    "shared_spread": _shared_spread,
+    "cauchy": _cauchy,
+}
+
+# Laws built to defeat the regression, where the test should warn if it cannot hold its level.
+HOSTILE: dict[str, Law] = {
+    "fast_wave": _means(1, lambda y: np.sin(40 * y[0]), noise=0.3),
+    "chirp": _means(1, lambda y: np.sin(8 * y[0] ** 2), noise=0.3),
+    "sawtooth": _means(1, lambda y: 3 * y[0] % 1, noise=0.05),
+    "checkerboard": _means(2, lambda y: np.sign(np.sin(4 * y[0]) * np.sin(4 * y[1])), noise=0.3),
+    "ripples": _means(3, lambda y: np.sin(3 * y[0] * y[1] + 2 * y[2]), noise=0.3),
+    "parity": _means(6, lambda y: np.sign(y[:4].prod(axis=0))),
+    "shells": _means(10, lambda y: np.cos((y**2).sum(axis=0))),
+    "trend_and_product": _means(8, lambda y: 2 * y[0] + y[1] * y[2] * y[3]),
+}
+
+PUBLISHED: dict[str, Law] = {"talk": talk, "circle": circle, "squared": squared}

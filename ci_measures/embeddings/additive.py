@@ -1,0 +1,232 @@
+"""A kernel on Y that is a weighted sum of terms, and the ridge regression on its features.
+
+A term acts on a few *axes*. An axis is a column of the covariates, or a learned projection of them.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.linalg import lapack
+
+from ci_measures._arrays import Array, matmul, namespace
+from ci_measures._pytree import pytree
+from ci_measures.embeddings.covariates import Covariates
+from ci_measures.embeddings.ridge import Smoother
+from ci_measures.features import Landmarks, inverse_of_lower, pivoted_cholesky
+from ci_measures.kernels import Constant, Delta, Gaussian, Kernel, Linear
+
+_MAX_SIGNAL = 1e12  # rows · weight, beyond which float64 cannot tell the ridge from zero
+_USEFUL_DEGREES = 0.1
+
+
+class Spec(NamedTuple):
+    """Which term: "constant", "linear", or "smooth", a Gaussian times a delta on the categories."""
+
+    kind: str
+    axes: tuple[int, ...] = ()
+    width: float = 1.0
+    stretch: tuple[float, ...] = ()  # per numeric axis, a factor on the width
+
+
+@dataclasses.dataclass(frozen=True)
+class Term:
+    spec: Spec
+    features: Landmarks
+    values: np.ndarray  # the features of the rows being fitted
+    weight: float  # the term's prior variance, in units of the noise
+    floor: float = 0.0  # a term with a floor is never dropped
+
+
+def _kernel(spec: Spec, covariates: Covariates) -> Kernel:
+    if spec.kind == "constant":
+        return Constant()
+    if spec.kind == "linear":
+        return Linear().on(spec.axes)
+    labels = [axis for axis in spec.axes if covariates.is_category(axis)]
+    numbers = [axis for axis in spec.axes if axis not in labels]
+    if not numbers:
+        return Delta().on(labels)
+    gaussian = Gaussian(spec.width * np.array(spec.stretch or [1.0])).on(numbers)
+    return gaussian * Delta().on(labels) if labels else gaussian
+
+
+def make_term(
+    spec: Spec, covariates: Covariates, coordinates: np.ndarray, weight: float = 0.1, floor: float = 0.0
+) -> Term:
+    """Terms on one axis are exact to round-off; those on several get a budget of landmarks."""
+    n = len(covariates)
+    if spec.kind == "linear":  # its own features, which no outlier can make ill-conditioned
+        points = np.eye(coordinates.shape[1])[list(spec.axes)]
+        features = Landmarks(_kernel(spec, covariates), points, np.eye(len(points)), 0.0)
+        return Term(spec, features, coordinates[:, spec.axes], weight, floor)
+    numbers = sum(not covariates.is_category(axis) for axis in spec.axes)
+    if numbers == 0:
+        tolerance, budget = 1e-9, 1024
+    elif len(spec.axes) == 1:
+        tolerance, budget = 1e-9, 300
+    else:
+        fineness = np.sqrt(len(spec.axes)) / spec.width
+        tolerance, budget = 1e-6, int(min(500, 25 * len(spec.axes) * max(fineness, 0.6) * (n / 400) ** 0.3))
+    return Term(spec, *pivoted_cholesky(_kernel(spec, covariates), coordinates, tolerance, budget), weight, floor)
+
+
+@pytree
+class Basis:
+    """The features of every term, side by side, as a function of the covariates."""
+
+    directions: Array
+    maps: tuple[Landmarks, ...]
+
+    def coordinates(self, values: Array) -> Array:
+        return namespace(values).concatenate([values, matmul(values, self.directions)], axis=1)
+
+    def __call__(self, values: Array) -> Array:
+        coordinates = self.coordinates(values)
+        return namespace(values).concatenate([features(coordinates) for features in self.maps], axis=1)
+
+    def split(self, coefficients: Array) -> list[Array]:
+        return namespace(coefficients).split(coefficients, np.cumsum([m.rank for m in self.maps])[:-1])
+
+    def times(self, values: Array, coefficients: Array) -> Array:
+        coordinates = self.coordinates(values)
+        return sum(m.times(coordinates, part) for m, part in zip(self.maps, self.split(coefficients), strict=True))
+
+
+class Moments(NamedTuple):
+    """All that a ridge regression needs to know of features Φ and targets T."""
+
+    gram: Array  # ΦᵀΦ
+    cross: Array  # ΦᵀT
+    energy: Array  # the diagonal of TᵀT
+    rows: Any
+
+    @classmethod
+    def of(cls, features: Array, targets: Array) -> Self:
+        gram, cross = matmul(features.T, features), matmul(features.T, targets)
+        return cls(gram, cross, (targets**2).sum(axis=0), len(targets))
+
+
+def inverse_root(gram: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """B with B Bᵀ = (gram + diag(1 / prior))⁻¹."""
+    scale = np.sqrt(prior)
+    matrix = gram * scale * scale[:, None]
+    diagonal = matrix.diagonal().copy()
+    for jitter in (1e-14, 1e-11, 1e-8):
+        np.fill_diagonal(matrix, 1 + diagonal * (1 + jitter))
+        triangle, failed = lapack.dpotrf(matrix, lower=True)
+        if not failed:
+            return inverse_of_lower(triangle).T * scale[:, None]
+    raise ValueError("the regression on the conditioning columns is numerically singular")
+
+
+def balance(
+    moments: Moments, terms: Sequence[Term], design_effect: float = 1.0, iterations: int = 8
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each term's weight and degrees of freedom, by MacKay's fixed point for the marginal likelihood."""
+    ranks = np.array([term.features.rank for term in terms])
+    starts = np.cumsum(ranks) - ranks
+    gram, cross, energy, n = (part / design_effect for part in moments)
+    weights, floors = np.array([(term.weight, term.floor) for term in terms]).T
+    ceilings = _MAX_SIGNAL / np.maximum(np.maximum.reduceat(gram.diagonal(), starts), 1e-12)
+    for _ in range(iterations):
+        weights = np.minimum(np.maximum(weights, np.maximum(floors, 1e-9 / n)), ceilings)
+        prior = np.repeat(weights, ranks)
+        root = inverse_root(gram, prior)
+        projected = root.T @ cross
+        squares = (root @ projected) ** 2
+        degrees = np.add.reduceat(1 - np.einsum("ij,ij->i", root, root) / prior, starts)
+        noise = np.maximum(energy - (projected**2).sum(axis=0), 1e-14 * energy + 1e-300) / n
+        updated = np.add.reduceat((squares / noise).mean(axis=1), starts) / np.maximum(degrees, 1e-9)
+        updated = np.minimum(np.maximum(updated, floors), ceilings)
+        settled = (np.abs(np.log(updated / weights + 1e-12)) < 0.25) | (degrees < 0.02) & (updated < weights)
+        weights = np.maximum(updated, 1e-9 / n)
+        if settled.all():
+            break
+    return weights, degrees
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    """A ridge regression of `targets` on weighted terms."""
+
+    covariates: Covariates
+    directions: np.ndarray
+    terms: tuple[Term, ...]
+    targets: np.ndarray
+    smoother: Smoother
+    coefficients: np.ndarray
+    residuals: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        covariates: Covariates,
+        directions: np.ndarray,
+        terms: Sequence[Term],
+        targets: np.ndarray,
+        design_effect: float = 1.0,
+    ) -> Self:
+        """Learn the weights, drop the terms that get none, and solve."""
+        features = np.hstack([term.values for term in terms])
+        moments = Moments.of(features, targets)
+        weights, degrees = balance(moments, terms, design_effect)
+        kept = [term.floor > 0 or used > _USEFUL_DEGREES for term, used in zip(terms, degrees, strict=True)]
+        ranks = [term.features.rank for term in terms]
+        prior = np.repeat(weights, ranks) / design_effect
+        columns = np.flatnonzero(np.repeat(kept, ranks))
+        root = inverse_root(moments.gram[np.ix_(columns, columns)], prior[columns])
+        smoother = Smoother((features if all(kept) else features[:, columns]) @ root, covariates.groups)
+        weighted = (dataclasses.replace(t, weight=w) for t, w, k in zip(terms, weights, kept, strict=True) if k)
+        projected = smoother.root.T @ targets
+        residuals = targets - smoother.root @ projected
+        return cls(covariates, directions, tuple(weighted), targets, smoother, root @ projected, residuals)
+
+    @functools.cached_property
+    def basis(self) -> Basis:
+        return Basis(self.directions, tuple(term.features for term in self.terms))
+
+    @functools.cached_property
+    def coordinates(self) -> np.ndarray:
+        return self.basis.coordinates(self.covariates.values)
+
+    @functools.cached_property
+    def left_out(self) -> np.ndarray:
+        return self.smoother.left_out(self.residuals)
+
+    @functools.cached_property
+    def error(self) -> float:
+        """The logarithm of the leave-out error, averaged over the targets.
+
+        The power 1.5 keeps the few rows at the edge of Y, which must be extrapolated to, from deciding.
+        """
+        return float(np.log((np.abs(self.left_out) ** 1.5).mean(axis=0) + 1e-30).mean() / 0.75)
+
+    @functools.cached_property
+    def unit_residuals(self) -> np.ndarray:
+        return self.residuals / np.sqrt((self.residuals**2).mean(axis=0) + 1e-300)
+
+    @functools.cached_property
+    def design_effect(self) -> float:
+        groups = self.covariates.groups
+        if groups is None:
+            return 1.0
+        return groups.design_effect(self.left_out / np.sqrt((self.left_out**2).mean(axis=0) + 1e-300))
+
+    @property
+    def axes(self) -> list[int]:
+        """The warped columns and the projections."""
+        first = self.covariates.values.shape[1]
+        return [*range(self.covariates.columns), *range(first, first + self.directions.shape[1])]
+
+    def slopes(self, axis: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The derivative of the fit along one axis, with the other axes held."""
+        here = self.coordinates[rows]
+        there = here + 1e-3 * (np.arange(here.shape[1]) == axis)
+        change = np.zeros((len(here), self.targets.shape[1]))
+        for term, coefficients in zip(self.terms, self.basis.split(self.coefficients), strict=True):
+            if axis in term.spec.axes:
+                change += term.features.times(there, coefficients) - term.values[rows] @ coefficients
+        return change / 1e-3

@@ -1,0 +1,113 @@
+"""The conditioning columns, in the form that the kernel learner works on."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ci_measures._arrays import spread
+from ci_measures.embeddings.ridge import Groups, subset
+from ci_measures.scales import standardize
+
+_LINEAR_RANGE = 3.5  # robust deviations; tails beyond are compressed
+_SKEWED = 2.0  # ratio of the upper to the lower half of the central 90%
+_NEIGHBOURS, _QUERIES = 4, 2048
+
+
+def _unskewed(column: np.ndarray) -> np.ndarray:
+    """A shifted logarithm that makes a skewed, standardised column symmetric."""
+    low, high = np.quantile(column[spread(len(column), 8192)], [0.05, 0.95])
+    if low >= 0 or high <= 0 or 1 / _SKEWED < high / -low < _SKEWED:
+        return column
+    if high < -low:
+        return -_unskewed(-column)
+    margin = -low / (high / -low - 1)
+    return np.arcsinh((column - low + margin) / (0.5 * margin))
+
+
+def warp(values: np.ndarray) -> np.ndarray:
+    """Standardised columns without skew or far tails.
+
+    The map is smooth. Ranks are not: their jitter would swamp a relation that has little noise.
+    """
+    warped = standardize(np.column_stack([_unskewed(column) for column in standardize(values).T]))
+    inside = np.clip(warped, -_LINEAR_RANGE, _LINEAR_RANGE)
+    return inside + np.minimum(np.maximum(np.arcsinh(warped - inside), -8), 8)
+
+
+@dataclasses.dataclass(frozen=True)
+class Covariates:
+    """`values` holds the warped columns (codes, for categories), then the numeric ones just standardised."""
+
+    values: np.ndarray
+    categorical: tuple[bool, ...]
+    groups: Groups | None
+
+    @classmethod
+    def of(cls, y: np.ndarray, categorical: Sequence[bool], groups: Groups | None = None) -> Self:
+        numeric = np.flatnonzero(np.logical_not(categorical))
+        values = np.hstack([y, y[:, numeric]])
+        if len(numeric):
+            values[:, numeric] = warp(y[:, numeric])
+            values[:, y.shape[1] :] = np.clip(standardize(y[:, numeric]), -1e4, 1e4)
+        return cls(values, tuple(categorical), groups)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: np.ndarray) -> "Covariates":
+        if len(rows) == len(self):
+            return self
+        return Covariates(self.values[rows], self.categorical, subset(self.groups, rows))
+
+    @property
+    def columns(self) -> int:
+        return len(self.categorical)
+
+    @functools.cached_property
+    def numeric(self) -> list[int]:
+        return [column for column, is_category in enumerate(self.categorical) if not is_category]
+
+    @property
+    def unwarped(self) -> list[int]:
+        return list(range(self.columns, self.values.shape[1]))
+
+    def is_category(self, axis: int) -> bool:
+        return axis < self.columns and self.categorical[axis]
+
+    @functools.cached_property
+    def _shuffle(self) -> np.ndarray:
+        return np.random.default_rng(0).permutation(len(self))
+
+    def order_by(self, coordinate: np.ndarray) -> np.ndarray:
+        """The rows by `coordinate`. Ties are shuffled, lest the file's own order pass for structure."""
+        return self._shuffle[np.argsort(coordinate[self._shuffle], kind="stable")]
+
+    def apart(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs of rows that belong to different units."""
+        kept = first != second if self.groups is None else self.groups.codes[first] != self.groups.codes[second]
+        return first[kept], second[kept]
+
+    def neighbours(self, coordinates: np.ndarray, axes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of rows, of different units, that are near each other along `axes`."""
+        rows = self._shuffle
+        if self.groups is not None:
+            rows = rows[np.sort(np.unique(self.groups.codes[rows], return_index=True)[1])]
+        points = coordinates[rows][:, axes] * [10 if self.is_category(axis) else 1 for axis in axes]
+        points = points + 1e-6 * np.random.default_rng(0).random(points.shape)  # breaks ties at random
+        count = min(_NEIGHBOURS + 1, len(rows))
+        nearest = KDTree(points).query(points[:_QUERIES], count)[1]
+        return self.apart(np.repeat(rows[: len(nearest)], count), rows[nearest.ravel()])
+
+    @functools.cached_property
+    def all_neighbours(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.neighbours(self.values, range(self.columns))
+
+
+def neighbour_score(residuals: np.ndarray, pairs: tuple[np.ndarray, np.ndarray]) -> float:
+    """How alike the residuals of paired rows are: about standard normal if they are pure noise."""
+    products = np.einsum("ij,ij->i", residuals[pairs[0]], residuals[pairs[1]])
+    return float(products.sum() / np.sqrt(1.5 * (products**2).sum() + 1e-300))  # some pairs come twice

@@ -1,0 +1,167 @@
+"""Learning the kernel on Y for one regression.
+
+The kernel starts as linear parts, categories and one wide Gaussian per column. Screens of the residuals then
+propose finer scales, projections, pairs and joint terms. The marginal likelihood weights the terms, and a
+proposal stays only if it lowers the leave-one-out (or leave-one-group-out) error.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from ci_measures.embeddings import projections, screening
+from ci_measures.embeddings.additive import Basis, Fit, Spec, Term, make_term
+from ci_measures.embeddings.covariates import Covariates
+
+_ROUNDS = 8
+_MAX_DIRECTIONS = 6
+_MAX_RANK = 1200
+
+
+def _first_terms(covariates: Covariates) -> list[Term]:
+    def term(spec: Spec, floor: float = 0.0) -> Term:
+        return make_term(spec, covariates, covariates.values, max(floor, 1.0), floor)
+
+    terms = [term(Spec("constant"), floor=100.0)]
+    if covariates.numeric:
+        terms.append(term(Spec("linear", tuple(covariates.unwarped)), floor=1 / len(covariates)))
+        if not np.allclose(covariates.values[:, covariates.numeric], covariates.values[:, covariates.unwarped]):
+            terms.append(term(Spec("linear", tuple(covariates.numeric))))
+    few = len(covariates.numeric) <= max(2, len(covariates) / 80) and len(covariates.numeric) <= 24
+    for column in range(covariates.columns):
+        if few or covariates.is_category(column):
+            terms.append(term(Spec("smooth", (column,), screening.WIDTHS[0])))
+    return terms
+
+
+def _refit(fit: Fit, terms: Sequence[Term], directions: np.ndarray | None = None) -> Fit:
+    directions = fit.directions if directions is None else directions
+    return Fit.of(fit.covariates, directions, terms, fit.targets, fit.design_effect)
+
+
+def _better(fit: Fit, other: Fit, free_parameters: int = 0) -> Fit:
+    """Leave-out error does not see parameters that were fitted to all rows, so they are charged for."""
+    margin = (0.5 + 2 * free_parameters) * fit.design_effect / fit.residuals.size
+    return other if other.error < fit.error - margin else fit
+
+
+def _with_terms(fit: Fit, specs: Sequence[Spec], directions: np.ndarray | None = None) -> Fit:
+    directions = fit.directions if directions is None else directions
+    coordinates = Basis(directions, ()).coordinates(fit.covariates.values)
+    terms = [*fit.terms, *(make_term(spec, fit.covariates, coordinates) for spec in specs)]
+    return _refit(fit, terms, directions) if sum(t.features.rank for t in terms) <= _MAX_RANK else fit
+
+
+def _polished(fit: Fit, fixed: int) -> Fit:
+    """The fit after its directions, other than the first `fixed`, have settled."""
+    first = len(fit.directions) + fixed
+    for _ in range(6 if any(axis >= first for term in fit.terms for axis in term.spec.axes) else 0):
+        directions = np.hstack([fit.directions[:, :fixed], projections.refined(fit)[:, fixed:]])
+        coordinates = Basis(directions, ()).coordinates(fit.covariates.values)
+        terms = [
+            make_term(term.spec, fit.covariates, coordinates, term.weight, term.floor)
+            if max(term.spec.axes, default=0) >= first
+            else term
+            for term in fit.terms
+        ]
+        previous, fit = fit, _better(fit, _refit(fit, terms, directions))
+        if fit.error > previous.error - 0.01:
+            break
+    return fit
+
+
+def _with_projection(fit: Fit, tried: set[Spec], fixed: int) -> Fit:
+    direction = projections.search(fit) if fit.directions.shape[1] < _MAX_DIRECTIONS + fixed else None
+    if direction is None:
+        return fit
+    specs = [Spec("smooth", (sum(fit.directions.shape),), width) for width in screening.WIDTHS[:3]]
+    extended = _polished(_with_terms(fit, specs, np.hstack([fit.directions, direction])), fixed)
+    chosen = _better(fit, extended, len(fit.covariates.numeric))
+    if chosen is not fit:
+        tried.update(specs)
+    return chosen
+
+
+def _without_outliers(fit: Fit, targets: np.ndarray) -> Fit:
+    """Refit on Huber's pseudo-observations, so that a few wild values cannot flatten the fit."""
+    for _ in range(5):
+        fitted = fit.targets - fit.residuals
+        centre = np.median(targets - fitted, axis=0)
+        residuals = targets - fitted - centre
+        limit = np.abs(residuals).max(axis=0)
+        for _ in range(100):
+            previous, limit = limit, 5 * np.sqrt((np.clip(residuals, -limit, limit) ** 2).mean(axis=0))
+            if (limit >= 0.95 * previous).all():
+                break
+        # At the edge of Y, a large residual is more likely a curve that the fit has yet to follow.
+        edge = np.einsum("ij,ij->i", fit.smoother.root, fit.smoother.root)[:, None] > 0.5
+        cleaned = np.where(edge | (np.abs(residuals) <= limit), targets, fitted + centre + np.sign(residuals) * limit)
+        if (np.abs(cleaned - fit.targets) <= 0.5 * limit).all():
+            break
+        terms = {term.spec: term for term in [*_first_terms(fit.covariates), *fit.terms]}
+        restarted = [dataclasses.replace(term, weight=max(term.weight, 0.1)) for term in terms.values()]
+        fit = Fit.of(fit.covariates, fit.directions, restarted, cleaned, fit.design_effect)
+    return fit
+
+
+def learn(covariates: Covariates, targets: np.ndarray, *, start: Fit | None = None, robust: bool = False) -> Fit:
+    """Regress `targets` on the covariates. The terms of `start` are kept, at no less than their weights."""
+    if start is None:
+        directions, terms = np.zeros((covariates.values.shape[1], 0)), _first_terms(covariates)
+    else:
+        directions, terms = start.directions, [dataclasses.replace(t, floor=t.weight) for t in start.terms]
+    fixed, tried = directions.shape[1], {term.spec for term in terms}
+    worst_case = 1.0 if covariates.groups is None else covariates.groups.design_effect(np.ones(len(targets)))
+    fit = Fit.of(covariates, directions, terms, targets, worst_case)
+    if fit.design_effect < worst_case / 1.5:
+        fit = _refit(fit, terms)
+
+    for _ in range(_ROUNDS):
+        if robust:
+            fit = _without_outliers(fit, targets)
+        before, tried_before = fit, len(tried)
+        for screen in (screening.along_axes, None, screening.in_pairs, screening.jointly, screening.with_scales):
+            if screen is None:
+                fit = _with_projection(fit, tried, fixed)
+            elif specs := screen(fit, tried):
+                tried.update(specs)
+                fit = _better(fit, _with_terms(fit, specs))
+        if fit is not before:
+            fit = _polished(fit, fixed)
+        elif len(tried) == tried_before:
+            break
+    return fit
+
+
+def with_reserve(fit: Fit, finer: int) -> list[Term]:
+    """The fit's terms, and weak ones that more rows may call for: `finer` further scales on each axis."""
+    specs = {term.spec for term in fit.terms}
+    reserve = []
+    for axis in fit.axes:
+        if not fit.covariates.is_category(axis) and len(fit.axes) <= 32:
+            used = [screening.WIDTHS.index(s.width) for s in specs if s.kind == "smooth" and s.axes == (axis,)]
+            first = max(used, default=-1) + 1
+            widths = screening.WIDTHS[first : first + (finer if used else 1)]
+            reserve += [Spec("smooth", (axis,), width) for width in widths[-1:]]
+    weak = 10 / len(fit.covariates)
+    return [*fit.terms, *(make_term(spec, fit.covariates, fit.coordinates, weak) for spec in reserve)]
+
+
+def describe(fit: Fit, names: Sequence[str]) -> str:
+    """The learned kernel, with widths in robust standard deviations."""
+    covariates = fit.covariates
+    labels = [*names, *(names[column] for column in covariates.numeric)]
+    for direction in fit.directions.T:
+        large = np.flatnonzero(np.abs(direction) > 0.1 * np.abs(direction).max())
+        labels.append(" ".join(f"{direction[i]:+.2f}·{labels[i]}" for i in large))
+    parts = []
+    for spec in (term.spec for term in fit.terms):
+        axes = ", ".join(labels[axis] for axis in spec.axes)
+        if spec.kind != "smooth":
+            parts.append(spec.kind)
+        elif all(map(covariates.is_category, spec.axes)):
+            parts.append(f"delta({axes})")
+        else:
+            parts.append(f"gaussian({axes}; {', '.join(f'{spec.width * s:.2g}' for s in spec.stretch or [1])})")
+    return " + ".join(dict.fromkeys(parts))

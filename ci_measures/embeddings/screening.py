@@ -1,0 +1,144 @@
+"""Cheap looks at a fit's residuals, which propose terms that are worth fitting."""
+
+import itertools
+from collections.abc import Container
+
+import numpy as np
+import scipy.fft
+
+from ci_measures._arrays import spread
+from ci_measures.embeddings.additive import Fit, Spec
+from ci_measures.embeddings.covariates import neighbour_score
+
+# Band i holds the cosines of a column's ranks up to 4 · 2^i, which a Gaussian of WIDTHS[i] can follow.
+WIDTHS = (1.6, 0.8, 0.4, 0.2, 0.1, 0.05, 0.025, 0.0125)
+_PAIR_WIDTHS = (3.0, 1.2, 0.6, 0.3, 0.15)
+_JOINT_WIDTHS = (1.5, 0.7, 0.35, 0.18)
+_PAIR_COSINES = 6
+
+
+def normal_score(chi_square: np.ndarray, degrees: np.ndarray | float) -> np.ndarray:
+    """Wilson and Hilferty's map from a chi-square variable to a standard normal one."""
+    variance = 2 / (9 * degrees)
+    return (np.cbrt(chi_square / degrees) - 1 + variance) / np.sqrt(variance)
+
+
+def _threshold(candidates: int) -> float:
+    return 1.2 + 0.6 * np.sqrt(2 * np.log(candidates + 1))
+
+
+def leading(residuals: np.ndarray, count: int) -> np.ndarray:
+    """The first principal components, with unit variance."""
+    if residuals.shape[1] == 1:
+        return residuals
+    values, vectors = np.linalg.eigh(residuals.T @ residuals / len(residuals))
+    kept = np.flatnonzero(values > 1e-6 * values[-1])[-count:]
+    return residuals @ (vectors[:, kept] / np.sqrt(values[kept])) if len(kept) else residuals[:, :1]
+
+
+def along_axes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
+    """Smooth terms for the axes along which the residuals' spectrum is not flat."""
+    n, outputs = fit.residuals.shape
+    edges = np.array([1, *(4 * 2**i + 1 for i in range(len(WIDTHS)) if 4 * 2**i <= n / 3)])
+    found = []
+    for axis in fit.axes if len(edges) > 1 else []:
+        if fit.covariates.is_category(axis):
+            continue
+        ordered = fit.unit_residuals[fit.covariates.order_by(fit.coordinates[:, axis])]
+        energy = (scipy.fft.dct(ordered, axis=0, norm="ortho")[: edges[-1]] ** 2).sum(axis=1) / fit.design_effect
+        scores = normal_score(np.add.reduceat(energy, edges[:-1]), np.diff(edges) * outputs)
+        band = int(scores.argmax())
+        fresh = [spec for width in WIDTHS[band : band + 3] if (spec := Spec("smooth", (axis,), width)) not in tried]
+        if fresh and scores[band] > _threshold(len(fit.axes) * len(scores)):
+            found.append((scores[band], fresh[0]))
+    return [spec for _, spec in sorted(found, reverse=True)[:12]]
+
+
+def _contrasts(fit: Fit, axis: int) -> np.ndarray:
+    """`_PAIR_COSINES` orthonormal or zero functions of an axis, smoothest or commonest first."""
+    values, inverse, counts = np.unique(fit.coordinates[:, axis], return_inverse=True, return_counts=True)
+    n, used = len(inverse), min(_PAIR_COSINES, len(values) - 1)
+    if fit.covariates.is_category(axis):
+        table = np.arange(len(values))[:, None] == np.argsort(-counts, kind="stable")[:used]
+    else:
+        table = np.cos(np.pi * np.outer((np.cumsum(counts) - counts / 2) / n, np.arange(1, used + 1)))
+    orthonormal = np.linalg.qr(np.column_stack([np.ones(n), table[inverse]]))[0][:, 1:] * np.sqrt(n)
+    return np.pad(orthonormal, ((0, 0), (0, _PAIR_COSINES - used)))
+
+
+def in_pairs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
+    """Smooth terms for the pairs of axes whose products of contrasts explain some of the residuals."""
+    axes = fit.axes
+    if len(axes) < 2:
+        return []
+    contrasts = np.hstack([_contrasts(fit, axis) for axis in axes]).astype(np.float32)
+    residuals = leading(fit.unit_residuals, 8).astype(np.float32)
+    # Each entry is studentised, since correlated axes and uneven noise change its variance.
+    variances = (contrasts**2 * (residuals**2).mean(axis=1, keepdims=True)).T @ contrasts**2
+    energy = sum(((contrasts * column[:, None]).T @ contrasts) ** 2 for column in residuals.T)
+    shape = (len(axes), _PAIR_COSINES) * 2
+    ratios = (energy / (variances + 1e-6) / fit.design_effect).reshape(shape)
+    counts = (variances > 1e-6).reshape(shape) * residuals.shape[1]
+    scores = np.stack(
+        [
+            normal_score(ratios[:, :k, :, :k].sum(axis=(1, 3)), counts[:, :k, :, :k].sum(axis=(1, 3)).clip(1))
+            for k in (1, 3, _PAIR_COSINES)
+        ]
+    )
+    pairs = list(itertools.combinations(range(len(axes)), 2))
+    found: list[Spec] = []
+    for i, j in sorted(pairs, key=lambda pair: -scores[:, pair[0], pair[1]].max())[:6]:
+        if scores[:, i, j].max() > 0.3 + _threshold(3 * len(pairs)) and len(found) < 3:
+            specs = (Spec("smooth", (axes[i], axes[j]), width) for width in _PAIR_WIDTHS[scores[:, i, j].argmax() :])
+            found += [spec for spec in specs if spec not in tried][:1]
+    return found
+
+
+def _relevance(fit: Fit) -> dict[int, float]:
+    """Per axis, the root mean square slope of the fit, in units of the noise."""
+    rows, noise = spread(len(fit.covariates), 128), np.sqrt((fit.residuals**2).mean(axis=0) + 1e-300)
+    unwarped = dict(zip(fit.covariates.numeric, fit.covariates.unwarped, strict=True))
+    relevance = {}
+    for axis in fit.axes:
+        if not fit.covariates.is_category(axis):
+            slopes = fit.slopes(axis, rows) + (fit.slopes(unwarped[axis], rows) if axis in unwarped else 0)
+            relevance[axis] = float(np.sqrt(((slopes / noise) ** 2).mean()))
+    return relevance
+
+
+def jointly(fit: Fit, tried: Container[Spec]) -> list[Spec]:
+    """A smooth term on several axes at once, with a scale for each, if neighbours' residuals are alike."""
+    covariates = fit.covariates
+    if covariates.columns < 2:
+        return []
+    options = [(neighbour_score(fit.unit_residuals, covariates.all_neighbours), list(range(covariates.columns)))]
+    if covariates.columns > 3:
+        relevance = _relevance(fit)
+        strongest = sorted(relevance, key=lambda axis: -relevance[axis])
+        labels = [axis for axis in fit.axes if axis not in relevance][:3]
+        for count in (2, 3, 4, 6):
+            if count <= len(strongest) and count + len(labels) < covariates.columns:
+                axes = sorted(strongest[:count] + labels)
+                options.append((neighbour_score(fit.unit_residuals, covariates.neighbours(fit.coordinates, axes)), axes))
+    found = []
+    for score, axes in sorted(options, reverse=True)[:2]:
+        widths = _PAIR_WIDTHS[1:] if len(axes) == 2 else [w * len(axes) ** 0.5 for w in _JOINT_WIDTHS]
+        fresh = [spec for width in widths if (spec := Spec("smooth", tuple(axes), width)) not in tried]
+        if score > 2:
+            found += fresh[:1]
+    return found
+
+
+def with_scales(fit: Fit, tried: Container[Spec]) -> list[Spec]:
+    """Each term on several axes again, narrower along the axes where the fit is steeper."""
+    several = [term.spec for term in fit.terms if term.spec.kind == "smooth" and len(term.spec.axes) > 1]
+    if not several:
+        return []
+    relevance, found = _relevance(fit), []
+    for spec in several:
+        slopes = np.array([relevance[axis] + 1e-9 for axis in spec.axes if axis in relevance])
+        if len(slopes) > 1 and not spec.stretch and slopes.max() > 2 * slopes.min():
+            stretch = np.minimum(np.sqrt((slopes**2).mean()) / slopes, 8)
+            stretch = 2 ** (np.rint(2 * np.log2(stretch)) / 2)  # rounded, so that a repeat is recognised
+            found.append(spec._replace(stretch=tuple(stretch.tolist())))
+    return [spec for spec in found if spec not in tried][:2]

@@ -1,0 +1,51 @@
+"""When the default test's regressions are too poor for a small p-value to be believed.
+
+A false rejection needs errors that the two regressions share, so every rule asks for trouble on both sides.
+"""
+
+import numpy as np
+
+from ci_measures.embeddings.covariates import Covariates
+from ci_measures.inference.residuals import Residuals
+
+UNTRUSTED = "The p-value cannot be trusted: "
+_MISFIT_BOTH, _MISFIT_SUM = 1.5, 5.0
+_SATURATED = 0.2
+_SPARSE = 0.3
+_LITTLE_EXPLAINED = 0.3
+_STRONG = 0.3
+_FEW_UNITS = 40
+
+
+def _is_sparse(covariates: Covariates) -> bool:
+    """Whether even the nearest rows are so far apart in Y that a function could hide between them."""
+    first, second = covariates.all_neighbours
+    gaps = (covariates.values[first] - covariates.values[second])[:, covariates.numeric]
+    return gaps.shape[1] > 1 and len(gaps) > 0 and bool(np.median(np.linalg.norm(gaps, axis=1)) > _SPARSE)
+
+
+def doubts(x: Residuals, z: Residuals, covariates: Covariates, pvalue: float, effect_size: float) -> list[str]:
+    if not covariates.columns:
+        return []
+    sides = (x, z)
+    remedy = "More rows, extra (X, Y) or (Z, Y) pairs, or fewer or better-chosen conditioning columns would help."
+    if min(x.misfit, z.misfit) > _MISFIT_BOTH and x.misfit + z.misfit > _MISFIT_SUM:
+        reason = "both regressions are poor: neighbouring rows have similar residuals, which can pass for dependence."
+    elif all(side.regression.degrees_of_freedom > _SATURATED * side.regression.rows for side in sides):
+        reason = "both regressions are poor: they need more than one parameter for every five rows."
+    elif (
+        pvalue <= 0.1
+        and (all(side.regression.r_squared < _LITTLE_EXPLAINED for side in sides) or effect_size > _STRONG)
+        and _is_sparse(covariates)
+    ):
+        reason = (
+            "the rows are too sparse in the conditioning columns to rule out poor regressions. An intricate "
+            "function of those columns, missed by both, would look like this dependence."
+        )
+    else:
+        return []
+    return [f"{UNTRUSTED}{reason} {remedy}"]
+
+
+def few_units(units: int) -> list[str]:
+    return [f"With only {units} independent rows or groups, the p-value is rough."] if units < _FEW_UNITS else []

@@ -1,0 +1,140 @@
+"""What a test returns."""
+
+import dataclasses
+import json
+import os
+import textwrap
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Regression:
+    """The quality of one regression on Y."""
+
+    target: tuple[str, ...]
+    kernel: str
+    rows: int
+    r_squared: float  # leave-one-out, or leave-one-group-out
+    degrees_of_freedom: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernels:
+    """The statistic's kernels."""
+
+    x: str
+    z: str
+    y: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Profile:
+    """The squared effect size along one column of Y, with standard errors."""
+
+    column: str
+    places: tuple[float | str, ...]
+    values: tuple[float, ...]
+    errors: tuple[float, ...]
+
+
+class Outcome(NamedTuple):
+    """What a method hands back, for `Result` to be built from."""
+
+    statistic: float
+    pvalue: float
+    null: str
+    null_draws: np.ndarray
+    test_rows: int
+    kernels: Kernels
+    regressions: tuple[Regression, ...] = ()
+    doubts: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    approximations: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Result:
+    """The result of `ci_test`.
+
+    `effect_size` runs from 0 to 1 and is close to the absolute partial correlation for normal data;
+    `effect_interval` is an approximate 95% interval. `trustworthy` is False when a warning says that the
+    p-value may be too small.
+    """
+
+    pvalue: float
+    statistic: float
+    effect_size: float
+    effect_interval: tuple[float, float]
+    trustworthy: bool
+    warnings: tuple[str, ...]
+    x: tuple[str, ...]
+    z: tuple[str, ...]
+    given: tuple[str, ...]
+    method: str
+    null: str
+    seed: int
+    rows: int
+    test_rows: int
+    dropped_rows: int
+    groups: int | None
+    kernels: Kernels
+    regressions: tuple[Regression, ...]
+    approximations: tuple[str, ...]
+    profiles: tuple[Profile, ...]
+    null_draws: tuple[float, ...]
+
+    def finding(self, level: float = 0.05, pvalue: float | None = None) -> str:
+        """The conclusion in plain words; `pvalue` stands in for the result's own after an adjustment."""
+        x, z = _listed(self.x), _listed(self.z)
+        given = f", given {_listed(self.given)}" if self.given else ""
+        if (self.pvalue if pvalue is None else pvalue) > level:
+            return f"No evidence that {x} depends on {z}{given}. This does not show that they are independent."
+        caution = "" if self.trustworthy else " But the p-value cannot be trusted: see the warnings."
+        return f"Evidence that {x} depends on {z}{given}.{caution}"
+
+    def __str__(self) -> str:
+        at_floor = "bootstrap" in self.null and self.pvalue <= 1 / (1 + len(self.null_draws)) < 1
+        rows = f"{self.rows:,} rows" + (f" in {self.groups:,} groups" if self.groups else "")
+        rows += f", {self.test_rows:,} tested" if self.test_rows not in (0, self.rows) else ""
+        low, high = self.effect_interval
+        entries = [
+            ("p-value", f"{self.pvalue:.3g}" + (" (the smallest that these draws can give)" if at_floor else "")),
+            ("effect size", f"{self.effect_size:.2f} (95% interval {low:.2f} to {high:.2f}; 0 to 1)"),
+            ("test", f"{self.method}, statistic {self.statistic:.4g}, {self.null}, {rows}, seed {self.seed}"),
+            *(("regression", f"{_listed(r.target)}: R² {r.r_squared:.2f}, {r.kernel}") for r in self.regressions),
+            *(("approximation", text) for text in self.approximations),
+            *(("warning", text) for text in self.warnings),
+        ]
+        lines = (
+            textwrap.fill(text, 110, initial_indent=f"  {name:15}", subsequent_indent=" " * 17) for name, text in entries
+        )
+        return "\n".join([self.finding(), *lines])
+
+    __repr__ = __str__
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the null draws, as plain lists, numbers and strings."""
+        fields = dataclasses.asdict(dataclasses.replace(self, null_draws=()))
+        del fields["null_draws"]
+        record = {"format_version": FORMAT_VERSION, **fields, "draws": len(self.null_draws)}
+        return json.loads(json.dumps(record, allow_nan=False))
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """The statistic against its null, and the dependence along Y. Saved to `path`, if one is given."""
+        from ci_measures.inference.plot import plot_result  # matplotlib is slow to import
+
+        return plot_result(self, path)
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    return ", ".join(names) if len(names) <= 6 else f"{', '.join(names[:3])} and {len(names) - 3} more columns"

@@ -1,0 +1,68 @@
+"""Spreading rows over JAX's devices, on one host or several."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+_BLOCK_ROWS = 4096  # per device; a block's features then stay in a CPU's cache
+_HOST_ROWS = 50_000  # below this, compiling costs more than it saves
+
+
+def row_mesh(*, float64: bool = False) -> Mesh:
+    """All devices along one automatic axis. TPUs have no float64, so the hosts stand in for that."""
+    devices = jax.devices("cpu" if float64 and jax.default_backend() == "tpu" else None)
+    return Mesh(np.array(devices), ("rows",))
+
+
+def replicated(tree: Any, mesh: Mesh) -> Any:
+    """A tree that every process holds, placed whole on each device."""
+    return jax.tree.map(functools.partial(_place, sharding=NamedSharding(mesh, PartitionSpec())), tree)
+
+
+def split_rows(tree: Any, mesh: Mesh) -> Any:
+    """Inside `jit`, divide the leading axis among the devices."""
+    return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec("rows")))
+
+
+def local(tree: Any) -> Any:
+    """NumPy copies of arrays that are replicated, even over several hosts."""
+    return jax.tree.map(lambda a: np.asarray(a.addressable_data(0) if isinstance(a, jax.Array) else a), tree)
+
+
+def _place(value: Any, sharding: NamedSharding) -> jax.Array:
+    value = np.asarray(value)
+    return jax.make_array_from_callback(value.shape, sharding, lambda index: value[index])
+
+
+def _over_blocks(function: Callable[..., Any], constants: Any, arrays: tuple[np.ndarray, ...]) -> Any:
+    """Yield `function(constants, *blocks)`: whole blocks on the mesh, and the rows left over on the host."""
+    n, done = len(arrays[0]), 0
+    if n > _HOST_ROWS:
+        mesh = row_mesh(float64=True)
+        size = _BLOCK_ROWS * mesh.size * (1 if mesh.devices.flat[0].platform == "cpu" else 16)
+        rows, whole = NamedSharding(mesh, PartitionSpec("rows")), NamedSharding(mesh, PartitionSpec())
+        # A new function object each time, so that its compilation is freed with it.
+        compiled = jax.jit(functools.partial(function), out_shardings=whole)
+        with jax.enable_x64(True):
+            placed = replicated(constants, mesh)
+        for done in range(size, n + 1, size):
+            with jax.enable_x64(True):
+                result = compiled(placed, *(_place(array[done - size : done], rows) for array in arrays))
+            yield local(result)
+    for start in range(done, n, _BLOCK_ROWS):
+        yield function(constants, *(array[start : start + _BLOCK_ROWS] for array in arrays))
+
+
+def sum_over_rows(function: Callable[..., Any], constants: Any, *arrays: np.ndarray) -> Any:
+    """The sum of `function(constants, *blocks)` over blocks of rows, in float64."""
+    parts = _over_blocks(function, constants, arrays)
+    return functools.reduce(lambda total, part: jax.tree.map(np.add, total, part), parts)
+
+
+def map_over_rows(function: Callable[..., Any], constants: Any, *arrays: np.ndarray) -> np.ndarray:
+    """`function(constants, *blocks)` for blocks of rows, joined, in float64."""
+    return np.concatenate(list(_over_blocks(function, constants, arrays)))

@@ -1,0 +1,208 @@
+"""Arrays, lists, and pandas or Polars objects as typed columns. Neither library is imported."""
+
+import dataclasses
+import datetime
+import decimal
+import numbers
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ci_measures import _checks
+from ci_measures._arrays import by_first_appearance
+
+MISSING_TEXT = frozenset({"", "?", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>"})
+MAX_LEVELS = 1000
+_FEW_LEVELS = 20
+_LOOKS_NUMERIC = re.compile(r"[-+−(]?\W?\s?[-+]?[\d.,' ]*\d[\d.,' ]*(e[-+]?\d+)?\s?[%€$£)]?", re.IGNORECASE)
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """Numbers, or codes into `levels`, with NaN where a value is missing or infinite."""
+
+    name: str
+    values: np.ndarray
+    levels: tuple[str, ...] | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: np.ndarray) -> "Column":
+        return dataclasses.replace(self, values=self.values[rows])
+
+    def labels(self) -> list[str]:
+        """Each row's value as text."""
+        if self.levels is None:
+            return ["" if np.isnan(value) else f"{value:.17g}" for value in self.values]
+        return ["" if np.isnan(code) else self.levels[int(code)] for code in self.values]
+
+
+def category(name: str, cells: Sequence[str | None]) -> Column:
+    codes: dict[str, int] = {}
+    values = [np.nan if cell is None else codes.setdefault(cell, len(codes)) for cell in cells]
+    return Column(name, np.array(values, float), tuple(codes))
+
+
+def number(name: str, values: Any) -> Column:
+    values = np.asarray(values, np.float64)
+    return Column(name, np.where(np.isfinite(values), values, np.nan))
+
+
+def looks_numeric(text: str) -> bool:
+    return bool(_LOOKS_NUMERIC.fullmatch(text))
+
+
+def _is_missing(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return cell.strip() in MISSING_TEXT
+    return cell is None or type(cell).__name__ in ("NAType", "NaTType") or bool(cell != cell)
+
+
+def _from_objects(name: str, cells: list[Any], labels: bool) -> Column:
+    cells = [None if _is_missing(cell) else cell for cell in cells]
+    present = [cell for cell in cells if cell is not None]
+    if not labels and all(isinstance(cell, datetime.date) for cell in present):
+        return _from_array(name, np.array(cells, "datetime64[us]"), labels)
+    if not labels and not any(isinstance(cell, bool | np.bool_) for cell in present):
+        is_number = [isinstance(cell, numbers.Real | decimal.Decimal) for cell in present]
+        if all(is_number):
+            return number(name, [np.nan if cell is None else float(cell) for cell in cells])
+        distinct = {str(cell).strip() for cell in present}
+        if len(distinct) > _FEW_LEVELS and sum(map(looks_numeric, distinct)) > len(distinct) / 2:
+            try:
+                return number(name, [np.nan if cell is None else float(cell) for cell in cells])
+            except ValueError as error:
+                raise ValueError(
+                    f"{name} is mostly numbers stored as text ({error}); convert it to numbers, "
+                    "or to a categorical type if they are labels"
+                ) from error
+    return category(name, [None if cell is None else str(cell).strip() for cell in cells])
+
+
+def _from_array(name: str, array: np.ndarray, labels: bool) -> Column:
+    kind = array.dtype.kind
+    if kind == "c":
+        raise ValueError(f"{name} is complex; pass its real and imaginary parts as two columns")
+    if kind == "b":
+        return Column(name, array.astype(float), ("False", "True"))
+    if kind in "mM":
+        seconds = (array - array.dtype.type(0, "s")) / np.timedelta64(1, "s")
+        return number(name, seconds)
+    if kind in "OSUT":
+        return _from_objects(name, array.tolist(), labels)
+    if labels:  # as integers, since long identifiers do not survive floating point
+        levels, codes = np.unique(array, return_inverse=True)
+        return Column(name, np.where(np.isfinite(array), codes, np.nan), tuple(map(str, levels.tolist())))
+    return number(name, array)
+
+
+def _from_series(name: str, series: Any, labels: bool) -> Column:
+    dtype = str(series.dtype).lower()
+    if dtype.startswith(("category", "categorical", "enum")):
+        return _from_objects(name, series.to_list(), labels=True)
+    return _from_array(name, np.asarray(series.to_numpy()), labels)
+
+
+def from_frame(frame: Any, name: Any, labels: bool = False) -> Column:
+    """One column of a pandas or Polars frame, or of a mapping."""
+    names = list(frame.columns if hasattr(frame, "columns") else frame.keys())
+    _checks.one_of("column", name, names)
+    if names.count(name) > 1:
+        raise ValueError(f"there are {names.count(name)} columns named {name!r}")
+    found = from_values(f"{name}", frame[name], labels)
+    if len(found) != 1:
+        raise ValueError(f"column {name!r} is not one-dimensional")
+    return dataclasses.replace(found[0], name=str(name))
+
+
+def from_values(role: str, values: Any, labels: bool = False) -> list[Column]:
+    """The columns of an array, list, series or frame. With `labels`, numbers are categories too."""
+    if isinstance(values, Column):
+        return [values]
+    if hasattr(values, "columns"):
+        return [from_frame(values, name, labels) for name in values.columns]
+    if hasattr(values, "to_list"):
+        return [_from_series(str(getattr(values, "name", None) or role), values, labels)]
+    if np.ma.isMaskedArray(values):
+        values = values.tolist()
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{role} has rows of different lengths") from error
+    if array.dtype.kind in "SU" and isinstance(values, list | tuple):
+        array = np.array(values, object)  # NumPy would turn numbers beside strings into text
+    if array.ndim == 0:
+        raise ValueError(f"{role} must have one row per observation; to name a column, pass data= too")
+    if array.size == 0:
+        return []
+    table = array.reshape(len(array), -1)
+    names = [role] if table.shape[1] == 1 else [f"{role}[{i}]" for i in range(table.shape[1])]
+    return [_from_array(name, column, labels) for name, column in zip(names, table.T, strict=True)]
+
+
+def complete_rows(columns: Sequence[Column], drop_missing: bool, how: str) -> np.ndarray:
+    """Which rows have every value. Unless `drop_missing`, all must; `how` says how to ask for it."""
+    counts = {column.name: int(np.isnan(column.values).sum()) for column in columns}
+    if any(counts.values()) and not drop_missing:
+        found = [f"{name} has {count}" for name, count in counts.items() if count]
+        listed = ", ".join(found[:8]) + (f", and {len(found) - 8} more columns have some" if len(found) > 8 else "")
+        raise ValueError(f"missing or infinite values: {listed}; use {how} to drop those rows")
+    complete = np.ones(len(columns[0]), bool)
+    for column in columns:
+        complete &= ~np.isnan(column.values)
+    return complete
+
+
+def check_levels(column: Column) -> None:
+    """Refuse a category that tells rows apart instead of grouping them."""
+    if column.levels is None or len(column.levels) <= _FEW_LEVELS:
+        return
+    levels = len(np.unique(column.values))
+    if levels > max(_FEW_LEVELS, len(column) / 2):
+        raise ValueError(
+            f"{column.name} looks like a column of unique identifiers ({levels:,} labels in "
+            f"{len(column):,} rows); leave it out, or use it as the groups"
+        )
+    if levels > MAX_LEVELS:
+        raise ValueError(
+            f"{column.name} has {levels:,} categories and the limit is {MAX_LEVELS:,}; merge the rare ones, "
+            "or use it as the groups"
+        )
+
+
+class Variable(NamedTuple):
+    """Complete columns side by side. Categories are numbered as they first appear, whatever their names."""
+
+    values: np.ndarray
+    categorical: tuple[bool, ...]
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, columns: Sequence[Column], rows: int) -> Self:
+        values = np.empty((rows, len(columns)))
+        for index, column in enumerate(columns):
+            values[:, index] = column.values if column.levels is None else by_first_appearance(column.values)
+        return cls(values, tuple(c.levels is not None for c in columns), tuple(c.name for c in columns))
+
+    def take(self, rows: np.ndarray | slice) -> "Variable":
+        return self._replace(values=self.values[rows])
+
+    def varying(self) -> "Variable":
+        """Without the columns that are constant."""
+        kept = np.flatnonzero((self.values != self.values[:1]).any(axis=0))
+        if len(kept) == len(self.names):
+            return self
+        return Variable(
+            self.values[:, kept], tuple(self.categorical[i] for i in kept), tuple(self.names[i] for i in kept)
+        )
+
+    def with_indicators(self) -> np.ndarray:
+        """The numbers as they are, and an indicator for each level of a category."""
+        parts = [
+            column[:, None] == np.unique(column) if is_category else column[:, None]
+            for column, is_category in zip(self.values.T, self.categorical, strict=True)
+        ]
+        return np.hstack(parts).astype(float)

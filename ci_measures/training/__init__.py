@@ -1,0 +1,1 @@
+"""The trainer: Flax models, tasks, the step, the loop and the run folder."""

@@ -1,0 +1,135 @@
+"""The built-in models, and loading a user's own.
+
+A model is a Flax NNX module built as `Model(input_shape=..., outputs=..., rngs=..., **kwargs)`. It returns the
+prediction, or a dict of "prediction" and any named feature layers.
+"""
+
+import functools
+import importlib
+import importlib.util
+import itertools
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from ci_measures import _checks
+from ci_measures.training import convolution
+
+_CHUNK = 32  # images whose activations stay in a CPU's cache
+
+
+class Mlp(nnx.Module):
+    """Dense layers named "hidden1", "hidden2" and so on."""
+
+    def __init__(
+        self, *, input_shape: tuple[int, ...], outputs: int, rngs: nnx.Rngs, hidden: Sequence[int] = (64, 64)
+    ) -> None:
+        widths = [math.prod(input_shape), *hidden, outputs]
+        self.layers = nnx.List([nnx.Linear(a, b, rngs=rngs) for a, b in itertools.pairwise(widths)])
+
+    def __call__(self, inputs: jax.Array) -> dict[str, jax.Array]:
+        values, named = inputs.reshape(len(inputs), -1).astype(float), {}
+        *hidden, last = self.layers
+        for depth, layer in enumerate(hidden, 1):
+            values = named[f"hidden{depth}"] = nnx.leaky_relu(layer(values))
+        return {**named, "prediction": last(values)}
+
+
+class ConvNet(nnx.Module):
+    """The CIRCE paper's network, with layers "conv", "hidden1" and "hidden2".
+
+    `native` asks for XLA's convolution, which is the default everywhere but on a CPU.
+    """
+
+    def __init__(
+        self, *, input_shape: tuple[int, ...], outputs: int, rngs: nnx.Rngs, native: bool | None = None
+    ) -> None:
+        if len(input_shape) not in (2, 3):
+            raise ValueError(f"convnet needs (height, width[, channels]) images, got shape {input_shape}")
+        height, width, channels = (*input_shape, 1)[:3]
+        self.native = native
+        self.padding = ((0, 0), (0, -height % 32), (0, -width % 32), (0, 0))  # five halvings
+        self.convolutions = nnx.List(
+            [
+                nnx.Conv(a, b, (3, 3), strides=2, padding=1, rngs=rngs)
+                for a, b in itertools.pairwise([channels, 16, 32, 64])
+            ]
+        )
+        self.hidden1 = nnx.Linear(64 * math.ceil(height / 32) * math.ceil(width / 32), 128, rngs=rngs)
+        self.hidden2 = nnx.Linear(128, 64, rngs=rngs)
+        self.head = nnx.Linear(64, outputs, rngs=rngs)
+
+    def _native(self, images: jax.Array) -> jax.Array:
+        values = images.astype(float)
+        for depth, layer in enumerate(self.convolutions):
+            values = layer(values)
+            values = nnx.leaky_relu(nnx.max_pool(values, (2, 2), (2, 2)) if depth else values)
+        return values.reshape(len(values), -1)
+
+    def _in_chunks(self, images: jax.Array) -> jax.Array:
+        weights = [(layer.kernel[...], layer.bias[...]) for layer in self.convolutions]
+
+        @jax.checkpoint
+        def chunk(values: jax.Array) -> jax.Array:
+            values = values.astype(float)
+            for depth, (kernel, bias) in enumerate(weights):
+                values = convolution.convolve(values, kernel, bias)
+                values = nnx.leaky_relu(convolution.max_pool(values) if depth else values)
+            return values
+
+        n = len(images)
+        padded = jnp.pad(images, ((0, -n % _CHUNK), (0, 0), (0, 0), (0, 0)))
+        # Each chunk takes rows from across the batch, so a sharded batch keeps every device busy.
+        chunks = padded.reshape(_CHUNK, -1, *images.shape[1:]).transpose(1, 4, 2, 3, 0)
+        return jax.lax.map(chunk, chunks).transpose(4, 0, 2, 3, 1).reshape(len(padded), -1)[:n]
+
+    def __call__(self, inputs: jax.Array) -> dict[str, jax.Array]:
+        images = jnp.pad(inputs.reshape(*inputs.shape[:3], -1), self.padding)
+        native = jax.default_backend() != "cpu" if self.native is None else self.native
+        conv = self._native(images) if native else self._in_chunks(images)
+        hidden1 = nnx.leaky_relu(self.hidden1(conv))
+        hidden2 = self.hidden2(hidden1)
+        return {"conv": conv, "hidden1": hidden1, "hidden2": hidden2, "prediction": self.head(hidden2)}
+
+
+@functools.cache
+def _users_class(name: str) -> Any:
+    """The class that "file.py:Class" or "package.module:Class" names."""
+    place, _, attribute = name.rpartition(":")
+    if place.endswith(".py"):
+        spec = importlib.util.spec_from_file_location(f"_user_model_{Path(place).stem}", place)
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    else:
+        module = importlib.import_module(place)
+    _checks.one_of(f"class in {place}", attribute, [key for key in vars(module) if not key.startswith("_")])
+    return getattr(module, attribute)
+
+
+def build(name: str, kwargs: dict[str, Any], input_shape: tuple[int, ...], outputs: int, seed: int) -> nnx.Module:
+    if name == "auto":
+        name = "convnet" if len(input_shape) in (2, 3) else "mlp"
+    built_in = {"mlp": Mlp, "convnet": ConvNet}
+    if ":" not in name:
+        _checks.one_of("model.name", name, ["auto", *built_in, "FILE.py:Class"])
+    cls = built_in.get(name) or _users_class(name)
+    try:
+        return cls(input_shape=input_shape, outputs=outputs, rngs=nnx.Rngs(seed), **kwargs)
+    except TypeError as error:
+        raise ValueError(f"cannot build {name}(input_shape=, outputs=, rngs=, **model.kwargs): {error}") from error
+
+
+def layers(model: Any, inputs: jax.Array) -> dict[str, jax.Array]:
+    """The model's named outputs, with the prediction as a matrix."""
+    outputs = model(inputs)
+    named = dict(outputs) if isinstance(outputs, dict) else {"prediction": outputs}
+    if "prediction" not in named:
+        raise ValueError(f'the model returned {list(named)} but no "prediction"')
+    return {**named, "prediction": named["prediction"].reshape(len(inputs), -1)}
