@@ -102,18 +102,18 @@ def pivoted_cholesky(
             break
         chosen = tried[order[:count] - 1]
         columns = kernel.gram(rows, rows[chosen]) - factor @ factor[chosen].T
-        columns = columns @ inverse_of_lower(triangle[:count, :count]).T
+        columns = columns @ inverse_of_lower(np.tril(triangle[:count, :count])).T
         missing = missing - np.einsum("ij,ij->i", columns, columns)
         factor, pivots = np.hstack([factor, columns]), np.concatenate([pivots, chosen])
     if not len(pivots):  # the kernel is zero on these rows
         return Landmarks(kernel, rows[:1], np.zeros((1, 1)), 0.0), np.zeros((len(rows), 1))
     error = max(missing.max(), 0) / largest
-    return Landmarks(kernel, rows[pivots], inverse_of_lower(factor[pivots]).T, error), factor
+    return Landmarks(kernel, rows[pivots], inverse_of_lower(np.tril(factor[pivots])).T, error), factor
 
 
 def inverse_of_lower(triangle: np.ndarray) -> np.ndarray:
-    """The inverse of the lower triangle of a matrix."""
-    return np.tril(lapack.dtrtri(triangle, lower=True)[0])
+    """The inverse of a lower-triangular matrix, which is overwritten."""
+    return lapack.dtrtri(triangle, lower=True, overwrite_c=True)[0]
 
 
 def factorize(kernel: Kernel, rows: np.ndarray, tolerance: float = TOLERANCE) -> Landmarks:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ci_measures._arrays import Array, matmul, namespace
-from ci_measures._pytree import pytree
+from ci_measures._pytree import pytree, static
 from ci_measures.embeddings.covariates import Covariates
 from ci_measures.embeddings.ridge import Smoother
 from ci_measures.features import Landmarks, inverse_of_lower, pivoted_cholesky
@@ -37,40 +37,42 @@ class Term:
     features: Landmarks
     values: np.ndarray  # the features of the rows being fitted
     weight: float  # the term's prior variance, in units of the noise
-    floor: float = 0.0  # a term with a floor is never dropped
+    floor: float  # a term with a floor is never dropped
+    precise: bool
 
 
-def _kernel(spec: Spec, covariates: Covariates) -> Kernel:
+def _features(spec: Spec, labels: list[int], rows: np.ndarray, precise: bool) -> tuple[Landmarks, np.ndarray]:
+    """The map of a term's own coordinates. On several axes it gets a budget of landmarks, not a tolerance."""
+    n, axes = rows.shape
     if spec.kind == "constant":
-        return Constant()
-    if spec.kind == "linear":
-        return Linear().on(spec.axes)
-    labels = [axis for axis in spec.axes if covariates.is_category(axis)]
-    numbers = [axis for axis in spec.axes if axis not in labels]
+        return Landmarks(Constant(), rows[:1], np.ones((1, 1)), 0.0), np.ones((n, 1))
+    if spec.kind == "linear":  # its own features, which no outlier can make ill-conditioned
+        return Landmarks(Linear(), np.eye(axes), np.eye(axes), 0.0), rows
+    numbers = [axis for axis in range(axes) if axis not in labels]
     if not numbers:
-        return Delta().on(labels)
-    gaussian = Gaussian(spec.width * np.array(spec.stretch or [1.0])).on(numbers)
-    return gaussian * Delta().on(labels) if labels else gaussian
+        return pivoted_cholesky(Delta(), rows, 1e-9, 1024)
+    kernel: Kernel = Gaussian(spec.width * np.array(spec.stretch or [1.0]))
+    if labels:
+        kernel = kernel.on(numbers) * Delta().on(labels)
+    fineness = max(np.sqrt(axes) / spec.width, 0.6) * (1.5 if precise or labels else 1.0)
+    budget = 300 if axes == 1 else int(min(500, 20 * axes * fineness * (n / 400) ** 0.3))
+    return pivoted_cholesky(kernel, rows, 1e-9 if precise else 1e-4, budget)
 
 
 def make_term(
-    spec: Spec, covariates: Covariates, coordinates: np.ndarray, weight: float = 0.1, floor: float = 0.0
+    spec: Spec, covariates: Covariates, coordinates: np.ndarray, precise: bool, weight: float = 0.1, floor: float = 0.0
 ) -> Term:
-    """Terms on one axis are exact to round-off; those on several get a budget of landmarks."""
-    n = len(covariates)
-    if spec.kind == "linear":  # its own features, which no outlier can make ill-conditioned
-        points = np.eye(coordinates.shape[1])[list(spec.axes)]
-        features = Landmarks(_kernel(spec, covariates), points, np.eye(len(points)), 0.0)
-        return Term(spec, features, coordinates[:, spec.axes], weight, floor)
-    numbers = sum(not covariates.is_category(axis) for axis in spec.axes)
-    if numbers == 0:
-        tolerance, budget = 1e-9, 1024
-    elif len(spec.axes) == 1:
-        tolerance, budget = 1e-9, 300
-    else:
-        fineness = np.sqrt(len(spec.axes)) / spec.width
-        tolerance, budget = 1e-6, int(min(500, 25 * len(spec.axes) * max(fineness, 0.6) * (n / 400) ** 0.3))
-    return Term(spec, *pivoted_cholesky(_kernel(spec, covariates), coordinates, tolerance, budget), weight, floor)
+    """`precise` spends more features on the term, for when the noise is small or the rows are many."""
+    labels = [index for index, axis in enumerate(spec.axes) if covariates.is_category(axis)]
+    features, values = covariates.remember(
+        (spec._replace(axes=()), precise), spec.axes, lambda: _features(spec, labels, coordinates[:, spec.axes], precise)
+    )
+    return Term(spec, features, values, weight, floor, precise)
+
+
+def with_projections(values: Array, directions: Array) -> Array:
+    """The coordinates of rows along every axis."""
+    return namespace(values).concatenate([values, matmul(values, directions)], axis=1)
 
 
 @pytree
@@ -79,20 +81,26 @@ class Basis:
 
     directions: Array
     maps: tuple[Landmarks, ...]
+    axes: tuple[tuple[int, ...], ...] = static()
 
-    def coordinates(self, values: Array) -> Array:
-        return namespace(values).concatenate([values, matmul(values, self.directions)], axis=1)
+    @classmethod
+    def of(cls, directions: np.ndarray, terms: Sequence[Term]) -> Self:
+        return cls(directions, tuple(term.features for term in terms), tuple(term.spec.axes for term in terms))
+
+    def _inputs(self, values: Array) -> list[Array]:
+        coordinates = with_projections(values, self.directions)
+        return [coordinates[:, np.array(axes, int)] for axes in self.axes]
 
     def __call__(self, values: Array) -> Array:
-        coordinates = self.coordinates(values)
-        return namespace(values).concatenate([features(coordinates) for features in self.maps], axis=1)
+        parts = [features(rows) for features, rows in zip(self.maps, self._inputs(values), strict=True)]
+        return namespace(values).concatenate(parts, axis=1)
 
     def split(self, coefficients: Array) -> list[Array]:
         return namespace(coefficients).split(coefficients, np.cumsum([m.rank for m in self.maps])[:-1])
 
     def times(self, values: Array, coefficients: Array) -> Array:
-        coordinates = self.coordinates(values)
-        return sum(m.times(coordinates, part) for m, part in zip(self.maps, self.split(coefficients), strict=True))
+        parts = zip(self.maps, self._inputs(values), self.split(coefficients), strict=True)
+        return sum(features.times(rows, weights) for features, rows, weights in parts)
 
 
 class Moments(NamedTuple):
@@ -112,18 +120,17 @@ class Moments(NamedTuple):
 def inverse_root(gram: np.ndarray, prior: np.ndarray) -> np.ndarray:
     """B with B Bᵀ = (gram + diag(1 / prior))⁻¹."""
     scale = np.sqrt(prior)
-    matrix = gram * scale * scale[:, None]
-    diagonal = matrix.diagonal().copy()
     for jitter in (1e-14, 1e-11, 1e-8):
-        np.fill_diagonal(matrix, 1 + diagonal * (1 + jitter))
-        triangle, failed = lapack.dpotrf(matrix, lower=True)
+        matrix = gram * np.outer(scale, scale)
+        np.fill_diagonal(matrix, 1 + matrix.diagonal() * (1 + jitter))
+        triangle, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
         if not failed:
             return inverse_of_lower(triangle).T * scale[:, None]
     raise ValueError("the regression on the conditioning columns is numerically singular")
 
 
 def balance(
-    moments: Moments, terms: Sequence[Term], design_effect: float = 1.0, iterations: int = 8
+    moments: Moments, terms: Sequence[Term], design_effect: float = 1.0, iterations: int = 6
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each term's weight and degrees of freedom, by MacKay's fixed point for the marginal likelihood."""
     ranks = np.array([term.features.rank for term in terms])
@@ -186,11 +193,11 @@ class Fit:
 
     @functools.cached_property
     def basis(self) -> Basis:
-        return Basis(self.directions, tuple(term.features for term in self.terms))
+        return Basis.of(self.directions, self.terms)
 
     @functools.cached_property
     def coordinates(self) -> np.ndarray:
-        return self.basis.coordinates(self.covariates.values)
+        return with_projections(self.covariates.values, self.directions)
 
     @functools.cached_property
     def left_out(self) -> np.ndarray:
@@ -215,6 +222,12 @@ class Fit:
             return 1.0
         return groups.design_effect(self.left_out / np.sqrt((self.left_out**2).mean(axis=0) + 1e-300))
 
+    @functools.cached_property
+    def precise(self) -> bool:
+        """Whether the regression is resolved so finely that its features must be too."""
+        unexplained = (self.residuals**2).mean(axis=0) / (self.targets.var(axis=0) + 1e-300)
+        return any(term.precise for term in self.terms) or bool(unexplained.min() / len(self.targets) < 1e-4)
+
     @property
     def axes(self) -> list[int]:
         """The warped columns and the projections."""
@@ -228,5 +241,6 @@ class Fit:
         change = np.zeros((len(here), self.targets.shape[1]))
         for term, coefficients in zip(self.terms, self.basis.split(self.coefficients), strict=True):
             if axis in term.spec.axes:
-                change += term.features.times(there, coefficients) - term.values[rows] @ coefficients
+                change += term.features.times(there[:, term.spec.axes], coefficients)
+                change -= term.values[rows] @ coefficients
         return change / 1e-3

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -12,6 +12,7 @@ from ci_measures._arrays import spread
 from ci_measures.embeddings.ridge import Groups, subset
 from ci_measures.scales import standardize
 
+_T = TypeVar("_T")
 _LINEAR_RANGE = 3.5  # robust deviations; tails beyond are compressed
 _SKEWED = 2.0  # ratio of the upper to the lower half of the central 90%
 _NEIGHBOURS, _QUERIES = 4, 2048
@@ -45,6 +46,8 @@ class Covariates:
     values: np.ndarray
     categorical: tuple[bool, ...]
     groups: Groups | None
+    # One store for each column of `values`, for work on that column alone. Queries may share them.
+    memos: tuple[dict[Hashable, Any], ...]
 
     @classmethod
     def of(cls, y: np.ndarray, categorical: Sequence[bool], groups: Groups | None = None) -> Self:
@@ -53,7 +56,28 @@ class Covariates:
         if len(numeric):
             values[:, numeric] = warp(y[:, numeric])
             values[:, y.shape[1] :] = np.clip(standardize(y[:, numeric]), -1e4, 1e4)
-        return cls(values, tuple(categorical), groups)
+        return cls(values, tuple(categorical), groups, tuple({} for _ in values.T))
+
+    @classmethod
+    def joined(cls, columns: Sequence["Covariates"]) -> Self:
+        """One-column covariates side by side, keeping the work already done on each."""
+        parts = [(c, 0) for c in columns] + [(c, 1) for c in columns if c.numeric]
+        values = np.column_stack([c.values[:, i] for c, i in parts])
+        memos = tuple(c.memos[i] for c, i in parts)
+        return cls(values, tuple(c.categorical[0] for c in columns), columns[0].groups, memos)
+
+    @functools.cached_property
+    def _joint_memo(self) -> dict[Hashable, Any]:
+        return {}
+
+    def remember(self, key: Hashable, axes: Sequence[int], compute: Callable[[], _T]) -> _T:
+        """`compute()`, at most once for these axes. Projections move, so work on them is not kept."""
+        if max(axes, default=0) >= self.values.shape[1]:
+            return compute()
+        memo, key = (self.memos[axes[0]], key) if len(axes) == 1 else (self._joint_memo, (key, tuple(axes)))
+        if key not in memo:
+            memo[key] = compute()
+        return memo[key]
 
     def __len__(self) -> int:
         return len(self.values)
@@ -61,7 +85,7 @@ class Covariates:
     def take(self, rows: np.ndarray) -> "Covariates":
         if len(rows) == len(self):
             return self
-        return Covariates(self.values[rows], self.categorical, subset(self.groups, rows))
+        return Covariates(self.values[rows], self.categorical, subset(self.groups, rows), tuple({} for _ in self.memos))
 
     @property
     def columns(self) -> int:
@@ -82,9 +106,11 @@ class Covariates:
     def _shuffle(self) -> np.ndarray:
         return np.random.default_rng(0).permutation(len(self))
 
-    def order_by(self, coordinate: np.ndarray) -> np.ndarray:
-        """The rows by `coordinate`. Ties are shuffled, lest the file's own order pass for structure."""
-        return self._shuffle[np.argsort(coordinate[self._shuffle], kind="stable")]
+    def order_along(self, coordinates: np.ndarray, axis: int) -> np.ndarray:
+        """The rows by one axis. Ties are shuffled, lest the file's own order pass for structure."""
+        return self.remember(
+            "order", [axis], lambda: self._shuffle[np.argsort(coordinates[self._shuffle, axis], kind="stable")]
+        )
 
     def apart(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The pairs of rows that belong to different units."""
@@ -93,6 +119,9 @@ class Covariates:
 
     def neighbours(self, coordinates: np.ndarray, axes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of rows, of different units, that are near each other along `axes`."""
+        return self.remember("neighbours", axes, lambda: self._neighbours(coordinates, axes))
+
+    def _neighbours(self, coordinates: np.ndarray, axes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         rows = self._shuffle
         if self.groups is not None:
             rows = rows[np.sort(np.unique(self.groups.codes[rows], return_index=True)[1])]
@@ -102,7 +131,7 @@ class Covariates:
         nearest = KDTree(points).query(points[:_QUERIES], count)[1]
         return self.apart(np.repeat(rows[: len(nearest)], count), rows[nearest.ravel()])
 
-    @functools.cached_property
+    @property
     def all_neighbours(self) -> tuple[np.ndarray, np.ndarray]:
         return self.neighbours(self.values, range(self.columns))
 

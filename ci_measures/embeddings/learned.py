@@ -6,22 +6,22 @@ proposal stays only if it lowers the leave-one-out (or leave-one-group-out) erro
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
 from ci_measures.embeddings import projections, screening
-from ci_measures.embeddings.additive import Basis, Fit, Spec, Term, make_term
+from ci_measures.embeddings.additive import Fit, Spec, Term, make_term, with_projections
 from ci_measures.embeddings.covariates import Covariates
 
-_ROUNDS = 8
+_ROUNDS = 10
 _MAX_DIRECTIONS = 6
 _MAX_RANK = 1200
 
 
-def _first_terms(covariates: Covariates) -> list[Term]:
+def _first_terms(covariates: Covariates, precise: bool) -> list[Term]:
     def term(spec: Spec, floor: float = 0.0) -> Term:
-        return make_term(spec, covariates, covariates.values, max(floor, 1.0), floor)
+        return make_term(spec, covariates, covariates.values, precise, max(floor, 1.0), floor)
 
     terms = [term(Spec("constant"), floor=100.0)]
     if covariates.numeric:
@@ -42,14 +42,14 @@ def _refit(fit: Fit, terms: Sequence[Term], directions: np.ndarray | None = None
 
 def _better(fit: Fit, other: Fit, free_parameters: int = 0) -> Fit:
     """Leave-out error does not see parameters that were fitted to all rows, so they are charged for."""
-    margin = (0.5 + 2 * free_parameters) * fit.design_effect / fit.residuals.size
+    margin = (1 + 3 * free_parameters / fit.residuals.shape[1] ** 0.5) * fit.design_effect / len(fit.residuals) / fit.residuals.shape[1] ** 0.5
     return other if other.error < fit.error - margin else fit
 
 
 def _with_terms(fit: Fit, specs: Sequence[Spec], directions: np.ndarray | None = None) -> Fit:
     directions = fit.directions if directions is None else directions
-    coordinates = Basis(directions, ()).coordinates(fit.covariates.values)
-    terms = [*fit.terms, *(make_term(spec, fit.covariates, coordinates) for spec in specs)]
+    coordinates = with_projections(fit.covariates.values, directions)
+    terms = [*fit.terms, *(make_term(spec, fit.covariates, coordinates, fit.precise) for spec in specs)]
     return _refit(fit, terms, directions) if sum(t.features.rank for t in terms) <= _MAX_RANK else fit
 
 
@@ -58,9 +58,9 @@ def _polished(fit: Fit, fixed: int) -> Fit:
     first = len(fit.directions) + fixed
     for _ in range(6 if any(axis >= first for term in fit.terms for axis in term.spec.axes) else 0):
         directions = np.hstack([fit.directions[:, :fixed], projections.refined(fit)[:, fixed:]])
-        coordinates = Basis(directions, ()).coordinates(fit.covariates.values)
+        coordinates = with_projections(fit.covariates.values, directions)
         terms = [
-            make_term(term.spec, fit.covariates, coordinates, term.weight, term.floor)
+            make_term(term.spec, fit.covariates, coordinates, term.precise, term.weight, term.floor)
             if max(term.spec.axes, default=0) >= first
             else term
             for term in fit.terms
@@ -71,16 +71,29 @@ def _polished(fit: Fit, fixed: int) -> Fit:
     return fit
 
 
-def _with_projection(fit: Fit, tried: set[Spec], fixed: int) -> Fit:
+def _with_projection(fit: Fit, fixed: int) -> Fit:
     direction = projections.search(fit) if fit.directions.shape[1] < _MAX_DIRECTIONS + fixed else None
     if direction is None:
         return fit
-    specs = [Spec("smooth", (sum(fit.directions.shape),), width) for width in screening.WIDTHS[:3]]
+    specs = [Spec("smooth", (sum(fit.directions.shape),), width) for width in screening.WIDTHS[:2]]
     extended = _polished(_with_terms(fit, specs, np.hstack([fit.directions, direction])), fixed)
-    chosen = _better(fit, extended, len(fit.covariates.numeric))
-    if chosen is not fit:
+    return _better(fit, extended, len(fit.covariates.numeric))
+
+
+def _screened(fit: Fit, screen: Callable[[Fit, Container[Spec]], list[Spec]], tried: set[Spec]) -> tuple[Fit, list[Spec]]:
+    """The fit with a screen's proposals if they help, and those that were accepted. The others are `tried`."""
+    specs = screen(fit, tried | {term.spec for term in fit.terms})
+    chosen = _better(fit, _with_terms(fit, specs)) if specs else fit
+    if chosen is fit:
         tried.update(specs)
-    return chosen
+    return chosen, [] if chosen is fit else specs
+
+
+def _sharpened(fit: Fit) -> Fit:
+    """The fit with every term precise, once that is called for."""
+    if not fit.precise or all(term.precise for term in fit.terms):
+        return fit
+    return _refit(fit, [make_term(t.spec, fit.covariates, fit.coordinates, True, t.weight, t.floor) for t in fit.terms])
 
 
 def _without_outliers(fit: Fit, targets: np.ndarray) -> Fit:
@@ -99,7 +112,7 @@ def _without_outliers(fit: Fit, targets: np.ndarray) -> Fit:
         cleaned = np.where(edge | (np.abs(residuals) <= limit), targets, fitted + centre + np.sign(residuals) * limit)
         if (np.abs(cleaned - fit.targets) <= 0.5 * limit).all():
             break
-        terms = {term.spec: term for term in [*_first_terms(fit.covariates), *fit.terms]}
+        terms = {term.spec: term for term in [*_first_terms(fit.covariates, fit.precise), *fit.terms]}
         restarted = [dataclasses.replace(term, weight=max(term.weight, 0.1)) for term in terms.values()]
         fit = Fit.of(fit.covariates, fit.directions, restarted, cleaned, fit.design_effect)
     return fit
@@ -108,7 +121,7 @@ def _without_outliers(fit: Fit, targets: np.ndarray) -> Fit:
 def learn(covariates: Covariates, targets: np.ndarray, *, start: Fit | None = None, robust: bool = False) -> Fit:
     """Regress `targets` on the covariates. The terms of `start` are kept, at no less than their weights."""
     if start is None:
-        directions, terms = np.zeros((covariates.values.shape[1], 0)), _first_terms(covariates)
+        directions, terms = np.zeros((covariates.values.shape[1], 0)), _first_terms(covariates, False)
     else:
         directions, terms = start.directions, [dataclasses.replace(t, floor=t.weight) for t in start.terms]
     fixed, tried = directions.shape[1], {term.spec for term in terms}
@@ -117,19 +130,21 @@ def learn(covariates: Covariates, targets: np.ndarray, *, start: Fit | None = No
     if fit.design_effect < worst_case / 1.5:
         fit = _refit(fit, terms)
 
+    idle = 0
     for _ in range(_ROUNDS):
-        if robust:
-            fit = _without_outliers(fit, targets)
+        fit = _sharpened(_without_outliers(fit, targets) if robust else fit)
         before, tried_before = fit, len(tried)
-        for screen in (screening.along_axes, None, screening.in_pairs, screening.jointly, screening.with_scales):
-            if screen is None:
-                fit = _with_projection(fit, tried, fixed)
-            elif specs := screen(fit, tried):
-                tried.update(specs)
-                fit = _better(fit, _with_terms(fit, specs))
-        if fit is not before:
+        fit, accepted = _screened(fit, screening.along_axes, tried)
+        tried.update(accepted)
+        if fit is not before or not idle:
+            # An interaction can pass for a projection and the other way round, so they compete.
+            rivals = [_screened(fit, s, tried) for s in (screening.in_pairs, screening.jointly, screening.with_scales)]
+            fit, accepted = min([*rivals, (_with_projection(fit, fixed), [])], key=lambda rival: rival[0].error)
+            tried.update(accepted)
+        idle = 0 if fit is not before else idle + 1
+        if not idle:
             fit = _polished(fit, fixed)
-        elif len(tried) == tried_before:
+        elif len(tried) == tried_before or idle > 1:
             break
     return fit
 
@@ -145,7 +160,7 @@ def with_reserve(fit: Fit, finer: int) -> list[Term]:
             widths = screening.WIDTHS[first : first + (finer if used else 1)]
             reserve += [Spec("smooth", (axis,), width) for width in widths[-1:]]
     weak = 10 / len(fit.covariates)
-    return [*fit.terms, *(make_term(spec, fit.covariates, fit.coordinates, weak) for spec in reserve)]
+    return [*fit.terms, *(make_term(spec, fit.covariates, fit.coordinates, fit.precise, weak) for spec in reserve)]
 
 
 def describe(fit: Fit, names: Sequence[str]) -> str:

@@ -1,5 +1,6 @@
 """Cheap looks at a fit's residuals, which propose terms that are worth fitting."""
 
+import functools
 import itertools
 from collections.abc import Container
 
@@ -24,7 +25,7 @@ def normal_score(chi_square: np.ndarray, degrees: np.ndarray | float) -> np.ndar
 
 
 def _threshold(candidates: int) -> float:
-    return 1.2 + 0.6 * np.sqrt(2 * np.log(candidates + 1))
+    return 1.3 + 0.65 * np.sqrt(2 * np.log(candidates + 1))
 
 
 def leading(residuals: np.ndarray, count: int) -> np.ndarray:
@@ -44,7 +45,7 @@ def along_axes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     for axis in fit.axes if len(edges) > 1 else []:
         if fit.covariates.is_category(axis):
             continue
-        ordered = fit.unit_residuals[fit.covariates.order_by(fit.coordinates[:, axis])]
+        ordered = fit.unit_residuals[fit.covariates.order_along(fit.coordinates, axis)]
         energy = (scipy.fft.dct(ordered, axis=0, norm="ortho")[: edges[-1]] ** 2).sum(axis=1) / fit.design_effect
         scores = normal_score(np.add.reduceat(energy, edges[:-1]), np.diff(edges) * outputs)
         band = int(scores.argmax())
@@ -71,7 +72,7 @@ def in_pairs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     axes = fit.axes
     if len(axes) < 2:
         return []
-    contrasts = np.hstack([_contrasts(fit, axis) for axis in axes]).astype(np.float32)
+    contrasts = np.hstack([fit.covariates.remember("contrasts", [axis], functools.partial(_contrasts, fit, axis)) for axis in axes]).astype(np.float32)
     residuals = leading(fit.unit_residuals, 8).astype(np.float32)
     # Each entry is studentised, since correlated axes and uneven noise change its variance.
     variances = (contrasts**2 * (residuals**2).mean(axis=1, keepdims=True)).T @ contrasts**2
@@ -124,7 +125,7 @@ def jointly(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     for score, axes in sorted(options, reverse=True)[:2]:
         widths = _PAIR_WIDTHS[1:] if len(axes) == 2 else [w * len(axes) ** 0.5 for w in _JOINT_WIDTHS]
         fresh = [spec for width in widths if (spec := Spec("smooth", tuple(axes), width)) not in tried]
-        if score > 2:
+        if score > 2.3:
             found += fresh[:1]
     return found
 

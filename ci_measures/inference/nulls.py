@@ -14,14 +14,15 @@ from ci_measures.estimators import Gram, Pairing
 Factors = tuple[np.ndarray, np.ndarray]  # (a, b), which stand for the terms Tᵢ = aᵢ ⊗ bᵢ
 
 MAX_OPERATIONS = 2e13
-_NORMAL_UNITS = 1000  # from here on, a sum of randomly signed terms is as good as normal
+_NORMAL_UNITS = 800  # from here on, a sum of randomly signed terms is as good as normal
 _GRAM_ROWS = 8192
 _CHUNK_ENTRIES = 2**22
+_SIGNS_OF_BYTE = 1 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
 
 
 def signs(rng: np.random.Generator, units: int, draws: int) -> np.ndarray:
-    bits = np.unpackbits(rng.integers(0, 256, (units, -(-draws // 8)), dtype=np.uint8), axis=1)[:, :draws]
-    return (1 - 2 * bits.view(np.int8)).astype(np.float32)
+    random_bytes = rng.integers(0, 256, (units, -(-draws // 8)), dtype=np.uint8)
+    return _SIGNS_OF_BYTE.take(random_bytes, axis=0).reshape(units, -1)[:, :draws]
 
 
 def row_signs(rng: np.random.Generator, rows: int, groups: Groups | None, draws: int) -> np.ndarray:

@@ -108,7 +108,7 @@ def _whitened(residuals: np.ndarray, location: int) -> tuple[np.ndarray, int]:
 def _adjacent_pairs(fit: Fit) -> list[tuple[np.ndarray, np.ndarray]]:
     """Neighbours along each axis, and in all of Y."""
     covariates = fit.covariates
-    orders = [covariates.order_by(fit.coordinates[:, axis]) for axis in fit.axes[-32:]]
+    orders = [covariates.order_along(fit.coordinates, axis) for axis in fit.axes[-32:]]
     pairs = [covariates.apart(order[:-1], order[1:]) for order in orders]
     return [*pairs, covariates.all_neighbours] if covariates.columns > 1 or covariates.groups else pairs
 
@@ -128,12 +128,12 @@ def _is_step_function(column: np.ndarray, covariates: Covariates) -> bool:
     levels, counts = np.unique(column, return_counts=True)
     if covariates.groups is not None or len(column) - counts.max() < 8 * len(levels):
         return False
-    orders = (covariates.order_by(covariates.values[:, axis]) for axis in range(min(covariates.columns, 32)))
+    orders = (covariates.order_along(covariates.values, axis) for axis in range(min(covariates.columns, 32)))
     return any(np.count_nonzero(np.diff(column[order])) <= 2 * (len(levels) - 1) for order in orders)
 
 
-def _remove_location(values: np.ndarray, covariates: Covariates, rows: np.ndarray) -> tuple[Fit, np.ndarray]:
-    fit = learned.learn(covariates.take(rows), values[rows], robust=True)
+def _remove_location(values: np.ndarray, covariates: Covariates, selection: Covariates, rows: np.ndarray) -> tuple[Fit, np.ndarray]:
+    fit = learned.learn(selection, values[rows], robust=True)
     if len(rows) < len(values):
         return fit, values - sharding.map_over_rows(_apply, (fit.basis, fit.coefficients), covariates.values)
     return fit, fit.smoother.studentized(fit.residuals) + values - fit.targets
@@ -145,7 +145,7 @@ def _undersmoothed(fit: Fit, covariates: Covariates, features: np.ndarray) -> tu
     units = n if covariates.groups is None else len(covariates.groups.sizes)
     terms = learned.with_reserve(fit, finer=1 if whole else 2)
     terms = [dataclasses.replace(term, floor=term.weight if whole else min(term.weight, 1e4)) for term in terms]
-    basis = Basis(fit.directions, tuple(term.features for term in terms))
+    basis = Basis.of(fit.directions, terms)
     ranks = [term.features.rank for term in terms]
     design = None
     if whole or (units <= _LEVERAGE_UNITS and n * sum(ranks) <= _LEVERAGE_ENTRIES):
@@ -181,7 +181,7 @@ def residualize(variable: Variable, covariates: Covariates, y_names: tuple[str, 
     first, unexplained = None, np.zeros(0)
     if continuous:
         scaled = standardize(values[:, continuous])
-        first, noise = _remove_location(scaled, covariates, rows)
+        first, noise = _remove_location(scaled, covariates, selection, rows)
         exact = _is_function_of_y(first)
         determined += exact.tolist()
         unexplained = (first.left_out**2).mean(axis=0) / first.targets.var(axis=0)
