@@ -16,7 +16,7 @@ from ci_measures.embeddings.covariates import Covariates
 
 _ROUNDS = 10
 _MAX_DIRECTIONS = 6
-_MAX_RANK = 1200
+_MAX_RANK = 900  # no term is added once the features, categories aside, number this many
 
 
 def _first_terms(covariates: Covariates, precise: bool) -> list[Term]:
@@ -42,15 +42,23 @@ def _refit(fit: Fit, terms: Sequence[Term], directions: np.ndarray | None = None
 
 def _better(fit: Fit, other: Fit, free_parameters: int = 0) -> Fit:
     """Leave-out error does not see parameters that were fitted to all rows, so they are charged for."""
-    margin = (1 + 3 * free_parameters / fit.residuals.shape[1] ** 0.5) * fit.design_effect / len(fit.residuals) / fit.residuals.shape[1] ** 0.5
+    rows, outputs = fit.residuals.shape
+    # With many outputs nearly every term helps a little, so it must help more.
+    margin = (max(outputs**-0.5, outputs / 16) + 3 * free_parameters / outputs) * fit.design_effect / rows
     return other if other.error < fit.error - margin else fit
 
 
+def _is_delta(spec: Spec, covariates: Covariates) -> bool:
+    return all(map(covariates.is_category, spec.axes))
+
+
 def _with_terms(fit: Fit, specs: Sequence[Spec], directions: np.ndarray | None = None) -> Fit:
+    if sum(term.features.rank for term in fit.terms if not _is_delta(term.spec, fit.covariates)) > min(_MAX_RANK, 300 + len(fit.covariates) / 4):
+        return fit
     directions = fit.directions if directions is None else directions
     coordinates = with_projections(fit.covariates.values, directions)
     terms = [*fit.terms, *(make_term(spec, fit.covariates, coordinates, fit.precise) for spec in specs)]
-    return _refit(fit, terms, directions) if sum(t.features.rank for t in terms) <= _MAX_RANK else fit
+    return _refit(fit, terms, directions)
 
 
 def _polished(fit: Fit, fixed: int) -> Fit:
@@ -175,7 +183,7 @@ def describe(fit: Fit, names: Sequence[str]) -> str:
         axes = ", ".join(labels[axis] for axis in spec.axes)
         if spec.kind != "smooth":
             parts.append(spec.kind)
-        elif all(map(covariates.is_category, spec.axes)):
+        elif _is_delta(spec, covariates):
             parts.append(f"delta({axes})")
         else:
             parts.append(f"gaussian({axes}; {', '.join(f'{spec.width * s:.2g}' for s in spec.stretch or [1])})")

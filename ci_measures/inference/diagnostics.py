@@ -35,7 +35,7 @@ def doubts(x: Residuals, z: Residuals, covariates: Covariates, pvalue: float, ef
         reason = "both regressions are poor: they need more than one parameter for every five rows."
     elif (
         pvalue <= 0.1
-        and (all(side.regression.r_squared < _LITTLE_EXPLAINED for side in sides) or effect_size > _STRONG)
+        and (effect_size > _STRONG or all(s.interactions or s.regression.r_squared < _LITTLE_EXPLAINED for s in sides))
         and _is_sparse(covariates)
     ):
         reason = (

@@ -1,10 +1,12 @@
 """The training step, as pure functions. Every number is traced, so a sweep over numbers compiles once."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jax.sharding import Mesh
@@ -15,6 +17,8 @@ from ci_measures.datasets.batch import Batch, Source
 from ci_measures.penalties import Penalty
 from ci_measures.training import models
 
+_PREDICTED_ROWS = 512
+
 
 class Structure(NamedTuple):
     """What a compiled step is specific to."""
@@ -23,6 +27,7 @@ class Structure(NamedTuple):
     batch_size: int
     classification: bool
     layer: str
+    optimizer: str
     mesh: Mesh
 
 
@@ -33,7 +38,6 @@ class Numbers(NamedTuple):
     learning_rate: Array
     weight_decay: Array
     warmup_steps: Array
-    clip_norm: Array
 
 
 class State(NamedTuple):
@@ -43,14 +47,23 @@ class State(NamedTuple):
     optimizer: Any
 
 
-def _optimizer(numbers: Numbers) -> optax.GradientTransformation:
+def _as_matrices(params: Any) -> Any:
+    """For Muon, every weight is a matrix from its leading axes to its last; Adam takes the biases."""
+
+    def axes(weight: Array) -> Any:
+        return optax.contrib.MuonDimensionNumbers(tuple(range(weight.ndim - 1)), -1) if weight.ndim > 1 else None
+
+    return jax.tree.map(axes, params)
+
+
+def _optimizer(name: str, numbers: Numbers) -> optax.GradientTransformation:
     def schedule(step: Array) -> Array:
         warmup = jnp.minimum(1.0, (step + 1) / (numbers.warmup_steps + 1))
         return numbers.learning_rate * warmup * optax.cosine_decay_schedule(1.0, 1)(step / numbers.steps)
 
-    return optax.chain(
-        optax.clip_by_global_norm(numbers.clip_norm), optax.adamw(schedule, weight_decay=numbers.weight_decay)
-    )
+    if name == "muon":
+        return optax.contrib.muon(schedule, weight_decay=numbers.weight_decay, muon_weight_dimension_numbers=_as_matrices)
+    return optax.adamw(schedule, weight_decay=numbers.weight_decay)
 
 
 def _is_key(leaf: Any) -> bool:
@@ -72,9 +85,9 @@ def _merge(graph: Any, params: Any, buffers: Any) -> Any:
     return nnx.merge(graph, params, jax.tree.map(restore, buffers, is_leaf=is_stored_key), copy=True)
 
 
-def initial(model: nnx.Module, numbers: Numbers) -> tuple[Any, State]:
+def initial(model: nnx.Module, optimizer: str, numbers: Numbers) -> tuple[Any, State]:
     graph, params, buffers = nnx.split(model, nnx.Param, ...)
-    return graph, State(jnp.zeros((), int), params, _plain(buffers), _optimizer(numbers).init(params))
+    return graph, State(jnp.zeros((), int), params, _plain(buffers), _optimizer(optimizer, numbers).init(params))
 
 
 def task_loss(prediction: Array, target: Array, classification: bool) -> jax.Array:
@@ -112,7 +125,7 @@ def advance(
         gradients, (metrics, buffers) = jax.grad(_objective, has_aux=True)(
             state.params, state.buffers, structure, batch, penalty, numbers.gamma
         )
-        updates, optimizer = _optimizer(numbers).update(gradients, state.optimizer, state.params)
+        updates, optimizer = _optimizer(structure.optimizer, numbers).update(gradients, state.optimizer, state.params)
         state = State(state.step + 1, optax.apply_updates(state.params, updates), buffers, optimizer)
         return state, {name: means[name] + metrics[name] / count for name in means}
 
@@ -122,8 +135,18 @@ def advance(
 
 
 @functools.partial(jax.jit, static_argnames="graph")
-def predict(graph: Any, params: Any, buffers: Any, inputs: Array) -> jax.Array:
-    """The prediction, with dropout off and batch statistics frozen."""
+def _predict(graph: Any, params: Any, buffers: Any, inputs: Array) -> jax.Array:
     model = _merge(graph, params, buffers)
     model.eval()
     return models.layers(model, inputs)["prediction"]
+
+
+def predictor(graph: Any, state: State) -> Callable[[Array], np.ndarray]:
+    """The model as a function on any number of rows, with dropout off and batch statistics frozen."""
+    params, buffers = jax.device_put(sharding.local((state.params, state.buffers)))
+
+    def predict(inputs: Array) -> np.ndarray:
+        chunks = (inputs[start : start + _PREDICTED_ROWS] for start in range(0, len(inputs), _PREDICTED_ROWS))
+        return np.concatenate([_predict(graph, params, buffers, chunk) for chunk in chunks], dtype=np.float64)
+
+    return predict

@@ -1,0 +1,27 @@
+"""What every plot shares. Figures are made without pyplot, so no display or global state is involved."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from ci_measures._files import replacing
+
+
+def new_figure(columns: int, rows: int = 1) -> tuple[Figure, list[Any]]:
+    figure = Figure(figsize=(max(4.2 * columns, 6), 3.4 * rows), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False).ravel())
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def literal(text: str) -> str:
+    """Text that matplotlib will not read as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def save(figure: Figure, path: str | os.PathLike[str]) -> None:
+    with replacing(path) as scratch:
+        figure.savefig(scratch, dpi=110, format=Path(path).suffix[1:] or "png")

@@ -1,0 +1,47 @@
+"""The `ci-measures` command: one parser, and one place where an error becomes a line of text."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+_COMMANDS = {
+    "test": ("testing", "test conditional independence in a CSV, TSV, Excel or Parquet file"),
+    "train": ("training", "train a model with a penalty"),
+    "predict": ("prediction", "predict new rows from a finished run"),
+    "sweep": ("sweeping", "run a grid of configs"),
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None) -> None:
+        super().__init__(f"ci-measures {command}", description=description, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message} (see --help)")
+
+
+def guarded(command: Callable[[Sequence[str]], int | None], arguments: Sequence[str]) -> int:
+    """The command's exit status. What the user can put right is one line, not a traceback."""
+    try:
+        return command(arguments) or 0
+    except (ValueError, OSError, FloatingPointError, ModuleNotFoundError) as error:
+        named = isinstance(error, OSError) and error.filename
+        message = f"{error.filename}: {error.strerror}" if named else str(error)  # type: ignore[union-attr]
+        print("error:", " ".join(message.split()), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = argparse.ArgumentParser("ci-measures", description="Is X independent of Z given Y?")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, (_, summary) in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    module, _ = _COMMANDS[parser.parse_args(arguments[:1]).command]
+    # Imported on demand, so that a test does not wait for Flax.
+    return guarded(importlib.import_module(f"ci_measures.cli.{module}").run, arguments[1:])

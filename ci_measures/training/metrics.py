@@ -1,0 +1,37 @@
+"""A run's learning curves: `metrics.jsonl`, and TensorBoard on request."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ci_measures._files import replacing
+from ci_measures._optional import require
+
+
+def read(workdir: Path) -> list[dict[str, float]]:
+    """Every complete line. A kill can cut the last one short."""
+    path = workdir / "metrics.jsonl"
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+@contextlib.contextmanager
+def writer(workdir: Path, step: int, tensorboard: bool) -> Iterator[Callable[[dict[str, float]], None]]:
+    """Continue the curves from `step`; lines beyond it are about to be made again."""
+    path = workdir / "metrics.jsonl"
+    kept = [json.dumps(line) + "\n" for line in read(workdir) if line["step"] <= step]
+    with replacing(path) as scratch:
+        scratch.write_text("".join(kept))
+    with contextlib.ExitStack() as stack:
+        file, board = stack.enter_context(path.open("a")), None
+        if tensorboard:
+            library = require("tensorboardX", extra="tensorboard")
+            board = stack.enter_context(library.SummaryWriter(str(workdir / "tensorboard"), purge_step=step + 1))
+
+        def write(line: dict[str, float]) -> None:
+            print(json.dumps(line), file=file, flush=True)
+            for name, value in line.items():
+                if board is not None and name != "step":
+                    board.add_scalar(name, value, line["step"])
+
+        yield write

@@ -1,0 +1,62 @@
+"""A run's folder: who may write to it, and the files that training runs and studies have in common."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+from ml_collections import ConfigDict
+
+from ci_measures._files import PARTIAL_PREFIX, read_json, write_json
+from ci_measures.workflow.overrides import flatten
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+
+
+def read(path: Path) -> dict[str, Any]:
+    """A JSON record that this release can understand."""
+    record = read_json(path)
+    if record.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+        raise ValueError(f"{path} has format version {record['format_version']}: upgrade ci-measures to open it")
+    return record
+
+
+def write(path: Path, record: dict[str, Any]) -> dict[str, Any]:
+    record = {"format_version": FORMAT_VERSION, **record}
+    write_json(path, record)
+    return record
+
+
+def check_owner(workdir: Path, config: ConfigDict) -> None:
+    """Refuse a folder that holds anything other than a run of this very config."""
+    if (workdir / "config.json").exists():
+        stored = dict(flatten(read_json(workdir / "config.json")))
+        wanted = dict(flatten(json.loads(json.dumps(config.to_dict()))))
+        for field in sorted(stored.keys() | wanted.keys()):
+            if stored.get(field) != wanted.get(field):
+                raise ValueError(
+                    f"{workdir} belongs to another config ({field} is {stored.get(field)!r} there and "
+                    f"{wanted.get(field)!r} here); choose another --workdir"
+                )
+    elif workdir.exists() and any(not p.name.startswith((_LOCK, PARTIAL_PREFIX)) for p in workdir.iterdir()):
+        raise ValueError(f"{workdir} is not empty and is not a run folder; choose another --workdir")
+
+
+@contextlib.contextmanager
+def claimed(workdir: Path, config: ConfigDict) -> Iterator[None]:
+    """Hold the folder for this config. The system frees the lock if the process is killed."""
+    check_owner(workdir, config)
+    workdir.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(workdir / _LOCK).acquire(timeout=0)
+    except filelock.Timeout:
+        raise ValueError(f"{workdir} is in use by another process") from None
+    with lock:
+        check_owner(workdir, config)  # another process may have claimed it in between
+        for leftover in workdir.glob(f"{PARTIAL_PREFIX}*"):
+            leftover.unlink()
+        write_json(workdir / "config.json", config.to_dict())
+        yield

@@ -1,0 +1,116 @@
+"""A grid of runs: here, in local processes or as a Slurm array. Each run has a folder, so a sweep resumes."""
+
+import concurrent.futures
+import hashlib
+import itertools
+import multiprocessing
+import os
+import re
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from ml_collections import ConfigDict
+from tqdm import tqdm
+
+from ci_measures._optional import require
+from ci_measures.workflow import overrides, run_folder
+
+Grid = Mapping[str, Sequence[Any]]
+Run = Callable[[ConfigDict, Path], Any]  # writes summary.json in the folder
+
+
+class Job(NamedTuple):
+    changes: dict[str, Any]
+    config: ConfigDict
+    workdir: Path
+
+
+def _folder_name(changes: Mapping[str, Any]) -> str:
+    name = ",".join(f"{field.rpartition('.')[2]}={value}" for field, value in sorted(changes.items()))
+    digest = hashlib.sha256(repr(sorted(changes.items())).encode()).hexdigest()[:6]
+    return f"{re.sub(r'[^A-Za-z0-9=,.+-]', '_', name)[:120]}-{digest}".lstrip("-")
+
+
+def plan(config: ConfigDict, grids: Sequence[Grid], workdir: Path, check: Callable[[Any], object]) -> list[Job]:
+    """Every combination within each grid. All are checked before any is run."""
+    jobs = {}
+    for grid in grids:
+        for field in (field for field, values in grid.items() if not len(values)):
+            raise ValueError(f"the sweep over {field} has no values")
+        for values in itertools.product(*grid.values()):
+            changed = overrides.updated(config, dict(zip(grid, values, strict=True)))
+            check(changed)
+            changes = {field: changed[field] for field in grid}
+            job = Job(changes, changed, workdir.resolve() / _folder_name(changes))
+            run_folder.check_owner(job.workdir, changed)
+            jobs[job.workdir] = job
+    return list(jobs.values())
+
+
+def _attempt(run: Run, job: Job) -> str:
+    """An empty string, or why the run failed."""
+    try:
+        run(job.config, job.workdir)
+    except Exception as error:  # whatever it was, the other runs go on
+        job.workdir.with_name(job.workdir.name + ".log").write_text(traceback.format_exc())
+        return f"{type(error).__name__}: {error}"
+    return ""
+
+
+def _take_cores(shares: Any) -> None:
+    """Give each worker cores of its own, or their thread pools would fight."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, shares.get())
+
+
+def _outcome(future: Any) -> str:
+    try:
+        return future.result()
+    except Exception as error:  # the process was killed, or Slurm lost the job
+        return f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"
+
+
+def _execute(run: Run, jobs: Sequence[Job], workers: int, slurm: Mapping[str, Any] | None) -> Iterator[str]:
+    if slurm is not None:
+        executor = require("submitit", extra="slurm").SlurmExecutor(jobs[0].workdir.parent / "slurm")
+        executor.update_parameters(**{"job_name": "ci-measures", "time": 60, **slurm})
+        yield from map(_outcome, executor.map_array(_attempt, [run] * len(jobs), jobs))
+    elif workers > 1:
+        context = multiprocessing.get_context("spawn")
+        cores, shares = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0], context.Queue()
+        for worker in range(workers):
+            shares.put(cores[worker % len(cores) :: workers])
+        pool = concurrent.futures.ProcessPoolExecutor(workers, context, _take_cores, (shares,))
+        try:
+            yield from map(_outcome, [pool.submit(_attempt, run, job) for job in jobs])
+        finally:
+            pool.shutdown(cancel_futures=True)
+    else:
+        yield from (_attempt(run, job) for job in jobs)
+
+
+def execute(run: Run, jobs: Sequence[Job], *, workers: int = 1, slurm: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    """Run what is unfinished. Returns one row per job: its settings, `status`, and its summary's figures."""
+    pending = [job for job in jobs if not (job.workdir / "summary.json").exists()]
+    errors = {}
+    if pending:
+        pending[0].workdir.parent.mkdir(parents=True, exist_ok=True)
+        outcomes = tqdm(_execute(run, pending, workers, slurm), total=len(jobs), initial=len(jobs) - len(pending), unit="run")
+        for error, job in zip(outcomes, pending, strict=True):
+            errors[job.workdir] = error
+            if error:
+                tqdm.write(f"{job.workdir.name} failed: {error}")
+    fields = list(dict.fromkeys(field for job in jobs for field in job.changes))
+    rows = []
+    for job in jobs:
+        error = errors.get(job.workdir, "")
+        summary = {} if error else run_folder.read(job.workdir / "summary.json")
+        figures = {k: v for k, v in summary.items() if isinstance(v, int | float) and k != "format_version"}
+        settings = {field: job.config.get(field) for field in fields}
+        rows.append({**figures, **settings, "status": "failed" if error else "ok", "error": error, "run": job.workdir.name})
+    table = pd.DataFrame(rows)
+    last = ["status", "error", "run"]
+    return table[[*fields, *(column for column in table if column not in fields + last), *last]]
