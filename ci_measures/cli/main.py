@@ -15,8 +15,8 @@ _COMMANDS = {
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str, description: str | None) -> None:
-        super().__init__(f"ci-measures {command}", description=description, allow_abbrev=False)
+    def __init__(self, program: str, description: str | None) -> None:
+        super().__init__(program, description=description, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message} (see --help)")

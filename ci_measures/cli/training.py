@@ -24,7 +24,9 @@ def dotted_flags(arguments: Sequence[str], *prefixes: str) -> list[dict[str, str
         flag, equals, value = argument.partition("=")
         prefix, _, field = flag.removeprefix("--").partition(".")
         if not flag.startswith("--") or prefix not in found or not field:
-            raise ValueError(f"unknown argument {argument!r}; config fields are set with --config.FIELD=VALUE")
+            raise ValueError(
+                f"unknown argument {argument!r}; config fields are set with --config.FIELD=VALUE"
+            )
         if not equals:
             value = rest.pop(0) if rest and not rest[0].startswith("--") else "true"
         found[prefix][field] = value
@@ -32,7 +34,7 @@ def dotted_flags(arguments: Sequence[str], *prefixes: str) -> list[dict[str, str
 
 
 def config_parser(command: str, description: str | None, workdir: str) -> Parser:
-    parser = Parser(command, description)
+    parser = Parser(f"ci-measures {command}", description)
     parser.add_argument("--config", metavar="FILE[:VARIANT]", help="default: non-linear dSprites with CIRCE")
     parser.add_argument("--workdir", type=Path, default=Path(workdir), help="default: %(default)s")
     return parser

@@ -38,7 +38,9 @@ def squared(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
     return (y + 0.1 / np.sqrt(2) * first) ** 2, y + 0.1 / np.sqrt(2) * second, y
 
 
-def _correlated(rng: np.random.Generator, n: int, dependent: bool, rho: float = 0.25) -> tuple[np.ndarray, np.ndarray]:
+def _correlated(
+    rng: np.random.Generator, n: int, dependent: bool, rho: float = 0.25
+) -> tuple[np.ndarray, np.ndarray]:
     first, second = rng.normal(size=(2, n))
     return first, rho * first + np.sqrt(1 - rho**2) * second if dependent else second
 
@@ -57,7 +59,11 @@ def _means(columns: int, x_mean: _Mean, z_mean: _Mean | None = None, noise: floa
 def _lognormal(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
     y = rng.normal(size=(n, 2))
     first, second = _correlated(rng, n, dependent)
-    return np.exp(y[:, 0] + 0.5 * y[:, 1] + 0.5 * first), np.exp(y[:, 0] - 0.3 * y[:, 1] + 0.5 * second), np.exp(y)
+    return (
+        np.exp(y[:, 0] + 0.5 * y[:, 1] + 0.5 * first),
+        np.exp(y[:, 0] - 0.3 * y[:, 1] + 0.5 * second),
+        np.exp(y),
+    )
 
 
 def _rare_events(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
@@ -92,7 +98,9 @@ def _cauchy(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
     return y + first, y + second + 0.3 * dependent * first, y
 
 
-def repeated_units(rng: np.random.Generator, n: int, dependent: bool, size: int = 8) -> tuple[np.ndarray, ...]:
+def repeated_units(
+    rng: np.random.Generator, n: int, dependent: bool, size: int = 8
+) -> tuple[np.ndarray, ...]:
     """(x, z, y, unit): Y and Z belong to the unit, and X has the unit's noise and its own."""
     unit = np.arange(n) // size
     y = rng.normal(size=unit[-1] + 1)
@@ -102,10 +110,18 @@ def repeated_units(rng: np.random.Generator, n: int, dependent: bool, size: int 
 
 # Laws that a good regression can follow.
 ORDINARY: dict[str, Law] = {
-    "additive": _means(5, lambda y: np.sin(2 * y[0]) + y[1] ** 2 + abs(y[2]), lambda y: np.cos(2 * y[1]) + y[0] ** 3 / 3 + abs(y[2]) + y[3]),
+    "additive": _means(
+        5,
+        lambda y: np.sin(2 * y[0]) + y[1] ** 2 + abs(y[2]),
+        lambda y: np.cos(2 * y[1]) + y[0] ** 3 / 3 + abs(y[2]) + y[3],
+    ),
     "additive_10": _means(10, lambda y: np.cos(1.5 * y).sum(axis=0) / 2),
     "product": _means(4, lambda y: y[0] * y[1] + y[2], lambda y: y[0] * y[1] - np.tanh(y[3])),
-    "two_indices": _means(6, lambda y: np.sin(y[0] + y[1] + y[2]) + (y[3] - y[4]) ** 2 / 2, lambda y: np.tanh(y[0] + y[1] + y[2]) + abs(y[3] - y[4])),
+    "two_indices": _means(
+        6,
+        lambda y: np.sin(y[0] + y[1] + y[2]) + (y[3] - y[4]) ** 2 / 2,
+        lambda y: np.tanh(y[0] + y[1] + y[2]) + abs(y[3] - y[4]),
+    ),
     "even_index": _means(8, lambda y: np.cos(y.sum(axis=0) / 2), noise=0.3),
     "radial": _means(3, lambda y: 3 * np.exp(-(y**2).sum(axis=0) / 2), noise=0.3),
     "linear_20": _means(20, lambda y: y.sum(axis=0) / 3, lambda y: y[:10].sum(axis=0) / 2),

@@ -23,12 +23,23 @@ _USEFUL_DEGREES = 0.1
 
 
 class Spec(NamedTuple):
-    """Which term: "constant", "linear", or "smooth", a Gaussian times a delta on the categories."""
+    """Which term: "constant", "linear", "step", or "smooth", a Gaussian times a delta on the categories."""
 
     kind: str
     axes: tuple[int, ...] = ()
     width: float = 1.0
     stretch: tuple[float, ...] = ()  # per numeric axis, a factor on the width
+    threshold: float = 0.0  # where a step is
+
+
+@pytree
+class _Step(Kernel):
+    """1 between two rows that are both above the threshold."""
+
+    threshold: Array
+
+    def gram(self, a: Array, b: Array) -> Array:
+        return ((a > self.threshold) & (b > self.threshold).T).astype(a.dtype)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +59,9 @@ def _features(spec: Spec, labels: list[int], rows: np.ndarray, precise: bool) ->
         return Landmarks(Constant(), rows[:1], np.ones((1, 1)), 0.0), np.ones((n, 1))
     if spec.kind == "linear":  # its own features, which no outlier can make ill-conditioned
         return Landmarks(Linear(), np.eye(axes), np.eye(axes), 0.0), rows
+    if spec.kind == "step":
+        features = Landmarks(_Step(spec.threshold), np.full((1, 1), spec.threshold + 1), np.ones((1, 1)), 0.0)
+        return features, features(rows)
     numbers = [axis for axis in range(axes) if axis not in labels]
     if not numbers:
         return pivoted_cholesky(Delta(), rows, 1e-9, 1024)
@@ -60,13 +74,18 @@ def _features(spec: Spec, labels: list[int], rows: np.ndarray, precise: bool) ->
 
 
 def make_term(
-    spec: Spec, covariates: Covariates, coordinates: np.ndarray, precise: bool, weight: float = 0.1, floor: float = 0.0
+    spec: Spec,
+    covariates: Covariates,
+    coordinates: np.ndarray,
+    precise: bool,
+    weight: float = 0.1,
+    floor: float = 0.0,
 ) -> Term:
     """`precise` spends more features on the term, for when the noise is small or the rows are many."""
     labels = [index for index, axis in enumerate(spec.axes) if covariates.is_category(axis)]
-    features, values = covariates.remember(
-        (spec._replace(axes=()), precise), spec.axes, lambda: _features(spec, labels, coordinates[:, spec.axes], precise)
-    )
+    compute = functools.partial(_features, spec, labels, coordinates[:, spec.axes], precise)
+    key = spec._replace(axes=()), precise
+    features, values = compute() if spec.kind == "step" else covariates.remember(key, spec.axes, compute)
     return Term(spec, features, values, weight, floor, precise)
 
 
@@ -85,7 +104,9 @@ class Basis:
 
     @classmethod
     def of(cls, directions: np.ndarray, terms: Sequence[Term]) -> Self:
-        return cls(directions, tuple(term.features for term in terms), tuple(term.spec.axes for term in terms))
+        return cls(
+            directions, tuple(term.features for term in terms), tuple(term.spec.axes for term in terms)
+        )
 
     def _inputs(self, values: Array) -> list[Array]:
         coordinates = with_projections(values, self.directions)
@@ -186,7 +207,9 @@ class Fit:
         columns = np.flatnonzero(np.repeat(kept, ranks))
         root = inverse_root(moments.gram[np.ix_(columns, columns)], prior[columns])
         smoother = Smoother((features if all(kept) else features[:, columns]) @ root, covariates.groups)
-        weighted = (dataclasses.replace(t, weight=w) for t, w, k in zip(terms, weights, kept, strict=True) if k)
+        weighted = (
+            dataclasses.replace(t, weight=w) for t, w, k in zip(terms, weights, kept, strict=True) if k
+        )
         projected = smoother.root.T @ targets
         residuals = targets - smoother.root @ projected
         return cls(covariates, directions, tuple(weighted), targets, smoother, root @ projected, residuals)
@@ -240,7 +263,7 @@ class Fit:
         there = here + 1e-3 * (np.arange(here.shape[1]) == axis)
         change = np.zeros((len(here), self.targets.shape[1]))
         for term, coefficients in zip(self.terms, self.basis.split(self.coefficients), strict=True):
-            if axis in term.spec.axes:
+            if axis in term.spec.axes and term.spec.kind != "step":
                 change += term.features.times(there[:, term.spec.axes], coefficients)
                 change -= term.values[rows] @ coefficients
         return change / 1e-3

@@ -26,7 +26,9 @@ def _first_terms(covariates: Covariates, precise: bool) -> list[Term]:
     terms = [term(Spec("constant"), floor=100.0)]
     if covariates.numeric:
         terms.append(term(Spec("linear", tuple(covariates.unwarped)), floor=1 / len(covariates)))
-        if not np.allclose(covariates.values[:, covariates.numeric], covariates.values[:, covariates.unwarped]):
+        if not np.allclose(
+            covariates.values[:, covariates.numeric], covariates.values[:, covariates.unwarped]
+        ):
             terms.append(term(Spec("linear", tuple(covariates.numeric))))
     few = len(covariates.numeric) <= max(2, len(covariates) / 80) and len(covariates.numeric) <= 24
     for column in range(covariates.columns):
@@ -53,7 +55,9 @@ def _is_delta(spec: Spec, covariates: Covariates) -> bool:
 
 
 def _with_terms(fit: Fit, specs: Sequence[Spec], directions: np.ndarray | None = None) -> Fit:
-    if sum(term.features.rank for term in fit.terms if not _is_delta(term.spec, fit.covariates)) > min(_MAX_RANK, 300 + len(fit.covariates) / 4):
+    if sum(term.features.rank for term in fit.terms if not _is_delta(term.spec, fit.covariates)) > min(
+        _MAX_RANK, 300 + len(fit.covariates) / 4
+    ):
         return fit
     directions = fit.directions if directions is None else directions
     coordinates = with_projections(fit.covariates.values, directions)
@@ -88,10 +92,13 @@ def _with_projection(fit: Fit, fixed: int) -> Fit:
     return _better(fit, extended, len(fit.covariates.numeric))
 
 
-def _screened(fit: Fit, screen: Callable[[Fit, Container[Spec]], list[Spec]], tried: set[Spec]) -> tuple[Fit, list[Spec]]:
+def _screened(
+    fit: Fit, screen: Callable[[Fit, Container[Spec]], list[Spec]], tried: set[Spec]
+) -> tuple[Fit, list[Spec]]:
     """The fit with a screen's proposals if they help, and those that were accepted. The others are `tried`."""
     specs = screen(fit, tried | {term.spec for term in fit.terms})
-    chosen = _better(fit, _with_terms(fit, specs)) if specs else fit
+    thresholds = sum(spec.kind == "step" for spec in specs)
+    chosen = _better(fit, _with_terms(fit, specs), 3 * thresholds) if specs else fit
     if chosen is fit:
         tried.update(specs)
     return chosen, [] if chosen is fit else specs
@@ -101,7 +108,9 @@ def _sharpened(fit: Fit) -> Fit:
     """The fit with every term precise, once that is called for."""
     if not fit.precise or all(term.precise for term in fit.terms):
         return fit
-    return _refit(fit, [make_term(t.spec, fit.covariates, fit.coordinates, True, t.weight, t.floor) for t in fit.terms])
+    return _refit(
+        fit, [make_term(t.spec, fit.covariates, fit.coordinates, True, t.weight, t.floor) for t in fit.terms]
+    )
 
 
 def _without_outliers(fit: Fit, targets: np.ndarray) -> Fit:
@@ -117,7 +126,9 @@ def _without_outliers(fit: Fit, targets: np.ndarray) -> Fit:
                 break
         # At the edge of Y, a large residual is more likely a curve that the fit has yet to follow.
         edge = np.einsum("ij,ij->i", fit.smoother.root, fit.smoother.root)[:, None] > 0.5
-        cleaned = np.where(edge | (np.abs(residuals) <= limit), targets, fitted + centre + np.sign(residuals) * limit)
+        cleaned = np.where(
+            edge | (np.abs(residuals) <= limit), targets, fitted + centre + np.sign(residuals) * limit
+        )
         if (np.abs(cleaned - fit.targets) <= 0.5 * limit).all():
             break
         terms = {term.spec: term for term in [*_first_terms(fit.covariates, fit.precise), *fit.terms]}
@@ -126,7 +137,9 @@ def _without_outliers(fit: Fit, targets: np.ndarray) -> Fit:
     return fit
 
 
-def learn(covariates: Covariates, targets: np.ndarray, *, start: Fit | None = None, robust: bool = False) -> Fit:
+def learn(
+    covariates: Covariates, targets: np.ndarray, *, start: Fit | None = None, robust: bool = False
+) -> Fit:
     """Regress `targets` on the covariates. The terms of `start` are kept, at no less than their weights."""
     if start is None:
         directions, terms = np.zeros((covariates.values.shape[1], 0)), _first_terms(covariates, False)
@@ -142,12 +155,18 @@ def learn(covariates: Covariates, targets: np.ndarray, *, start: Fit | None = No
     for _ in range(_ROUNDS):
         fit = _sharpened(_without_outliers(fit, targets) if robust else fit)
         before, tried_before = fit, len(tried)
-        fit, accepted = _screened(fit, screening.along_axes, tried)
+        rivals = [_screened(fit, screen, tried) for screen in (screening.along_axes, screening.steps)]
+        fit, accepted = min(rivals, key=lambda rival: rival[0].error)
         tried.update(accepted)
         if fit is not before or not idle:
             # An interaction can pass for a projection and the other way round, so they compete.
-            rivals = [_screened(fit, s, tried) for s in (screening.in_pairs, screening.jointly, screening.with_scales)]
-            fit, accepted = min([*rivals, (_with_projection(fit, fixed), [])], key=lambda rival: rival[0].error)
+            rivals = [
+                _screened(fit, s, tried)
+                for s in (screening.in_pairs, screening.jointly, screening.with_scales)
+            ]
+            fit, accepted = min(
+                [*rivals, (_with_projection(fit, fixed), [])], key=lambda rival: rival[0].error
+            )
             tried.update(accepted)
         idle = 0 if fit is not before else idle + 1
         if not idle:
@@ -163,12 +182,17 @@ def with_reserve(fit: Fit, finer: int) -> list[Term]:
     reserve = []
     for axis in fit.axes:
         if not fit.covariates.is_category(axis) and len(fit.axes) <= 32:
-            used = [screening.WIDTHS.index(s.width) for s in specs if s.kind == "smooth" and s.axes == (axis,)]
+            used = [
+                screening.WIDTHS.index(s.width) for s in specs if s.kind == "smooth" and s.axes == (axis,)
+            ]
             first = max(used, default=-1) + 1
             widths = screening.WIDTHS[first : first + (finer if used else 1)]
             reserve += [Spec("smooth", (axis,), width) for width in widths[-1:]]
     weak = 10 / len(fit.covariates)
-    return [*fit.terms, *(make_term(spec, fit.covariates, fit.coordinates, fit.precise, weak) for spec in reserve)]
+    return [
+        *fit.terms,
+        *(make_term(spec, fit.covariates, fit.coordinates, fit.precise, weak) for spec in reserve),
+    ]
 
 
 def describe(fit: Fit, names: Sequence[str]) -> str:
@@ -181,10 +205,14 @@ def describe(fit: Fit, names: Sequence[str]) -> str:
     parts = []
     for spec in (term.spec for term in fit.terms):
         axes = ", ".join(labels[axis] for axis in spec.axes)
-        if spec.kind != "smooth":
+        if spec.kind == "step":
+            parts.append(f"steps({axes})")
+        elif spec.kind != "smooth":
             parts.append(spec.kind)
         elif _is_delta(spec, covariates):
             parts.append(f"delta({axes})")
         else:
-            parts.append(f"gaussian({axes}; {', '.join(f'{spec.width * s:.2g}' for s in spec.stretch or [1])})")
+            parts.append(
+                f"gaussian({axes}; {', '.join(f'{spec.width * s:.2g}' for s in spec.stretch or [1])})"
+            )
     return " + ".join(dict.fromkeys(parts))

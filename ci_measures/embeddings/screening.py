@@ -46,13 +46,39 @@ def along_axes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
         if fit.covariates.is_category(axis):
             continue
         ordered = fit.unit_residuals[fit.covariates.order_along(fit.coordinates, axis)]
-        energy = (scipy.fft.dct(ordered, axis=0, norm="ortho")[: edges[-1]] ** 2).sum(axis=1) / fit.design_effect
+        energy = (scipy.fft.dct(ordered, axis=0, norm="ortho")[: edges[-1]] ** 2).sum(
+            axis=1
+        ) / fit.design_effect
         scores = normal_score(np.add.reduceat(energy, edges[:-1]), np.diff(edges) * outputs)
         band = int(scores.argmax())
-        fresh = [spec for width in WIDTHS[band : band + 3] if (spec := Spec("smooth", (axis,), width)) not in tried]
+        fresh = [
+            spec for width in WIDTHS[band : band + 3] if (spec := Spec("smooth", (axis,), width)) not in tried
+        ]
         if fresh and scores[band] > _threshold(len(fit.axes) * len(scores)):
             found.append((scores[band], fresh[0]))
     return [spec for _, spec in sorted(found, reverse=True)[:12]]
+
+
+def steps(fit: Fit, tried: Container[Spec]) -> list[Spec]:
+    """Jumps along a column, as in a tariff or a threshold rule, which no smooth term can follow."""
+    n, found = len(fit.covariates), []
+    residuals = leading(fit.unit_residuals, 3)
+    bar = 2 * np.log(n * max(len(fit.covariates.numeric), 1)) + 4 * residuals.shape[1] + 4
+    for axis in fit.covariates.numeric:
+        order = fit.covariates.order_along(fit.coordinates, axis)
+        values, below = fit.coordinates[order, axis], np.cumsum(fit.smoother.root[order], axis=0)
+        unabsorbed = np.maximum(np.arange(1, n + 1) - np.einsum("ij,ij->i", below, below), 0.5)
+        gains = (np.cumsum(residuals[order], axis=0) ** 2).sum(axis=1) / unabsorbed / fit.design_effect
+        gains = gains[:-1] * (np.diff(values) > 0)
+        gains[:4] = gains[-4:] = 0
+        for _ in range(4):
+            best = int(gains.argmax())
+            if gains[best] > bar:
+                found.append(
+                    (gains[best], Spec("step", (axis,), threshold=float(values[best : best + 2].mean())))
+                )
+            gains[max(best - n // 12, 0) : best + n // 12] = 0
+    return [spec for _, spec in sorted(found, reverse=True) if spec not in tried][:4]
 
 
 def _contrasts(fit: Fit, axis: int) -> np.ndarray:
@@ -72,7 +98,12 @@ def in_pairs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     axes = fit.axes
     if len(axes) < 2:
         return []
-    contrasts = np.hstack([fit.covariates.remember("contrasts", [axis], functools.partial(_contrasts, fit, axis)) for axis in axes]).astype(np.float32)
+    contrasts = np.hstack(
+        [
+            fit.covariates.remember("contrasts", [axis], functools.partial(_contrasts, fit, axis))
+            for axis in axes
+        ]
+    ).astype(np.float32)
     residuals = leading(fit.unit_residuals, 8).astype(np.float32)
     # Each entry is studentised, since correlated axes and uneven noise change its variance.
     variances = (contrasts**2 * (residuals**2).mean(axis=1, keepdims=True)).T @ contrasts**2
@@ -90,7 +121,10 @@ def in_pairs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     found: list[Spec] = []
     for i, j in sorted(pairs, key=lambda pair: -scores[:, pair[0], pair[1]].max())[:6]:
         if scores[:, i, j].max() > 0.3 + _threshold(3 * len(pairs)) and len(found) < 3:
-            specs = (Spec("smooth", (axes[i], axes[j]), width) for width in _PAIR_WIDTHS[scores[:, i, j].argmax() :])
+            specs = (
+                Spec("smooth", (axes[i], axes[j]), width)
+                for width in _PAIR_WIDTHS[scores[:, i, j].argmax() :]
+            )
             found += [spec for spec in specs if spec not in tried][:1]
     return found
 
@@ -112,7 +146,9 @@ def jointly(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     covariates = fit.covariates
     if covariates.columns < 2:
         return []
-    options = [(neighbour_score(fit.unit_residuals, covariates.all_neighbours), list(range(covariates.columns)))]
+    options = [
+        (neighbour_score(fit.unit_residuals, covariates.all_neighbours), list(range(covariates.columns)))
+    ]
     if covariates.columns > 3:
         relevance = _relevance(fit)
         strongest = sorted(relevance, key=lambda axis: -relevance[axis])
@@ -120,7 +156,9 @@ def jointly(fit: Fit, tried: Container[Spec]) -> list[Spec]:
         for count in (2, 3, 4, 6):
             if count <= len(strongest) and count + len(labels) < covariates.columns:
                 axes = sorted(strongest[:count] + labels)
-                options.append((neighbour_score(fit.unit_residuals, covariates.neighbours(fit.coordinates, axes)), axes))
+                options.append(
+                    (neighbour_score(fit.unit_residuals, covariates.neighbours(fit.coordinates, axes)), axes)
+                )
     found = []
     for score, axes in sorted(options, reverse=True)[:2]:
         widths = _PAIR_WIDTHS[1:] if len(axes) == 2 else [w * len(axes) ** 0.5 for w in _JOINT_WIDTHS]

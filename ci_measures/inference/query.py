@@ -76,6 +76,11 @@ def _check_size(role: str, shape: tuple[int, ...]) -> None:
         )
 
 
+def check_rows(rows: int, which: str = "") -> None:
+    if rows < MIN_ROWS:
+        raise ValueError(f"too few rows: {rows}{which}, and a test needs {MIN_ROWS}")
+
+
 def _check_roles(roles: dict[str, list[Column]], given: dict[str, Any], by_name: bool) -> None:
     for first, second in itertools.combinations(("x", "z", "given"), 2):
         shared = {c.name for c in roles[first]} & {c.name for c in roles[second]} if by_name else set()
@@ -100,7 +105,9 @@ def _side(role: str, own: list[Column], y: list[Column], extra: Any, groups: Gro
         _checks.same_index(**{f"extra_{role}[0]": extra[0], f"extra_{role}[1]": extra[1]})
         more, more_y = (tables.from_values(f"extra_{role}[{i}]", extra[i]) for i in range(2))
         if (len(more), len(more_y)) != (len(own), len(y)):
-            raise ValueError(f"extra_{role} must have {len(own)} and {len(y)} columns, as {role} and given do")
+            raise ValueError(
+                f"extra_{role} must have {len(own)} and {len(y)} columns, as {role} and given do"
+            )
         _checks.same_length(**{column.name: column for column in more + more_y})
         tables.complete_rows(more + more_y, False, "a filter of your own")
         own, y = list(map(_joined, own, more)), list(map(_joined, y, more_y))
@@ -149,8 +156,7 @@ def build(
 
     complete = tables.complete_rows(used, drop_missing, "drop_missing=True (--drop-missing)")
     rows, dropped = int(complete.sum()), int((~complete).sum())
-    if rows < MIN_ROWS:
-        raise ValueError(f"too few rows: {rows}{' complete' if dropped else ''}, and a test needs {MIN_ROWS}")
+    check_rows(rows, " complete" if dropped else "")
     notes = [f"{dropped:,} of {len(complete):,} rows were dropped for missing values."] if dropped else []
     if dropped:
         roles = {role: [column.take(complete) for column in found] for role, found in roles.items()}
@@ -162,7 +168,9 @@ def build(
     units = None
     if roles["groups"]:
         labels = Variable.of(roles["groups"], rows).values
-        units = Groups.of(labels[:, 0] if labels.shape[1] == 1 else np.unique(labels, axis=0, return_inverse=True)[1])
+        units = Groups.of(
+            labels[:, 0] if labels.shape[1] == 1 else np.unique(labels, axis=0, return_inverse=True)[1]
+        )
         if len(units.sizes) < MIN_GROUPS:
             raise ValueError(f"too few groups: {len(units.sizes)}, and a test needs {MIN_GROUPS}")
     conditions = [column for column in roles["given"] if np.ptp(column.values) > 0]
@@ -170,7 +178,10 @@ def build(
         conditions = roles["given"]  # a given kernel's columns must keep their places
     if not conditions:
         extra_x = extra_z = None
-    sides = _side("x", roles["x"], conditions, extra_x, units), _side("z", roles["z"], conditions, extra_z, units)
+    sides = (
+        _side("x", roles["x"], conditions, extra_x, units),
+        _side("z", roles["z"], conditions, extra_z, units),
+    )
     y = sides[0].y.take(slice(rows))
     repeats = units is None and any(_repeats_units(side.values.take(slice(rows)), y) for side in sides)
     levels = tuple(

@@ -17,7 +17,7 @@ def default_config() -> ConfigDict:
     return ConfigDict(
         {
             "seed": 0,
-            "steps": 750,
+            "steps": 500,
             "batch_size": 256,
             "log_every": 25,
             "checkpoint_every": 100,
@@ -69,7 +69,7 @@ def default_config() -> ConfigDict:
                 "biased": False,
                 "random_features": placeholder(int),
             },
-            "optimizer": {"name": "adamw", "learning_rate": 2e-3, "weight_decay": 0.5, "warmup_steps": 20},
+            "optimizer": {"learning_rate": 2e-3, "weight_decay": 0.5, "warmup_steps": 20},
         }
     )
 
@@ -78,7 +78,6 @@ _CHOICES = {
     "task.name": ("dsprites", "counterfactual", "table", "arrays"),
     "task.law": LAWS,
     "task.loss": ("auto", "squared", "classification"),
-    "optimizer.name": ("adamw", "muon"),
     "regularizer.name": tuple(DEFAULT_GAMMA),
 }
 _RANGES: dict[str, tuple[float, float]] = {

@@ -46,7 +46,9 @@ def _all_finite(tree: Any) -> jax.Array:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
-def _train(config: Any, workdir: Path, state: step.State, constants: tuple[Any, ...], progress: bool) -> step.State:
+def _train(
+    config: Any, workdir: Path, state: step.State, constants: tuple[Any, ...], progress: bool
+) -> step.State:
     """Go on from the latest checkpoint, if there is one. The host is consulted once per logged line."""
     is_writer = jax.process_index() == 0
     with checkpoints.opened(workdir, writing=True) as saved, contextlib.ExitStack() as stack:
@@ -58,9 +60,14 @@ def _train(config: Any, workdir: Path, state: step.State, constants: tuple[Any, 
         if done:
             _logger.info("Resuming from step %d", done)
         log = stack.enter_context(metrics.writer(workdir, done, config.tensorboard)) if is_writer else None
-        bar = stack.enter_context(tqdm(total=config.steps, initial=done, unit="step", disable=not (progress and is_writer)))
+        bar = stack.enter_context(
+            tqdm(total=config.steps, initial=done, unit="step", disable=not (progress and is_writer))
+        )
         while done < config.steps:
-            count = min(*(every - done % every for every in (config.log_every, config.checkpoint_every)), config.steps - done)
+            count = min(
+                *(every - done % every for every in (config.log_every, config.checkpoint_every)),
+                config.steps - done,
+            )
             state, means = step.advance(state, np.int32(count), *constants)
             if not sharding.local(_all_finite((means, state.params))):
                 raise FloatingPointError(
@@ -79,7 +86,9 @@ def _train(config: Any, workdir: Path, state: step.State, constants: tuple[Any, 
     return state
 
 
-def train_and_evaluate(config: Any, workdir: str | os.PathLike[str], *, progress: bool = True) -> dict[str, Any]:
+def train_and_evaluate(
+    config: Any, workdir: str | os.PathLike[str], *, progress: bool = True
+) -> dict[str, Any]:
     """Train, or resume, and return the run's summary. Fields that `config` lacks take their defaults."""
     config, workdir = completed(config), Path(workdir)
     run_folder.check_owner(workdir, config)
@@ -90,18 +99,28 @@ def train_and_evaluate(config: Any, workdir: str | os.PathLike[str], *, progress
     record = {"input_shape": list(input_shape), "outputs": task.outputs, **task.encodings}
     if (workdir / "model.json").exists():
         if run_folder.read(workdir / "model.json").get("data_sha256") != record.get("data_sha256"):
-            raise ValueError(f"{workdir} was trained on other contents of {config.task.path}; choose another --workdir")
+            raise ValueError(
+                f"{workdir} was trained on other contents of {config.task.path}; choose another --workdir"
+            )
         if (workdir / "summary.json").exists():
             return run_folder.read(workdir / "summary.json")
-    _logger.info("Training on %s, on %d %s device(s)", task.description, jax.device_count(), jax.default_backend())
+    _logger.info(
+        "Training on %s, on %d %s device(s)", task.description, jax.device_count(), jax.default_backend()
+    )
 
     numbers, mesh = numbers_of(config, regularizer.strength(config.regularizer, task)), sharding.row_mesh()
-    model = models.build(config.model.name, config.model.kwargs.to_dict(), input_shape, task.outputs, config.seed)
-    graph, state = step.initial(model, config.optimizer.name, numbers)
-    structure = step.Structure(graph, config.batch_size, bool(task.classes), config.regularizer.layer, config.optimizer.name, mesh)
-    state, *placed = sharding.replicated((state, task.source, regularizer.fit(config.regularizer, task), numbers), mesh)
+    model = models.build(
+        config.model.name, config.model.kwargs.to_dict(), input_shape, task.outputs, config.seed
+    )
+    graph, state = step.initial(model, numbers)
+    structure = step.Structure(graph, config.batch_size, bool(task.classes), config.regularizer.layer, mesh)
+    state, *placed = sharding.replicated(
+        (state, task.source, regularizer.fit(config.regularizer, task), numbers), mesh
+    )
     constants = (*placed, structure)
-    step.advance.trace(state, np.int32(1), *constants)  # finds a bad layer or shape before anything is written
+    step.advance.trace(
+        state, np.int32(1), *constants
+    )  # finds a bad layer or shape before anything is written
 
     is_writer = jax.process_index() == 0
     multihost_utils.sync_global_devices("folder checked")
@@ -111,7 +130,11 @@ def train_and_evaluate(config: Any, workdir: str | os.PathLike[str], *, progress
         multihost_utils.sync_global_devices("folder claimed")
         state = _train(config, workdir, state, constants, progress)
         scores, predictions = evaluation.score(task, step.predictor(graph, state), config.seed)
-        run = {"penalty": config.regularizer.name, "gamma": regularizer.gamma(config.regularizer), "steps": config.steps}
+        run = {
+            "penalty": config.regularizer.name,
+            "gamma": regularizer.gamma(config.regularizer),
+            "steps": config.steps,
+        }
         summary = {"format_version": run_folder.FORMAT_VERSION, "data": task.description, **run, **scores}
         if is_writer:
             evaluation.plot(workdir, task, predictions)

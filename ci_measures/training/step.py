@@ -27,7 +27,6 @@ class Structure(NamedTuple):
     batch_size: int
     classification: bool
     layer: str
-    optimizer: str
     mesh: Mesh
 
 
@@ -47,22 +46,11 @@ class State(NamedTuple):
     optimizer: Any
 
 
-def _as_matrices(params: Any) -> Any:
-    """For Muon, every weight is a matrix from its leading axes to its last; Adam takes the biases."""
-
-    def axes(weight: Array) -> Any:
-        return optax.contrib.MuonDimensionNumbers(tuple(range(weight.ndim - 1)), -1) if weight.ndim > 1 else None
-
-    return jax.tree.map(axes, params)
-
-
-def _optimizer(name: str, numbers: Numbers) -> optax.GradientTransformation:
+def _optimizer(numbers: Numbers) -> optax.GradientTransformation:
     def schedule(step: Array) -> Array:
         warmup = jnp.minimum(1.0, (step + 1) / (numbers.warmup_steps + 1))
         return numbers.learning_rate * warmup * optax.cosine_decay_schedule(1.0, 1)(step / numbers.steps)
 
-    if name == "muon":
-        return optax.contrib.muon(schedule, weight_decay=numbers.weight_decay, muon_weight_dimension_numbers=_as_matrices)
     return optax.adamw(schedule, weight_decay=numbers.weight_decay)
 
 
@@ -72,7 +60,9 @@ def _is_key(leaf: Any) -> bool:
 
 def _plain(buffers: Any) -> Any:
     """Random keys as integers, so that the state is ordinary arrays."""
-    return jax.tree.map(lambda leaf: {"key_data": jax.random.key_data(leaf)} if _is_key(leaf) else leaf, buffers)
+    return jax.tree.map(
+        lambda leaf: {"key_data": jax.random.key_data(leaf)} if _is_key(leaf) else leaf, buffers
+    )
 
 
 def _merge(graph: Any, params: Any, buffers: Any) -> Any:
@@ -85,9 +75,9 @@ def _merge(graph: Any, params: Any, buffers: Any) -> Any:
     return nnx.merge(graph, params, jax.tree.map(restore, buffers, is_leaf=is_stored_key), copy=True)
 
 
-def initial(model: nnx.Module, optimizer: str, numbers: Numbers) -> tuple[Any, State]:
+def initial(model: nnx.Module, numbers: Numbers) -> tuple[Any, State]:
     graph, params, buffers = nnx.split(model, nnx.Param, ...)
-    return graph, State(jnp.zeros((), int), params, _plain(buffers), _optimizer(optimizer, numbers).init(params))
+    return graph, State(jnp.zeros((), int), params, _plain(buffers), _optimizer(numbers).init(params))
 
 
 def task_loss(prediction: Array, target: Array, classification: bool) -> jax.Array:
@@ -114,7 +104,12 @@ def _objective(
 
 @functools.partial(jax.jit, static_argnames="structure")
 def advance(
-    state: State, count: Array, source: Source, penalty: Penalty | None, numbers: Numbers, structure: Structure
+    state: State,
+    count: Array,
+    source: Source,
+    penalty: Penalty | None,
+    numbers: Numbers,
+    structure: Structure,
 ) -> tuple[State, dict[str, jax.Array]]:
     """Take `count` steps without leaving the device. Returns the state and the steps' mean metrics."""
 
@@ -125,7 +120,7 @@ def advance(
         gradients, (metrics, buffers) = jax.grad(_objective, has_aux=True)(
             state.params, state.buffers, structure, batch, penalty, numbers.gamma
         )
-        updates, optimizer = _optimizer(structure.optimizer, numbers).update(gradients, state.optimizer, state.params)
+        updates, optimizer = _optimizer(numbers).update(gradients, state.optimizer, state.params)
         state = State(state.step + 1, optax.apply_updates(state.params, updates), buffers, optimizer)
         return state, {name: means[name] + metrics[name] / count for name in means}
 

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from ci_measures import _checks
 
-_OPEN = "model.kwargs."  # the one place where new fields may be added
+OPEN_SECTION = "model.kwargs."  # the one place where new fields may be added
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
@@ -35,7 +35,9 @@ def literal(text: str) -> Any:
 def _converted(field: str, value: Any, kind: type, optional: bool) -> Any:
     original = value
     if isinstance(value, str) and kind is tuple:
-        value = literal(value) if value[:1] in ("(", "[") else [part.strip() for part in value.split(",") if part]
+        value = (
+            literal(value) if value[:1] in ("(", "[") else [part.strip() for part in value.split(",") if part]
+        )
     elif isinstance(value, str) and kind is not str:
         value = _BOOLEANS.get(value.lower(), value) if kind is bool else literal(value)
     if value is None and optional:
@@ -56,7 +58,7 @@ def updated(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
     result, known = copy.deepcopy(config), dict(flatten(config))
     for field, value in changes.items():
         section, _, name = field.rpartition(".")
-        if field.startswith(_OPEN):
+        if field.startswith(OPEN_SECTION):
             with result.unlocked(), result.ignore_type():
                 result.model.kwargs[name] = literal(value) if isinstance(value, str) else value
             continue

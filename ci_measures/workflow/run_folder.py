@@ -10,7 +10,7 @@ import filelock
 from ml_collections import ConfigDict
 
 from ci_measures._files import PARTIAL_PREFIX, read_json, write_json
-from ci_measures.workflow.overrides import flatten
+from ci_measures.workflow.overrides import OPEN_SECTION, flatten
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
@@ -20,7 +20,9 @@ def read(path: Path) -> dict[str, Any]:
     """A JSON record that this release can understand."""
     record = read_json(path)
     if record.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise ValueError(f"{path} has format version {record['format_version']}: upgrade ci-measures to open it")
+        raise ValueError(
+            f"{path} has format version {record['format_version']}: upgrade ci-measures to open it"
+        )
     return record
 
 
@@ -35,7 +37,8 @@ def check_owner(workdir: Path, config: ConfigDict) -> None:
     if (workdir / "config.json").exists():
         stored = dict(flatten(read_json(workdir / "config.json")))
         wanted = dict(flatten(json.loads(json.dumps(config.to_dict()))))
-        for field in sorted(stored.keys() | wanted.keys()):
+        # A field that is newer than the folder is not held against it.
+        for field in sorted(stored.keys() | {field for field in wanted if field.startswith(OPEN_SECTION)}):
             if stored.get(field) != wanted.get(field):
                 raise ValueError(
                     f"{workdir} belongs to another config ({field} is {stored.get(field)!r} there and "

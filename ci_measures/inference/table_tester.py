@@ -1,0 +1,92 @@
+"""Many tests among the columns of one table, as causal discovery asks for them."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ci_measures.embeddings.covariates import Covariates
+from ci_measures.inference import api, auto, effect
+from ci_measures.inference import query as queries
+from ci_measures.inference.residuals import Residuals, residualize
+from ci_measures.tables import columns
+from ci_measures.tables.columns import Variable
+
+_CACHE_BYTES = 2**29
+
+
+class TableTester:
+    """P-values for columns given by position. Each equals that of `ci_test` with the condition in order.
+
+    An answer does not depend on which of the two columns comes first, or on what was asked before. The default
+    test reuses each regression of a column on a condition, within a bounded cache.
+    """
+
+    def __init__(
+        self, data: Any, *, method: str = "auto", seed: int = 0, draws: int = api.DRAWS, **options: Any
+    ) -> None:
+        api.check_settings(method, seed, draws, options)
+        self._settings = {"method": method, "seed": seed, "draws": draws, **options}
+        self._data = data
+        self._columns = columns.from_values("column", data)
+        self._rows = rows = len(self._columns[0]) if self._columns else 0
+        queries.check_rows(rows)
+        columns.complete_rows(self._columns, False, "a filter of your own")
+        for column in self._columns:
+            columns.check_levels(column)
+        self._variables = [Variable.of([column], rows).varying() for column in self._columns]
+        size = max(8, _CACHE_BYTES // (8 * 100 * rows))  # an entry holds about a hundred columns
+        self._one_column = functools.cache(self._prepare_column)
+        self._condition = functools.lru_cache(size // 8)(self._prepare_condition)
+        self.residuals = functools.lru_cache(size)(self._regress)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as a worker process gets, starts with empty caches."""
+        return functools.partial(TableTester, **self._settings), (self._data,)
+
+    def _prepare_column(self, index: int) -> Covariates:
+        return Covariates.of(self._variables[index].values, self._variables[index].categorical)
+
+    def _prepare_condition(self, given: tuple[int, ...]) -> tuple[Covariates, np.ndarray]:
+        parts = [self._one_column(index) for index in given]
+        covariates = Covariates.joined(parts) if parts else Covariates.of(np.zeros((self._rows, 0)), ())
+        return covariates, auto.y_weights(covariates)
+
+    def _regress(self, index: int, given: tuple[int, ...]) -> Residuals:
+        names = tuple(self._columns[column].name for column in given)
+        return residualize(self._variables[index], self._condition(given)[0], names)
+
+    def _canonical(self, first: int, second: int, given: Iterable[int]) -> tuple[list[int], tuple[int, ...]]:
+        pair = sorted((int(first), int(second)))
+        given = tuple(sorted({int(index) for index in given if self._variables[index].names}))
+        if len({*pair, *given}) < 2 + len(given):
+            raise ValueError(f"a column is in two roles among {first}, {second} and {list(given)}")
+        return pair, given
+
+    def _sides(
+        self, pair: list[int], given: tuple[int, ...]
+    ) -> tuple[Residuals, Residuals, np.ndarray] | None:
+        """Both residuals and the weights along Y, or None if there is nothing to test."""
+        if not all(self._variables[index].names for index in pair):
+            return None
+        x, z = (self.residuals(index, given) for index in pair)
+        return None if x.degenerate or z.degenerate else (x, z, self._condition(given)[1])
+
+    def pvalue(self, first: int, second: int, given: Iterable[int] = ()) -> float:
+        pair, given = self._canonical(first, second, given)
+        settings: dict[str, Any] = self._settings
+        if settings["method"] != "auto":
+            data = {str(index): self._columns[index] for index in (*pair, *given)}
+            return api.ci_test(
+                str(pair[0]), str(pair[1]), list(map(str, given)), data=data, **settings
+            ).pvalue
+        with api.blas_threads(self._rows):
+            sides = self._sides(pair, given)
+            return (
+                1.0 if sides is None else auto.run(*sides, None, settings["draws"], settings["seed"]).pvalue
+            )
+
+    def effect_size(self, first: int, second: int, given: Iterable[int] = ()) -> float:
+        sides = self._sides(*self._canonical(first, second, given))
+        return 0.0 if sides is None else effect.measure(*sides, None).size

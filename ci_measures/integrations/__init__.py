@@ -1,0 +1,1 @@
+"""The test in causal-learn and pgmpy, and the penalties in PyTorch."""
