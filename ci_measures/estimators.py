@@ -25,6 +25,10 @@ class Gram:
     entries: Partial
     rows: Any
 
+    @classmethod
+    def of(cls, matrix: Array) -> "Gram":
+        return cls(Partial(_stored_entries), matrix)
+
     def __len__(self) -> int:
         return len(jax.tree.leaves(self.rows)[0])
 
@@ -44,7 +48,7 @@ class Gram:
         """The same matrix, evaluated now if it fits in one block."""
         if len(self) ** 2 > BLOCK_ENTRIES:
             return self
-        return Gram(Partial(_stored_entries), self.against(self.rows))
+        return Gram.of(self.against(self.rows))
 
 
 def _stored_entries(a: Array, _: Array) -> Array:

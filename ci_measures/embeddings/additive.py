@@ -23,7 +23,7 @@ _USEFUL_DEGREES = 0.1
 
 
 class Spec(NamedTuple):
-    """Which term: "constant", "linear", "step", or "smooth", a Gaussian times a delta on the categories."""
+    """Which term: "constant", "linear", "product", "step", or "smooth": a Gaussian, times a delta on categories."""
 
     kind: str
     axes: tuple[int, ...] = ()
@@ -59,6 +59,9 @@ def _features(spec: Spec, labels: list[int], rows: np.ndarray, precise: bool) ->
         return Landmarks(Constant(), rows[:1], np.ones((1, 1)), 0.0), np.ones((n, 1))
     if spec.kind == "linear":  # its own features, which no outlier can make ill-conditioned
         return Landmarks(Linear(), np.eye(axes), np.eye(axes), 0.0), rows
+    if spec.kind == "product":
+        features = Landmarks(Linear().on(0) * Linear().on(1), np.ones((1, 2)), np.ones((1, 1)), 0.0)
+        return features, features(rows)
     if spec.kind == "step":
         features = Landmarks(_Step(spec.threshold), np.full((1, 1), spec.threshold + 1), np.ones((1, 1)), 0.0)
         return features, features(rows)

@@ -101,6 +101,10 @@ class Covariates:
     def unwarped(self) -> list[int]:
         return list(range(self.columns, self.values.shape[1]))
 
+    @property
+    def unwarped_of(self) -> dict[int, int]:
+        return dict(zip(self.numeric, self.unwarped, strict=True))
+
     def is_category(self, axis: int) -> bool:
         return axis < self.columns and self.categorical[axis]
 

@@ -205,8 +205,8 @@ def describe(fit: Fit, names: Sequence[str]) -> str:
     parts = []
     for spec in (term.spec for term in fit.terms):
         axes = ", ".join(labels[axis] for axis in spec.axes)
-        if spec.kind == "step":
-            parts.append(f"steps({axes})")
+        if spec.kind in ("step", "product"):
+            parts.append(f"{spec.kind}({axes})")
         elif spec.kind != "smooth":
             parts.append(spec.kind)
         elif _is_delta(spec, covariates):

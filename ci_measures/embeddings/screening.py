@@ -118,6 +118,7 @@ def in_pairs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
         ]
     )
     pairs = list(itertools.combinations(range(len(axes)), 2))
+    unwarped, products = fit.covariates.unwarped_of, []
     found: list[Spec] = []
     for i, j in sorted(pairs, key=lambda pair: -scores[:, pair[0], pair[1]].max())[:6]:
         if scores[:, i, j].max() > 0.3 + _threshold(3 * len(pairs)) and len(found) < 3:
@@ -126,13 +127,15 @@ def in_pairs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
                 for width in _PAIR_WIDTHS[scores[:, i, j].argmax() :]
             )
             found += [spec for spec in specs if spec not in tried][:1]
-    return found
+            if axes[i] in unwarped and axes[j] in unwarped:
+                products.append(Spec("product", (unwarped[axes[i]], unwarped[axes[j]])))
+    return found + [spec for spec in products if spec not in tried]
 
 
 def _relevance(fit: Fit) -> dict[int, float]:
     """Per axis, the root mean square slope of the fit, in units of the noise."""
     rows, noise = spread(len(fit.covariates), 128), np.sqrt((fit.residuals**2).mean(axis=0) + 1e-300)
-    unwarped = dict(zip(fit.covariates.numeric, fit.covariates.unwarped, strict=True))
+    unwarped = fit.covariates.unwarped_of
     relevance = {}
     for axis in fit.axes:
         if not fit.covariates.is_category(axis):

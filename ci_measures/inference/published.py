@@ -21,6 +21,7 @@ from ci_measures.scales import standardize
 from ci_measures.tables.columns import Variable
 
 MAX_TEST_ROWS = 50_000
+_CLIP = 20  # robust deviations; least squares cannot recover from a wild value
 _MAX_GCM_ENTRIES = 200_000_000
 
 
@@ -102,8 +103,9 @@ def _features(kernel: Kernel, variable: Variable, options: Options) -> np.ndarra
 
 
 def _numbers(variable: Variable, options: Options) -> np.ndarray:
+    """The values themselves; with a given kernel, exactly as they are."""
     values = variable.with_indicators()
-    return values if options.kernel_y else standardize(values)
+    return values if options.kernel_y else np.clip(standardize(values), -_CLIP, _CLIP)
 
 
 def _paired(

@@ -114,7 +114,7 @@ def _adjacent_pairs(fit: Fit) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def _is_function_of_y(fit: Fit) -> np.ndarray:
-    """Per target, whether what the fit leaves is round-off, or is tiny and itself a curve in Y."""
+    """Per target, whether what the fit leaves is round-off, or is tiny and more like a curve than noise."""
     size = np.median(np.abs(fit.residuals), axis=0)
     smooth = np.zeros(len(size), bool)
     for first, second in _adjacent_pairs(fit) if (size < 0.02).any() else []:
@@ -123,7 +123,8 @@ def _is_function_of_y(fit: Fit) -> np.ndarray:
             and (fit.covariates.values[first] != fit.covariates.values[second]).any(axis=1).mean() > 0.5
         ):
             smooth |= np.median(np.abs(fit.residuals[first] - fit.residuals[second]), axis=0) < 0.6 * size
-    return (size < 3e-7) | (smooth & (size < 0.02))
+    interpolating = fit.smoother.degrees_of_freedom > 0.2 * len(fit.residuals)
+    return (size < (1e-3 if interpolating else 3e-7)) | (smooth & (size < 0.02))
 
 
 def _is_step_function(column: np.ndarray, covariates: Covariates) -> bool:

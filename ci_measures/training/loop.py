@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from ci_measures._optional import require
 from ci_measures.training import checkpoints, evaluation, metrics, models, regularizer, step, tasks, user_data
 from ci_measures.training.config import check, default_config
 from ci_measures.workflow import overrides, run_folder
+
+Advance = Callable[[step.State, int], tuple[step.State, dict[str, jax.Array]]]
 
 _logger = logging.getLogger(__name__)
 _TASKS = {
@@ -46,9 +49,21 @@ def _all_finite(tree: Any) -> jax.Array:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
-def _train(
-    config: Any, workdir: Path, state: step.State, constants: tuple[Any, ...], progress: bool
-) -> step.State:
+def set_up(config: Any, task: tasks.Task) -> tuple[Any, step.State, Advance]:
+    """The model's graph, its first state, and the function that takes steps, all placed on the mesh."""
+    numbers, mesh = numbers_of(config, regularizer.strength(config.regularizer, task)), sharding.row_mesh()
+    model = models.build(
+        config.model.name, config.model.kwargs.to_dict(), task.input_shape, task.outputs, config.seed
+    )
+    graph, state = step.initial(model, numbers)
+    structure = step.Structure(graph, config.batch_size, bool(task.classes), config.regularizer.layer, mesh)
+    penalty = regularizer.fit(config.regularizer, task)
+    state, *constants = sharding.replicated((state, task.source, penalty, numbers), mesh)
+    step.advance.trace(state, np.int32(1), *constants, structure)  # finds a bad layer or shape at once
+    return graph, state, lambda state, count: step.advance(state, np.int32(count), *constants, structure)
+
+
+def _train(config: Any, workdir: Path, state: step.State, advance: Advance, progress: bool) -> step.State:
     """Go on from the latest checkpoint, if there is one. The host is consulted once per logged line."""
     is_writer = jax.process_index() == 0
     with checkpoints.opened(workdir, writing=True) as saved, contextlib.ExitStack() as stack:
@@ -68,7 +83,7 @@ def _train(
                 *(every - done % every for every in (config.log_every, config.checkpoint_every)),
                 config.steps - done,
             )
-            state, means = step.advance(state, np.int32(count), *constants)
+            state, means = advance(state, count)
             if not sharding.local(_all_finite((means, state.params))):
                 raise FloatingPointError(
                     f"the loss became non-finite between steps {done} and {done + count}; the checkpoint of step "
@@ -95,8 +110,7 @@ def train_and_evaluate(
     if config.tensorboard:
         require("tensorboardX", extra="tensorboard")
     task = _TASKS[config.task.name](config)
-    input_shape = task.splits["test"].inputs.shape[1:]
-    record = {"input_shape": list(input_shape), "outputs": task.outputs, **task.encodings}
+    record = {"input_shape": list(task.input_shape), "outputs": task.outputs, **task.encodings}
     if (workdir / "model.json").exists():
         if run_folder.read(workdir / "model.json").get("data_sha256") != record.get("data_sha256"):
             raise ValueError(
@@ -108,19 +122,7 @@ def train_and_evaluate(
         "Training on %s, on %d %s device(s)", task.description, jax.device_count(), jax.default_backend()
     )
 
-    numbers, mesh = numbers_of(config, regularizer.strength(config.regularizer, task)), sharding.row_mesh()
-    model = models.build(
-        config.model.name, config.model.kwargs.to_dict(), input_shape, task.outputs, config.seed
-    )
-    graph, state = step.initial(model, numbers)
-    structure = step.Structure(graph, config.batch_size, bool(task.classes), config.regularizer.layer, mesh)
-    state, *placed = sharding.replicated(
-        (state, task.source, regularizer.fit(config.regularizer, task), numbers), mesh
-    )
-    constants = (*placed, structure)
-    step.advance.trace(
-        state, np.int32(1), *constants
-    )  # finds a bad layer or shape before anything is written
+    graph, state, advance = set_up(config, task)
 
     is_writer = jax.process_index() == 0
     multihost_utils.sync_global_devices("folder checked")
@@ -128,7 +130,7 @@ def train_and_evaluate(
         if is_writer:
             run_folder.write(workdir / "model.json", record)
         multihost_utils.sync_global_devices("folder claimed")
-        state = _train(config, workdir, state, constants, progress)
+        state = _train(config, workdir, state, advance, progress)
         scores, predictions = evaluation.score(task, step.predictor(graph, state), config.seed)
         run = {
             "penalty": config.regularizer.name,

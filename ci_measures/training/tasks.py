@@ -28,6 +28,10 @@ class Task:
     encodings: dict[str, Any] = dataclasses.field(default_factory=dict)  # for a user's own data
 
     @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.splits["test"].inputs.shape[1:]
+
+    @property
     def outputs(self) -> int:
         return self.classes or self.fit_rows.target.shape[1]
 

@@ -1,0 +1,1 @@
+"""This library and its peers, timed side by side in one run."""

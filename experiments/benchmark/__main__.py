@@ -1,0 +1,115 @@
+"""Time this library beside its peers. Each measurement is a new process, so run nothing else meanwhile."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from absl import app
+
+from ci_measures import _checks
+from ci_measures._plots import new_figure, save
+from ci_measures.cli.main import Parser, guarded
+from ci_measures.tables.writing import write_csv
+from experiments import keep_flags
+
+_CAUSALTS = ["causalts:KCIGPU", "causalts:SplitKCIGPU", "causalts:RCOTGPU"]
+# case: (its arguments, who is timed). Ratios are to the first of them.
+_PLAN: dict[str, list[tuple[dict[str, int], list[str]]]] = {
+    "test": [
+        ({"rows": 500}, ["ours", "kci", "rcit"]),
+        ({"rows": 2000}, ["ours", "kci", "rcit", *_CAUSALTS]),
+        ({"rows": 2000, "y_columns": 5}, ["ours", "kci"]),
+        ({"rows": 2000, "y_columns": 20}, ["ours", "kci"]),
+        ({"rows": 2000, "x_columns": 128}, ["ours", "kci"]),
+        *(({"rows": rows}, ["ours", "rcit"]) for rows in (10_000, 100_000, 1_000_000)),
+    ],
+    "penalty": [
+        ({"batch": 1024, "fit_rows": 5898}, ["ours", "dense"]),
+        ({"batch": 1024, "fit_rows": 1000}, ["ours", "dense"]),
+        ({"batch": 1024, "fit_rows": 1_000_000}, ["ours"]),
+        ({"batch": 1024, "fit_rows": 5898, "x_columns": 128}, ["ours", "dense"]),
+        ({"batch": 1024, "fit_rows": 5898, "y_columns": 5}, ["ours", "dense"]),
+        ({"batch": 1024, "fit_rows": 5898, "y_columns": 20}, ["ours", "dense"]),
+        ({"batch": 16_384, "fit_rows": 5898}, ["ours"]),
+    ],
+    "fit": [({"fit_rows": rows}, ["ours"]) for rows in (5898, 1_000_000)],
+    "step": [({"batch": 1024}, ["circe", "normalised", "unpenalised", "pytorch"])],
+}
+
+
+def _measure(case: str, who: str, arguments: dict[str, int]) -> dict[str, Any]:
+    request, start = json.dumps({"case": case, "who": who, **arguments}), time.time()
+    worker = subprocess.run(
+        [sys.executable, "-m", "experiments.benchmark.worker", request], capture_output=True, text=True
+    )
+    if worker.returncode:
+        reason = (worker.stderr.strip().splitlines() or [f"exit status {worker.returncode}"])[-1]
+        return {"skipped": reason}
+    timings = json.loads(worker.stdout.splitlines()[-1])
+    return {"cold_process": timings.pop("first_finished") - start, **timings}
+
+
+def _plot(table: pd.DataFrame, path: Path) -> None:
+    figure, panels = new_figure(3)
+    layouts = [
+        ("test", "rows", "warm", "seconds"),
+        ("test", "rows", "peak_gb", "peak memory (GB)"),
+        ("penalty", "fit_rows", "warm", "seconds"),
+    ]
+    for axes, (case, x, y, label) in zip(panels, layouts, strict=True):
+        for who, rows in table[table["case"] == case].groupby("who", sort=False):
+            rows = rows[rows["setting"].str.fullmatch(r"rows=\d+|batch=1024 fit_rows=\d+")].dropna(subset=y)
+            if len(rows):
+                axes.loglog(rows.sort_values(x)[x], rows.sort_values(x)[y], "o-", label=who)
+                axes.legend(fontsize="small")
+        axes.set(
+            xlabel={"fit_rows": "M"}.get(x, x),
+            ylabel=label,
+            title={"penalty": "CIRCE value and gradient"}.get(case, case),
+        )
+    save(figure, path)
+
+
+def run(arguments: Sequence[str]) -> int:
+    parser = Parser("scripts/benchmark", __doc__)
+    parser.add_argument("cases", nargs="*", help=", ".join(_PLAN))
+    parser.add_argument("--workdir", type=Path, default=Path("runs/benchmark"))
+    options = parser.parse_args(arguments)
+    for case in options.cases:
+        _checks.one_of("case", case, _PLAN)
+    options.workdir.mkdir(parents=True, exist_ok=True)
+    # Asked of another process, so that this one holds no accelerator memory.
+    devices = subprocess.check_output(
+        [sys.executable, "-c", "import jax; print(jax.__version__, jax.devices())"], text=True
+    )
+    print(f"{platform.machine()}, {os.cpu_count()} cores, JAX {devices.strip()}")
+    rows, failed = [], False
+    for case in options.cases or _PLAN:
+        for settings, contestants in _PLAN[case]:
+            setting, results = " ".join(f"{k}={v}" for k, v in settings.items()), []
+            for who in contestants:
+                results.append(result := _measure(case, who, settings))
+                failed |= "skipped" in result and "ModuleNotFoundError" not in result["skipped"]
+                if "warm" in result and "warm" in results[0]:
+                    result["ratio"] = result["warm"] / results[0]["warm"]
+                rows.append({"case": case, "setting": setting, "who": who, **settings, **result})
+                figures = "  ".join(
+                    f"{k} {v if isinstance(v, str) else format(v, '.3g')}" for k, v in result.items()
+                )
+                print(f"{case:8}{setting:42}{who:22}{figures}", flush=True)
+    table = pd.DataFrame(rows)
+    write_csv(table, options.workdir / "benchmark.csv")
+    if "warm" in table:
+        _plot(table, options.workdir / "benchmark.png")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    app.run(lambda argv: guarded(run, argv[1:]), flags_parser=keep_flags)

@@ -1,0 +1,131 @@
+"""The work that is timed. Each case sets up its data and returns the call to time.
+
+Imports are inside the cases, so that a process pays in time and memory for its own library alone.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Call = Callable[[], Any]
+
+
+def _null_sample(rows: int, y_columns: int, x_columns: int = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(rows, y_columns))
+    index = y.sum(axis=1, keepdims=True) / np.sqrt(y_columns)
+    return np.sin(index) + 0.5 * rng.normal(size=(rows, x_columns)), index**2 + rng.normal(size=(rows, 1)), y
+
+
+def test(who: str, rows: int, y_columns: int = 1, x_columns: int = 1) -> Call:
+    x, z, y = _null_sample(rows, y_columns, x_columns)
+    if who == "ours":
+        from ci_measures import ci_test
+
+        return lambda: ci_test(x, z, y)
+    if who == "kci":
+        from causallearn.utils.KCI.KCI import KCI_CInd
+
+        return lambda: KCI_CInd().compute_pvalue(x, z, y)
+    if who == "rcit":
+        from causallearn.utils.RCIT.RCIT import RCIT
+
+        return lambda: RCIT().compute_pvalue(x, z, y)
+    from causalts import ci_tests
+
+    given = list(range(2, 2 + y_columns))
+    return lambda: getattr(ci_tests, who.removeprefix("causalts:"))(np.hstack([x, z, y]))(0, 1, given)
+
+
+def _dense_circe(
+    kernel: Any, fit_z: np.ndarray, fit_y: np.ndarray, ridge: float
+) -> tuple[Callable[..., Any], Any]:
+    """The published algorithm: two M × M matrices made once, and batch × M × M products at each step."""
+    import jax.numpy as jnp
+
+    from ci_measures.estimators import Gram, Pairing, kernel_gram
+
+    inverse = np.linalg.inv(kernel(fit_y) + len(fit_y) * ridge * np.eye(len(fit_y))).astype(np.float32)
+    stored = tuple(
+        map(jnp.asarray, (fit_z, fit_y, inverse, inverse @ kernel(fit_z).astype(np.float32) @ inverse))
+    )
+
+    def value(x: Any, stored: Any, z: Any, y: Any) -> Any:
+        fit_z, fit_y, first, second = stored
+        along_y = kernel(y, fit_y)
+        cross = along_y @ first @ kernel(fit_z, z)
+        residuals = kernel(z) - cross - cross.T + along_y @ second @ along_y.T
+        return Pairing.of(Gram.of(kernel(y) * residuals))(kernel_gram(kernel, x))
+
+    return value, stored
+
+
+def penalty(who: str, batch: int, fit_rows: int, y_columns: int = 1, x_columns: int = 1) -> Call:
+    import jax
+
+    from ci_measures import Circe, kernels
+
+    x, z, y = _null_sample(fit_rows + batch, y_columns, x_columns)
+    kernel, ridge = kernels.Gaussian(np.sqrt(y_columns)), 1e-4
+    value: Callable[..., Any]
+    if who == "ours":
+        fitted = Circe.fit(
+            z=z[batch:], y=y[batch:], kernel_x=kernel, kernel_y=kernel, kernel_z=kernel, ridge=ridge
+        )
+        value = lambda x, fitted, z, y: fitted(x, z=z, y=y)  # noqa: E731
+    else:
+        value, fitted = _dense_circe(kernel, z[batch:], y[batch:], ridge)
+    step, (x, z, y) = jax.jit(jax.value_and_grad(value)), (jax.numpy.asarray(v[:batch]) for v in (x, z, y))
+    return lambda: jax.block_until_ready(step(x, fitted, z, y))
+
+
+def fit(who: str, fit_rows: int) -> Call:
+    from ci_measures import Circe
+
+    _, z, y = _null_sample(fit_rows, 1)
+    return lambda: Circe.fit(z=z, y=y)
+
+
+def _pytorch_step(batch: int) -> Call:
+    import torch
+    from torch import nn
+
+    layers = [nn.Conv2d(1, 16, 3, 2, 1), nn.LeakyReLU()]
+    for channels in (16, 32):
+        layers += [nn.Conv2d(channels, 2 * channels, 3, 2, 1), nn.LeakyReLU(), nn.MaxPool2d(2)]
+    model = nn.Sequential(
+        *layers, nn.Flatten(), nn.Linear(256, 128), nn.LeakyReLU(), nn.Linear(128, 64), nn.Linear(64, 1)
+    )
+    optimizer, images, target = (
+        torch.optim.AdamW(model.parameters()),
+        torch.randn(batch, 1, 64, 64).sign(),
+        torch.rand(batch, 1),
+    )
+
+    def step() -> None:
+        optimizer.zero_grad()
+        nn.functional.mse_loss(model(images), target).backward()
+        optimizer.step()
+
+    return step
+
+
+def step(who: str, batch: int) -> Call:
+    """Our step includes drawing the batch; PyTorch's is handed one."""
+    if who == "pytorch":
+        return _pytorch_step(batch)
+    import jax
+
+    from ci_measures.training import default_config, loop, tasks
+
+    config = default_config()
+    config.batch_size, config.task.eval_size = batch, 32
+    config.regularizer.update(
+        name="none" if who == "unpenalised" else "circe", normalized=who == "normalised"
+    )
+    state, advance = loop.set_up(config, tasks.dsprites(config))[1:]
+    return lambda: jax.block_until_ready(advance(state, 1))
+
+
+CASES: dict[str, Callable[..., Call]] = {case.__name__: case for case in (test, penalty, fit, step)}

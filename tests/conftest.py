@@ -1,0 +1,79 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch_cache(tmp_path_factory):
+    """Commands cache compilations; tests must not fill the user's cache."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Finds a file of real data or reference values, or skips the test."""
+
+    def find(name):
+        if not (SHARED / name).exists():
+            pytest.skip(f"needs ../shared/{name}")
+        return SHARED / name
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def reference(shared):
+    record = json.loads(shared("reference/authors_values.json").read_text())
+    for part in ("fit", "test"):
+        record[part] = {name: np.array(values) for name, values in record[part].items()}
+    return record
+
+
+@pytest.fixture(scope="session")
+def start():
+    """Starts Python in a process of its own, which is ended when the tests are."""
+    processes = []
+
+    def launch(*arguments, cwd=ROOT, **environment):
+        command = [sys.executable, *map(str, arguments)]
+        env = os.environ | {"PYTHONPATH": str(ROOT)} | environment
+        processes.append(
+            subprocess.Popen(
+                command, cwd=cwd, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+            )
+        )
+        return processes[-1]
+
+    yield launch
+    for process in processes:
+        process.kill()
+
+
+@pytest.fixture(scope="session")
+def finish():
+    def wait(process):
+        output, errors = process.communicate(timeout=400)
+        assert process.returncode == 0, errors
+        return output
+
+    return wait

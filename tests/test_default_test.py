@@ -1,0 +1,102 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+import ci_measures as cim
+from ci_measures import sharding
+from ci_measures.datasets import laws
+from ci_measures.inference import multiplicity, residuals
+
+QUICK_LAWS = {
+    **laws.PUBLISHED,
+    **{name: laws.ORDINARY[name] for name in ("additive", "tight_curve", "step", "rare_events", "cauchy")},
+}
+
+
+def results(law, dependent, repeats, rows=300):
+    return [cim.ci_test(*law(np.random.default_rng(i), rows, dependent), seed=i) for i in range(repeats)]
+
+
+@pytest.mark.parametrize("name", QUICK_LAWS)
+def test_level_and_power(name):
+    null = results(QUICK_LAWS[name], False, 40)
+    assert sum(result.pvalue <= 0.05 for result in null) <= 6  # exceeded with probability 0.003 at level 0.05
+    assert sum(not result.trustworthy for result in null) <= 4
+    assert sum(result.pvalue <= 0.05 for result in results(QUICK_LAWS[name], True, 8, 600)) >= 6
+
+
+@pytest.mark.parametrize("name", ["fast_wave", "checkerboard", "parity", "shells"])
+def test_defeated_regressions_are_reported(name):
+    for result in results(laws.HOSTILE[name], False, 4, 400):
+        assert result.pvalue > 0.05 or (not result.trustworthy and "would help" in result.warnings[0])
+
+
+def test_groups_hold_the_level_and_their_absence_is_noticed():
+    samples = [laws.repeated_units(np.random.default_rng(i), 640, False) for i in range(30)]
+    grouped = [cim.ci_test(x, z, y, groups=units) for x, z, y, units in samples]
+    assert sum(result.pvalue <= 0.05 for result in grouped) <= 5
+    assert grouped[0].groups == 80
+    assert "groups=" in cim.ci_test(*samples[0][:3]).warnings[0]
+    x, z, y, units = laws.repeated_units(np.random.default_rng(0), 1600, True)
+    assert cim.ci_test(x, z, y, groups=units).pvalue < 0.01
+
+
+def test_a_discrete_condition_is_not_mistaken_for_repeated_units(rng):
+    age = rng.integers(18, 80, 2000)
+    assert cim.ci_test(age + rng.normal(size=2000), rng.random(2000) < age / 100, age).warnings == ()
+
+
+def test_the_effect_size_is_comparable_and_its_interval_covers(rng):
+    def effect(n, rho, unit=1.0):
+        y, a, b = rng.normal(size=(3, n))
+        return cim.ci_test(unit * (y**2 + a), np.sin(y) + rho * a + np.sqrt(1 - rho**2) * b, y)
+
+    truth = effect(30_000, 0.5).effect_size
+    assert truth == pytest.approx(0.5, abs=0.08)
+    intervals = [effect(500, 0.5, 1e6).effect_interval for _ in range(30)]
+    assert sum(low <= truth <= high for low, high in intervals) >= 25
+    assert max(high - low for low, high in intervals) < 0.3
+    assert effect(3000, 0.0).effect_interval[0] == 0
+
+
+def test_a_regression_does_not_see_the_other_side(rng):
+    x, z, y = laws.talk(rng, 300, True)
+    assert cim.ci_test(x, z, y).regressions[0] == cim.ci_test(x, rng.permutation(z), y).regressions[0]
+
+
+def test_extra_pairs_go_to_the_regression(rng):
+    (x, z, y), (more_x, _, more_y) = laws.talk(rng, 200, True), laws.talk(rng, 500, True)
+    result = cim.ci_test(x, z, y, extra_x=(more_x, more_y))
+    assert [regression.rows for regression in result.regressions] == [700, 200]
+    assert result.test_rows == 200 and result.pvalue < 0.05
+
+
+def test_the_large_sample_path_agrees_with_the_exact_one_and_says_so(rng, monkeypatch):
+    y, a, b = rng.normal(size=(3, 8000))
+    sample = np.sin(3 * y) + a, abs(y) + 0.02 * a + b, y
+    exact = cim.ci_test(*sample, draws=9999)
+    monkeypatch.setattr(residuals, "_SELECTION_ROWS", (2000, 2000))
+    monkeypatch.setattr(residuals, "_LEVERAGE_UNITS", 0)
+    monkeypatch.setattr(sharding, "_HOST_ROWS", 0)
+    streamed = cim.ci_test(*sample, draws=9999)
+    assert streamed.statistic == pytest.approx(exact.statistic, abs=0.4)
+    assert exact.approximations == () and len(streamed.approximations) == 2
+
+
+def test_the_result_is_immutable_readable_and_json(rng, tmp_path):
+    y, a, b = rng.normal(size=(3, 600))
+    result = cim.ci_test("cost $x^$", "z", "y<é$", data={"cost $x^$": a, "z": b + a * (y > 0.5), "y<é$": y})
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        result.pvalue = 1
+    assert json.loads(result.to_json())["pvalue"] == result.pvalue
+    (profile,) = result.profiles
+    assert min(profile.values[-2:]) > max(profile.values[:4])
+    assert len(result.plot(tmp_path / "plot.png").axes) == 2 and (tmp_path / "plot.png").stat().st_size
+    assert "does not show that they are independent" in str(cim.ci_test(a, b, y))
+
+
+def test_corrections_for_several_tests():
+    assert multiplicity.adjust([0.04, 0.01, 0.03], "holm") == pytest.approx([0.06, 0.03, 0.06])
+    assert multiplicity.adjust([0.04, 0.01, 0.03], "bh") == pytest.approx([0.04, 0.03, 0.04])

@@ -1,0 +1,133 @@
+import dense
+import numpy as np
+import pytest
+
+import ci_measures as cim
+from ci_measures.datasets import laws
+from ci_measures.embeddings.ridge import Groups
+from ci_measures.estimators import Pairing, factor_gram
+from ci_measures.inference import nulls
+from ci_measures.kernels import Gaussian, Linear
+
+KERNELS = {"kernel_x": Gaussian(1.3), "kernel_z": Gaussian(0.9), "kernel_y": Gaussian(1.1)}
+METHODS = ["splitkci", "kci", "circe", "gcm", "rbpt2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *(
+            (f"{name}_{'biased' if biased else 'unbiased'}", {**options, **KERNELS, "biased": biased})
+            for biased in (False, True)
+            for name, options in [
+                ("kci", {"method": "kci"}),
+                ("circe_centered", {"method": "circe"}),
+                ("splitkci_x", {"method": "splitkci"}),
+                ("splitkci_both", {"method": "splitkci", "split_z": True}),
+            ]
+        ),
+        ("gcm_max_abs", {"method": "gcm", "kernel_y": Gaussian(1.1)}),
+        ("kci_gamma_pvalue", {"method": "kci", "null": "gamma", **KERNELS}),
+    ],
+)
+def test_statistics_match_the_authors(reference, name, options):
+    x, z, y = (np.vstack([reference["fit"][role], reference["test"][role]]) for role in "xzy")
+    result = cim.ci_test(
+        x, z, y, split=tuple(np.split(np.arange(100), [30, 60])), ridge=0.01, tolerance=0, **options
+    )
+    found = result.pvalue if name.endswith("pvalue") else result.statistic
+    assert found == pytest.approx(reference["values"][name], rel=1e-8)
+
+
+def test_hsic_and_extra_pairs_match_the_authors(reference):
+    fit, (x, z, y) = reference["fit"], (reference["test"][role] for role in "xzy")
+    hsic = cim.ci_test(x, z, method="hsic", kernel_x=Gaussian(1.3), kernel_z=Gaussian(0.9))
+    assert hsic.statistic == pytest.approx(reference["values"]["hsic_unbiased"], rel=1e-4)
+    extras = {"extra_x": (fit["x"], fit["y"]), "extra_z": (fit["z"], fit["y"])}
+    kci = cim.ci_test(x, z, y, method="kci", ridge=0.01, **extras, **KERNELS)
+    assert kci.statistic == pytest.approx(reference["values"]["kci_unbiased"], rel=1e-4)
+
+
+@pytest.mark.parametrize("corrected", [False, True])
+def test_rbpt2_matches_the_dense_formula(corrected, rng):
+    x, z, y = laws.talk(rng, 120, True)
+    both, train, test = np.hstack([z, y]), slice(70), slice(70, None)
+    g = dense.weights(both[train], both, 1.5, 0.01).T @ x[train]
+    h = dense.weights(y[train], y, 1.1, 0.01).T @ g[train]
+    terms = ((x - h) ** 2 - (x - g) ** 2 + corrected * (g - h) ** 2)[test]
+    kernels = {"regression_kernel_x": Gaussian(1.5), "kernel_y": Gaussian(1.1)}
+    result = cim.ci_test(
+        x, z, y, method="rbpt2", split=np.arange(70, 120), ridge=0.01, corrected=corrected, **kernels
+    )
+    assert result.statistic == pytest.approx(np.sqrt(50) * terms.mean() / terms.std(), rel=1e-3)
+
+
+def test_the_wild_bootstrap_recomputes_the_statistic(rng):
+    a, b = rng.normal(size=(2, 25, 3))
+    flips = nulls.signs(rng, 25, 5)
+    expected = [dense.pairing(a @ a.T * np.outer(q, q), b @ b.T) for q in flips.T]
+    np.testing.assert_allclose(
+        nulls.wild_pairing(Pairing.of(factor_gram(b)), factor_gram(a), flips), expected, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "columns"), [(200, 2), (200, 30), (3000, 2)], ids=["signs", "gram", "normal"]
+)
+def test_every_bootstrap_route_has_the_right_moments(rows, columns, grouped, rng):
+    a, b = rng.normal(size=(2, rows, columns))
+    units = np.arange(rows) // (1 + 2 * grouped)
+    terms = Groups.of(units).sum(np.einsum("ij,ik->ijk", a, b).reshape(rows, -1))
+    gram = terms @ terms.T
+    draws, _ = nulls.squared_norms([(a, b)], Groups.of(units) if grouped else None, 8000, rng)
+    assert draws.mean() == pytest.approx(np.trace(gram), rel=0.04)
+    assert draws.var() == pytest.approx(2 * ((gram**2).sum() - (np.diag(gram) ** 2).sum()), rel=0.12)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_each_method_tells_dependence_from_none(method):
+    samples = np.random.default_rng(1).normal(size=(8, 3, 300))
+    y, a, b = samples[0]
+    assert cim.ci_test(y + a, np.sin(y) + a + b, y, method=method).pvalue < 0.01
+    assert sum(cim.ci_test(y + a, np.sin(y) + b, y, method=method).pvalue <= 0.05 for y, a, b in samples) <= 2
+
+
+def test_splits_extras_and_separate_kernels_are_recorded(rng):
+    (x, z, y), (_, more_z, more_y) = laws.talk(rng, 300, False), laws.talk(rng, 150, False)
+    result = cim.ci_test(
+        x, z, y, method="splitkci", split=0.2, extra_z=(more_z, more_y), regression_kernel_x=Linear()
+    )
+    assert result.test_rows == 60
+    assert [regression.rows for regression in result.regressions] == [120, 120, 390]
+    assert result.regressions[0].kernel.startswith("Linear")
+    assert not cim.ci_test(x, z, y, method="kci", split=False).trustworthy
+
+
+def test_the_automatic_split_gives_poor_regressions_more_rows(rng):
+    y, a, b = rng.normal(size=(3, 400))
+    easy = cim.ci_test(y + a, y + b, y, method="splitkci")
+    poor = cim.ci_test(
+        np.cos(2 * y) + a / 5,
+        np.cos(2 * y) + b / 5,
+        y,
+        method="splitkci",
+        regression_kernel_x=Linear(),
+        regression_kernel_z=Linear(),
+    )
+    assert poor.test_rows == 100 < easy.test_rows
+    assert not poor.trustworthy
+
+
+def test_splits_keep_groups_whole(rng):
+    x, z, y, units = laws.repeated_units(rng, 400, False)
+    assert cim.ci_test(x, z, y, method="kci", split=101, groups=units).test_rows == 104
+    with pytest.raises(ValueError, match="one group on both sides"):
+        cim.ci_test(x, z, y, method="kci", split=np.arange(101), groups=units)
+
+
+def test_a_variable_that_is_constant_on_the_test_rows(rng):
+    x, z, y = laws.talk(rng, 100, True)
+    x[50:] = 1
+    result = cim.ci_test(x, z, y, method="kci", split=np.arange(50, 100))
+    assert result.pvalue == 1 and "constant" in result.warnings[0]
