@@ -71,5 +71,5 @@ def test_pytorch_gradients_equal_jax_gradients(cls, rng):
     features = torch.tensor(x.T, dtype=torch.float64, requires_grad=True)
     loss = 3 * TorchPenalty(penalty)(features.T, z=torch.tensor(z), y=y)
     loss.backward()
-    assert loss.item() == pytest.approx(value, rel=1e-3) and loss.dtype == torch.float64
+    assert loss.item() == pytest.approx(float(value), rel=1e-3) and loss.dtype == torch.float64
     np.testing.assert_allclose(features.grad.T, gradient, atol=1e-3 * np.abs(gradient).max())

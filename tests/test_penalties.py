@@ -55,14 +55,14 @@ def test_blocked_circe_matches_the_dense_formula_outside_the_fitted_range(
         dense.gaussian(x, x, 1.3), dense.gaussian(batch["y"], batch["y"], 1.1) * residuals, centered, biased
     )
     penalty = cim.Circe.fit(**pairs, **KERNELS, ridge=0.01, centered=centered, biased=biased)
-    assert penalty(x, **batch) == pytest.approx(expected, rel=1e-4)
+    assert float(penalty(x, **batch)) == pytest.approx(expected, rel=1e-4)
 
 
 def test_factored_hscic_matches_the_dense_formula(rng):
     (pairs, _, _), (batch, x, _) = draw(rng, 1000), draw(rng, 600)
     w = dense.weights(batch["y"], batch["y"], 1.1, 0.01)
     expected = dense.hscic(dense.gaussian(x, x, 1.3), dense.gaussian(batch["z"], batch["z"], 0.9), w)
-    assert cim.Hscic.fit(**pairs, **KERNELS, ridge=0.01)(x, **batch) == pytest.approx(expected, rel=1e-3)
+    assert float(cim.Hscic.fit(**pairs, **KERNELS, ridge=0.01)(x, **batch)) == pytest.approx(expected, rel=1e-3)
 
 
 def test_random_features_approximate_circe(rng):
@@ -71,7 +71,7 @@ def test_random_features_approximate_circe(rng):
         cim.Circe.fit(**pairs, **KERNELS, ridge=0.01, random_features=count)(x, **batch)
         for count in (None, 1000)
     )
-    assert random == pytest.approx(exact, rel=0.1)
+    assert float(random) == pytest.approx(float(exact), rel=0.1)
     assert random != exact
 
 
@@ -92,7 +92,7 @@ def test_gradients_match_finite_differences(cls, rng, float64):
     penalty = cls.fit(**pairs)
     function = jax.jit(jax.value_and_grad(lambda x: penalty(x, **batch)))
     slope = (function(x + 1e-5 * direction)[0] - function(x - 1e-5 * direction)[0]) / 2e-5
-    assert (function(x)[1] * direction).sum() == pytest.approx(slope, rel=1e-4)
+    assert float((function(x)[1] * direction).sum()) == pytest.approx(float(slope), rel=1e-4)
 
 
 @pytest.mark.parametrize("cls", PENALTIES[:4])
@@ -122,7 +122,7 @@ def test_a_prepared_batch_is_a_pytree_with_the_same_value(rng):
     (pairs, _, _), (batch, x, _) = draw(rng, 100), draw(rng, 50)
     penalty = cim.Circe.fit(**pairs)
     prepared = jax.jit(lambda p: p.prepare(**batch))(penalty)
-    assert jax.jit(lambda prepared: prepared(x))(prepared) == pytest.approx(penalty(x, **batch), rel=1e-4)
+    np.testing.assert_allclose(jax.jit(lambda prepared: prepared(x))(prepared), penalty(x, **batch), rtol=1e-4)
 
 
 @pytest.mark.parametrize("cls", PENALTIES)

@@ -77,6 +77,8 @@ def test_the_cpu_convolution_equals_the_native_one(shape, rng):
     images, results = rng.normal(size=(37, *shape)).astype(np.float32), []
     for native in (False, True):
         model = models.ConvNet(input_shape=shape, outputs=2, rngs=nnx.Rngs(0), native=native)
+        for layer in model.convolutions:
+            layer.bias[...] += 0.1  # keeps the padding off the activation's kink
         results.append(
             nnx.jit(nnx.value_and_grad(lambda model: (model(images)["prediction"] ** 2).mean()))(model)
         )

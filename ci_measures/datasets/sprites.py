@@ -135,6 +135,8 @@ def download(data_dir: str | None = None) -> Path:
     (url,) = url_infos
     try:
         return Path(manager.download(url))
+    except tfds.download.download_manager.NonMatchingChecksumError as error:
+        raise ValueError(f"the dSprites file in {downloads} has the wrong checksum; fetch it again") from error
     except (OSError, tfds.download.DownloadError) as error:
         name = url_infos[url].filename
         raise OSError(f"could not download dSprites; put {name} in {downloads / 'manual'}") from error

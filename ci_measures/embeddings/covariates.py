@@ -105,6 +105,9 @@ class Covariates:
     def unwarped_of(self) -> dict[int, int]:
         return dict(zip(self.numeric, self.unwarped, strict=True))
 
+    def levels(self, column: int) -> int:
+        return self.remember("levels", [column], lambda: len(np.unique(self.values[:, column])))
+
     def is_category(self, axis: int) -> bool:
         return axis < self.columns and self.categorical[axis]
 

@@ -6,6 +6,7 @@ proposal stays only if it lowers the leave-one-out (or leave-one-group-out) erro
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Container, Sequence
 
 import numpy as np
@@ -16,6 +17,7 @@ from ci_measures.embeddings.covariates import Covariates
 
 _ROUNDS = 10
 _MAX_DIRECTIONS = 6
+_FEW_LEVELS = 10
 _MAX_RANK = 900  # no term is added once the features, categories aside, number this many
 
 
@@ -32,7 +34,14 @@ def _first_terms(covariates: Covariates, precise: bool) -> list[Term]:
             terms.append(term(Spec("linear", tuple(covariates.numeric))))
     few = len(covariates.numeric) <= max(2, len(covariates) / 80) and len(covariates.numeric) <= 24
     for column in range(covariates.columns):
-        if few or covariates.is_category(column):
+        levels, is_category = covariates.levels(column), covariates.is_category(column)
+        # A few levels cost so little that their effects are fitted even where they are not significant.
+        floor = 0.05 if levels * covariates.columns <= len(covariates) / 10 else 0.0
+        if is_category:
+            terms.append(term(Spec("smooth", (column,), screening.WIDTHS[0]), floor))
+        elif 2 < levels <= _FEW_LEVELS:
+            terms.append(term(Spec("smooth", (column,), screening.WIDTHS[3]), floor))
+        elif few:
             terms.append(term(Spec("smooth", (column,), screening.WIDTHS[0])))
     return terms
 
@@ -177,22 +186,23 @@ def learn(
 
 
 def with_reserve(fit: Fit, finer: int) -> list[Term]:
-    """The fit's terms, and weak ones that more rows may call for: `finer` further scales on each axis."""
-    specs = {term.spec for term in fit.terms}
-    reserve = []
-    for axis in fit.axes:
-        if not fit.covariates.is_category(axis) and len(fit.axes) <= 32:
-            used = [
-                screening.WIDTHS.index(s.width) for s in specs if s.kind == "smooth" and s.axes == (axis,)
-            ]
+    """The fit's terms, and weak ones for structure that is real but was too faint to be selected.
+
+    They are a scale `finer` steps below the finest on each axis, and the pairs of a few columns.
+    """
+    covariates, specs, reserve = fit.covariates, {term.spec for term in fit.terms}, []
+    discrete = [covariates.levels(column) <= _FEW_LEVELS for column in range(covariates.columns)]
+    for axis in fit.axes if len(fit.axes) <= 32 else []:
+        if axis >= covariates.columns or not (discrete[axis] or covariates.is_category(axis)):
+            used = [screening.WIDTHS.index(s.width) for s in specs if s.kind == "smooth" and s.axes == (axis,)]
             first = max(used, default=-1) + 1
             widths = screening.WIDTHS[first : first + (finer if used else 1)]
             reserve += [Spec("smooth", (axis,), width) for width in widths[-1:]]
-    weak = 10 / len(fit.covariates)
-    return [
-        *fit.terms,
-        *(make_term(spec, fit.covariates, fit.coordinates, fit.precise, weak) for spec in reserve),
-    ]
+    for pair in itertools.combinations(range(covariates.columns), 2) if covariates.columns <= 3 else []:
+        stretch = tuple(0.15 if discrete[axis] else 1.0 for axis in pair if not covariates.is_category(axis))
+        reserve.append(Spec("smooth", pair, screening.WIDTHS[0], stretch))
+    weak = 10 / len(covariates)
+    return [*fit.terms, *(make_term(spec, covariates, fit.coordinates, fit.precise, weak) for spec in reserve)]
 
 
 def describe(fit: Fit, names: Sequence[str]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Container
 
 import numpy as np
 import scipy.fft
+import scipy.ndimage
 
 from ci_measures._arrays import spread
 from ci_measures.embeddings.additive import Fit, Spec
@@ -13,7 +14,7 @@ from ci_measures.embeddings.covariates import neighbour_score
 
 # Band i holds the cosines of a column's ranks up to 4 · 2^i, which a Gaussian of WIDTHS[i] can follow.
 WIDTHS = (1.6, 0.8, 0.4, 0.2, 0.1, 0.05, 0.025, 0.0125)
-_PAIR_WIDTHS = (3.0, 1.2, 0.6, 0.3, 0.15)
+PAIR_WIDTHS = (3.0, 1.2, 0.6, 0.3, 0.15)
 _JOINT_WIDTHS = (1.5, 0.7, 0.35, 0.18)
 _PAIR_COSINES = 6
 
@@ -69,7 +70,9 @@ def steps(fit: Fit, tried: Container[Spec]) -> list[Spec]:
         values, below = fit.coordinates[order, axis], np.cumsum(fit.smoother.root[order], axis=0)
         unabsorbed = np.maximum(np.arange(1, n + 1) - np.einsum("ij,ij->i", below, below), 0.5)
         gains = (np.cumsum(residuals[order], axis=0) ** 2).sum(axis=1) / unabsorbed / fit.design_effect
-        gains = gains[:-1] * (np.diff(values) > 0)
+        # Differences of neighbours measure the local noise, and a jump hardly shows in them.
+        noise = (np.diff(residuals[order], axis=0) ** 2).mean(axis=1) / 2
+        gains = gains[:-1] * (np.diff(values) > 0) / scipy.ndimage.uniform_filter1d(noise, 41).clip(1)
         gains[:4] = gains[-4:] = 0
         for _ in range(4):
             best = int(gains.argmax())
@@ -124,7 +127,7 @@ def in_pairs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
         if scores[:, i, j].max() > 0.3 + _threshold(3 * len(pairs)) and len(found) < 3:
             specs = (
                 Spec("smooth", (axes[i], axes[j]), width)
-                for width in _PAIR_WIDTHS[scores[:, i, j].argmax() :]
+                for width in PAIR_WIDTHS[scores[:, i, j].argmax() :]
             )
             found += [spec for spec in specs if spec not in tried][:1]
             if axes[i] in unwarped and axes[j] in unwarped:
@@ -164,7 +167,7 @@ def jointly(fit: Fit, tried: Container[Spec]) -> list[Spec]:
                 )
     found = []
     for score, axes in sorted(options, reverse=True)[:2]:
-        widths = _PAIR_WIDTHS[1:] if len(axes) == 2 else [w * len(axes) ** 0.5 for w in _JOINT_WIDTHS]
+        widths = PAIR_WIDTHS[1:] if len(axes) == 2 else [w * len(axes) ** 0.5 for w in _JOINT_WIDTHS]
         fresh = [spec for width in widths if (spec := Spec("smooth", tuple(axes), width)) not in tried]
         if score > 2.3:
             found += fresh[:1]

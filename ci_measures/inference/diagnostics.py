@@ -10,7 +10,7 @@ from ci_measures.inference.residuals import Residuals
 
 UNTRUSTED = "The p-value cannot be trusted: "
 _MISFIT_BOTH, _MISFIT_SUM = 1.5, 5.0
-_SATURATED = 0.2
+_SATURATED = 1 / 6
 _SPARSE = 0.3
 _LITTLE_EXPLAINED = 0.3
 _STRONG = 0.3
@@ -35,8 +35,8 @@ def doubts(
     )
     if min(x.misfit, z.misfit) > _MISFIT_BOTH and x.misfit + z.misfit > _MISFIT_SUM:
         reason = "both regressions are poor: neighbouring rows have similar residuals, which can pass for dependence."
-    elif all(side.regression.degrees_of_freedom > _SATURATED * side.regression.rows for side in sides):
-        reason = "both regressions are poor: they need more than one parameter for every five rows."
+    elif all(side.saturation > _SATURATED for side in sides):
+        reason = "both regressions are poor: they need more than one parameter for every six rows."
     elif (
         pvalue <= 0.1
         and (

@@ -40,6 +40,7 @@ class Residuals:
     smoother: Smoother | None  # None where there are so many rows that no row has leverage
     regression: Regression
     misfit: float  # a normal score for structure along Y that the regression left
+    saturation: float  # the degrees of freedom that the data called for, per independent row
     degenerate: bool
     interactions: bool
     approximations: tuple[str, ...]
@@ -209,7 +210,7 @@ def residualize(variable: Variable, covariates: Covariates, y_names: tuple[str, 
         regression = Regression(
             variable.names, learned.describe(first, y_names), n, 1.0, first.smoother.degrees_of_freedom
         )
-        return Residuals(location, 0, None, regression, 0.0, True, False, ())
+        return Residuals(location, 0, None, regression, 0.0, 0.0, True, False, ())
 
     features, width = location, location.shape[1]
     if numbers or len(labels) > 1:
@@ -241,6 +242,7 @@ def residualize(variable: Variable, covariates: Covariates, y_names: tuple[str, 
         smoother,
         Regression(variable.names, learned.describe(fit, y_names), n, float(1 - unexplained.mean()), degrees),
         misfit,
+        saturation=fit.smoother.degrees_of_freedom * fit.design_effect / len(rows),
         degenerate=all(determined) or bool((residuals[:, :width].var(axis=0) < 1e-10).all()),
         interactions=any(term.spec.kind == "smooth" and len(term.spec.axes) > 1 for term in fit.terms),
         approximations=tuple(approximations),
