@@ -170,9 +170,7 @@ class BatchSmoother:
     @classmethod
     def dense(cls, gram: Array, ridge: Array) -> "BatchSmoother":
         # LU, because a single-precision Cholesky of a nearly singular Gram returns NaN.
-        return cls(
-            jnp.linalg.solve(gram + len(gram) * ridge * jnp.eye(len(gram), dtype=gram.dtype), gram), None
-        )
+        return cls(jnp.linalg.solve(gram + len(gram) * ridge * jnp.eye(len(gram), dtype=gram.dtype), gram), None)
 
     @classmethod
     def factored(cls, features: Array, ridge: Array) -> "BatchSmoother":

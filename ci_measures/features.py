@@ -77,9 +77,7 @@ def row_blocks(rows: int, width: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, rows, size)]
 
 
-def pivoted_cholesky(
-    kernel: Kernel, rows: np.ndarray, tolerance: float, max_rank: int
-) -> tuple[Landmarks, np.ndarray]:
+def pivoted_cholesky(kernel: Kernel, rows: np.ndarray, tolerance: float, max_rank: int) -> tuple[Landmarks, np.ndarray]:
     """A map and its values on `rows`, grown until `tolerance` or `max_rank`; `error` says which.
 
     Pivots are taken a block at a time, so the work is matrix products. As k − φφᵀ is positive

@@ -280,10 +280,7 @@ class Projected(Kernel):
 
 def default_kernel(values: np.ndarray, categorical: Sequence[bool], width: float = 1.0) -> Kernel:
     """Gaussian on the numeric columns, at `width` times the default bandwidth, times delta on the rest."""
-    labels, numbers = (
-        np.flatnonzero(categorical).tolist(),
-        np.flatnonzero(np.logical_not(categorical)).tolist(),
-    )
+    labels, numbers = (np.flatnonzero(categorical).tolist(), np.flatnonzero(np.logical_not(categorical)).tolist())
     if not numbers:
         return Delta()
     gaussian = Gaussian(width * default_bandwidth(values[:, numbers]))

@@ -1,4 +1,4 @@
-"""Level and power of the default test and its peers. Add laws of your own with --config.laws_file=FILE."""
+"""Level and power of the default test, beside causal-learn's KCI and RCIT, on the twelve calibration laws."""
 
 from ci_measures.datasets import laws
 from experiments.study import check, default_config, run
@@ -9,8 +9,5 @@ get_config = default_config
 
 
 def get_sweep() -> list[dict[str, list]]:
-    return [
-        {"law": list(laws.ORDINARY), "dependent": [False, True]},
-        {"law": list(laws.HOSTILE), "dependent": [False]},
-        {"law": ["repeated_units"], "dependent": [False, True], "use_groups": [True, False]},
-    ]
+    common = {"method": ["auto", "causal-learn:kci", "causal-learn:rcit"], "law": list(laws.CALIBRATION)}
+    return [{**common, "dependent": [False], "repeats": [300]}, {**common, "dependent": [True], "repeats": [100]}]

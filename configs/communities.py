@@ -22,9 +22,7 @@ _INCOMPLETE = (30, *range(101, 118), *range(121, 125), 126)  # all but the first
 
 
 def get_config() -> ConfigDict:
-    names = tuple(
-        _NAMED.get(index, f"attribute{index + 1}") for index in range(128)
-    )  # the file has no header
+    names = tuple(_NAMED.get(index, f"attribute{index + 1}") for index in range(128))  # the file has no header
     config = default_config()
     config.task.update(
         name="table",
@@ -41,12 +39,7 @@ def get_config() -> ConfigDict:
 def get_sweep() -> list[dict[str, list]]:
     seeds = {"seed": [0, 1, 2, 3, 4]}
     return [
-        {
-            "regularizer.name": ["none"],
-            "regularizer.gamma": [0],
-            "task.use_protected": [True, False],
-            **seeds,
-        },
+        {"regularizer.name": ["none"], "regularizer.gamma": [0], "task.use_protected": [True, False], **seeds},
         {"regularizer.name": ["circe"], "regularizer.gamma": [1, 10, 100], **seeds},
         {"regularizer.name": ["hscic"], "regularizer.gamma": [10, 100, 1000], **seeds},
         {"regularizer.name": ["gcm"], "regularizer.gamma": [0.01, 0.1, 1], **seeds},

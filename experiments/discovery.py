@@ -35,9 +35,7 @@ def simulated(seed: int, rows: int, nodes: int = 8) -> Problem:
 def sachs(folder: Path) -> Problem:
     frame = pd.read_csv(folder / "sachs.2005.continuous.txt", sep="\t", nrows=_SACHS_BASELINE_ROWS)
     edges = pd.DataFrame(False, frame.columns, frame.columns)
-    for parent, child in re.findall(
-        r"(\w+) --> (\w+)", (folder / "sachs.2005.ground.truth.graph.txt").read_text()
-    ):
+    for parent, child in re.findall(r"(\w+) --> (\w+)", (folder / "sachs.2005.ground.truth.graph.txt").read_text()):
         edges.loc[parent, child] = True
     return "sachs", frame.to_numpy(), edges.to_numpy()
 
@@ -65,11 +63,7 @@ def run(arguments: Sequence[str]) -> None:
     options = parser.parse_args(arguments)
     problems = [sachs(options.sachs)] if options.sachs else []
     problems += [simulated(seed, options.rows) for seed in range(options.graphs)]
-    table = (
-        pd.DataFrame([row for problem in problems for row in _scores(*problem)])
-        .groupby(["data", "test"])
-        .sum()
-    )
+    table = pd.DataFrame([row for problem in problems for row in _scores(*problem)]).groupby(["data", "test"]).sum()
     table["f1"] = 2 * table["correct"] / (2 * table["correct"] + table["extra"] + table["missed"])
     print(table.round(2).to_string())
 

@@ -1,9 +1,7 @@
-"""Data for studies that is not a formula: rat simulations, the car insurance files, and a user's laws."""
+"""Data for studies that is not a formula: rat simulations and the car insurance files."""
 
 import functools
-import runpy
 from pathlib import Path
-from typing import Any
 
 import filelock
 import numpy as np
@@ -15,11 +13,6 @@ from ci_measures.tables import files
 STATES = ("ca", "il", "mo", "tx")
 _RAT_SIMULATIONS, _RAT_ROWS = 3, 3000
 _RISK_LEVELS = 20
-
-
-@functools.cache
-def functions_in(path: str) -> dict[str, Any]:
-    return {name: value for name, value in runpy.run_path(path).items() if callable(value)}
 
 
 @functools.cache
@@ -49,9 +42,7 @@ def _cars(path: Path) -> tuple[np.ndarray, ...]:
     return tuple(values[~np.isnan(values).any(axis=1)].T)
 
 
-def car_sample(
-    data_dir: Path, state: str, rng: np.random.Generator, _: int, dependent: bool
-) -> tuple[np.ndarray, ...]:
+def car_sample(data_dir: Path, state: str, rng: np.random.Generator, _: int, dependent: bool) -> tuple[np.ndarray, ...]:
     """The real pooled rows with their zip codes, or the published null on one company.
 
     The null snaps the risk to evenly spaced values, and permutes the premiums within each.

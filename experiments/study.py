@@ -16,14 +16,13 @@ from ci_measures.workflow import overrides, run_folder
 from experiments import peers, sources
 
 LEVEL = 0.05
-_LAWS = laws.PUBLISHED | laws.ORDINARY | laws.HOSTILE
+_LAWS = laws.PUBLISHED | laws.CALIBRATION | laws.ORDINARY | laws.HOSTILE
 
 
 def default_config() -> ConfigDict:
     return ConfigDict(
         {
-            "law": "talk",  # a name below, "rat", "repeated_units", "cars:STATE", or a function in `laws_file`
-            "laws_file": "",
+            "law": "talk",  # a name in `ci_measures.datasets.laws`, "rat", or "cars:STATE"
             "dependent": False,
             "rows": 400,
             "repeats": 100,
@@ -45,8 +44,6 @@ def _sampler(config: Any) -> Callable[..., tuple[np.ndarray, ...]]:
     if config.law.startswith("cars:"):
         return functools.partial(sources.car_sample, Path(config.data_dir), config.law.removeprefix("cars:"))
     known: dict[str, Any] = {**_LAWS, "repeated_units": laws.repeated_units}
-    if config.laws_file:
-        known |= sources.functions_in(config.laws_file)
     _checks.one_of("law", config.law, known)
     return known[config.law]
 

@@ -58,9 +58,7 @@ def start():
         command = [sys.executable, *map(str, arguments)]
         env = os.environ | {"PYTHONPATH": str(ROOT)} | environment
         processes.append(
-            subprocess.Popen(
-                command, cwd=cwd, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE
-            )
+            subprocess.Popen(command, cwd=cwd, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         )
         return processes[-1]
 

@@ -9,9 +9,7 @@ def gaussian(a, b, bandwidth):
 
 def weights(fit_y, y, bandwidth, ridge):
     m = len(fit_y)
-    return np.linalg.solve(
-        gaussian(fit_y, fit_y, bandwidth) + m * ridge * np.eye(m), gaussian(fit_y, y, bandwidth)
-    )
+    return np.linalg.solve(gaussian(fit_y, fit_y, bandwidth) + m * ridge * np.eye(m), gaussian(fit_y, y, bandwidth))
 
 
 def residual_gram(z, y, fit_z, fit_y, z_bandwidth, y_bandwidth, ridge):
@@ -29,14 +27,10 @@ def pairing(first, second, centered=True, biased=False):
     if not centered:
         return (first * second).sum() / (n * (n - 1))
     total = (
-        (first * second).sum()
-        - 2 * (first @ second).sum() / (n - 2)
-        + first.sum() * second.sum() / ((n - 1) * (n - 2))
+        (first * second).sum() - 2 * (first @ second).sum() / (n - 2) + first.sum() * second.sum() / ((n - 1) * (n - 2))
     )
     return total / (n * (n - 3))
 
 
 def hscic(kx, kz, w):
-    return np.mean(
-        [c @ (kx * kz) @ c - 2 * c @ ((kx @ c) * (kz @ c)) + (c @ kx @ c) * (c @ kz @ c) for c in w.T]
-    )
+    return np.mean([c @ (kx * kz) @ c - 2 * c @ ((kx @ c) * (kz @ c)) + (c @ kx @ c) * (c @ kz @ c) for c in w.T])

@@ -38,9 +38,7 @@ def test_the_renderer_matches_the_real_sprites(shared):
 def test_images_follow_the_law(stored, small, tmp_path):
     np.savez(tmp_path / "sprites.npz", imgs=small[0], latents_values=small[1])
     source = sprites.Stored.of(*sprites.read(tmp_path / "sprites.npz")) if stored else sprites.Rendered()
-    batch = jax.device_get(
-        jax.jit(lambda key: DSprites.of("nonlinear", source).sample(key, 1500))(jax.random.key(0))
-    )
+    batch = jax.device_get(jax.jit(lambda key: DSprites.of("nonlinear", source).sample(key, 1500))(jax.random.key(0)))
     assert set(np.unique(batch.inputs)) == {-1, 1}
     mass = (batch.inputs[..., 0] > 0) / (batch.inputs > 0).sum(axis=(1, 2))[..., None].clip(1)
     row, column = (mass.sum(axis=axis) @ np.arange(64) for axis in (2, 1))
@@ -66,9 +64,7 @@ def test_the_real_loader_verifies_and_reads_a_manual_copy(small, tmp_path, monke
     with pytest.raises(ValueError, match="checksum"):
         sprites.download(str(tmp_path))
     checksum = hashlib.sha256(path.read_bytes()).hexdigest()
-    patched = type(info)(
-        size=tfds.core.utils.Size(path.stat().st_size), checksum=checksum, filename=info.filename
-    )
+    patched = type(info)(size=tfds.core.utils.Size(path.stat().st_size), checksum=checksum, filename=info.filename)
     monkeypatch.setitem(builder.url_infos, url, patched)
     bits, positions = sprites.read(sprites.download(str(tmp_path)))
     assert (np.unpackbits(bits, axis=2) == small[0]).all() and positions.max() == 31

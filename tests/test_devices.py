@@ -38,12 +38,7 @@ def loopback():
 
 
 def train(workdir):
-    return (
-        "-m",
-        "experiments.train",
-        f"--workdir={workdir}",
-        *(f"--config.{k}={v}" for k, v in SETTINGS.items()),
-    )
+    return ("-m", "experiments.train", f"--workdir={workdir}", *(f"--config.{k}={v}" for k, v in SETTINGS.items()))
 
 
 def figures(workdir):

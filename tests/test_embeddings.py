@@ -25,9 +25,7 @@ def test_leave_out_error_equals_refitting(units, rng):
 
 def test_studentized_residuals_have_the_variance_of_the_noise(rng):
     features = rng.normal(size=(30, 10))
-    smoother = Smoother(
-        features @ np.linalg.inv(np.linalg.cholesky(features.T @ features + 9 * np.eye(10))).T
-    )
+    smoother = Smoother(features @ np.linalg.inv(np.linalg.cholesky(features.T @ features + 9 * np.eye(10))).T)
     np.testing.assert_allclose((smoother.studentized(smoother.residuals(np.eye(30))) ** 2).sum(axis=1), 1)
 
 

@@ -143,10 +143,7 @@ def command(tmp_path, capsys):
 
 def test_the_command_reports_types_and_the_finding(command, tmp_path):
     report = command(CLEAN, *ROLES, f"--plot={tmp_path / 'plot.pdf'}")
-    assert (
-        "category, 2 levels" in report
-        and "Evidence that prämie $=< depends on minority, given risk." in report
-    )
+    assert "category, 2 levels" in report and "Evidence that prämie $=< depends on minority, given risk." in report
     assert (tmp_path / "plot.pdf").read_bytes().startswith(b"%PDF")
     overridden = command(CLEAN, *ROLES, "--types=minority:number", "--json")
     assert overridden["columns"]["minority"].startswith("number") and overridden["pvalue"] < 0.01
@@ -193,9 +190,5 @@ def test_the_shared_samples(command, shared):
         clean = command(shared("inputs/quotes.csv"), *flags)
         assert command(shared("inputs/quotes_excel_de.csv"), *flags) == clean
         assert (clean["pvalue"] < 0.05) == dependent
-    student = command(
-        shared("data/student/student-mat.csv"), "--x=G3", "--z=G2", "--given=G1,sex,Mjob", "--json"
-    )
-    assert (
-        student["rows"] == 395 and student["columns"]["G2"].startswith("number") and student["pvalue"] < 0.01
-    )
+    student = command(shared("data/student/student-mat.csv"), "--x=G3", "--z=G2", "--given=G1,sex,Mjob", "--json")
+    assert student["rows"] == 395 and student["columns"]["G2"].startswith("number") and student["pvalue"] < 0.01

@@ -27,9 +27,7 @@ def test_a_constant_variable_gives_one_with_a_warning(method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_no_condition_is_the_unconditional_test(method):
-    pvalues = {
-        ci_test(A, B, given, method=method).pvalue for given in (None, [], np.zeros((300, 0)), np.ones(300))
-    }
+    pvalues = {ci_test(A, B, given, method=method).pvalue for given in (None, [], np.zeros((300, 0)), np.ones(300))}
     assert len(pvalues) == 1 and pvalues.pop() > 0.05
     assert ci_test(X, Z, method=method).pvalue < 0.01
 
@@ -72,16 +70,10 @@ def test_mixed_types_and_renamed_levels(method):
     codes = np.digitize(Z, [-1, 0, 1])
 
     def pvalue(names, dtype):
-        frame = pd.DataFrame(
-            {"x": X, "z": pd.Series(np.array(names)[codes], dtype=dtype), "y": Y, "flag": B > 1}
-        )
+        frame = pd.DataFrame({"x": X, "z": pd.Series(np.array(names)[codes], dtype=dtype), "y": Y, "flag": B > 1})
         return ci_test("x", "z", ["y", "flag"], data=frame, method=method).pvalue
 
-    assert (
-        pvalue(list("abcd"), object)
-        == pvalue(["9", "2", "é", "0"], "string")
-        == pvalue([4, 1, 3, 2], "category")
-    )
+    assert pvalue(list("abcd"), object) == pvalue(["9", "2", "é", "0"], "string") == pvalue([4, 1, 3, 2], "category")
 
 
 def test_identifiers_are_named():
@@ -114,10 +106,7 @@ def test_ties_units_precision_and_outliers_keep_the_decision(method):
         assert ci_test(change(X), change(DEPENDENT), change(Y), method=method).pvalue < 0.01
         assert ci_test(change(X), Z, Y, method=method).pvalue > 0.05
         assert ci_test(X, Z, change(Y), method=method).pvalue > 0.05
-    assert (
-        ci_test(np.maximum(X, 0.5), np.maximum(DEPENDENT, 0.5), np.maximum(Y, 0.3), method=method).pvalue
-        < 0.01
-    )
+    assert ci_test(np.maximum(X, 0.5), np.maximum(DEPENDENT, 0.5), np.maximum(Y, 0.3), method=method).pvalue < 0.01
 
 
 @pytest.mark.parametrize("key", [X, Y])

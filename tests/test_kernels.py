@@ -50,9 +50,7 @@ def test_compositions_and_bandwidths_per_column(rng):
     a = rng.normal(size=(6, 3))
     kernel = k.Gaussian([1, 2]).on([0, 2]) * k.Polynomial(2, 0.5) + 3 * k.Linear().on(1)
     scaled = a[:, [0, 2]] / [1, 2]
-    expected = np.exp(-cdist(scaled, scaled, "sqeuclidean") / 2) * (0.5 + a @ a.T) ** 2 + 3 * np.outer(
-        a[:, 1], a[:, 1]
-    )
+    expected = np.exp(-cdist(scaled, scaled, "sqeuclidean") / 2) * (0.5 + a @ a.T) ** 2 + 3 * np.outer(a[:, 1], a[:, 1])
     np.testing.assert_allclose(kernel(a), expected)
 
 

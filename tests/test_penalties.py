@@ -44,9 +44,7 @@ def test_penalties_match_the_authors(reference, exact, tolerance):
 
 
 @pytest.mark.parametrize(("centered", "biased"), FORMS)
-def test_blocked_circe_matches_the_dense_formula_outside_the_fitted_range(
-    centered, biased, rng, float64, monkeypatch
-):
+def test_blocked_circe_matches_the_dense_formula_outside_the_fitted_range(centered, biased, rng, float64, monkeypatch):
     monkeypatch.setattr(estimators, "BLOCK_ENTRIES", 1000)
     (pairs, _, _), (batch, x, _) = draw(rng, 200), draw(rng, 150)
     batch["z"][:5] += 9
@@ -68,8 +66,7 @@ def test_factored_hscic_matches_the_dense_formula(rng):
 def test_random_features_approximate_circe(rng):
     (pairs, _, _), (batch, x, _) = draw(rng, 300), draw(rng, 200)
     exact, random = (
-        cim.Circe.fit(**pairs, **KERNELS, ridge=0.01, random_features=count)(x, **batch)
-        for count in (None, 1000)
+        cim.Circe.fit(**pairs, **KERNELS, ridge=0.01, random_features=count)(x, **batch) for count in (None, 1000)
     )
     assert float(random) == pytest.approx(float(exact), rel=0.1)
     assert random != exact
@@ -130,13 +127,9 @@ def test_large_batches_hold_no_square_array_and_use_full_precision(cls, rng):
     penalty, n = cls.fit(**draw(rng, 500)[0]), 16_384
     shapes = [jax.ShapeDtypeStruct((n, columns), jnp.float32) for columns in (16, 1, 1)]
     traced = jax.jit(jax.grad(lambda x, z, y: penalty(x, z=z, y=y))).trace(*shapes)
-    assert (
-        traced.lower().compile().memory_analysis().temp_size_in_bytes < n * n
-    )  # a quarter of one such array
+    assert traced.lower().compile().memory_analysis().temp_size_in_bytes < n * n  # a quarter of one such array
     text = str(traced.jaxpr)
-    assert (
-        len(re.findall(r"dot_general\[", text)) == len(re.findall(r"precision=\(Precision.HIGHEST", text)) > 0
-    )
+    assert len(re.findall(r"dot_general\[", text)) == len(re.findall(r"precision=\(Precision.HIGHEST", text)) > 0
 
 
 @pytest.mark.parametrize("cls", PENALTIES)

@@ -32,9 +32,7 @@ METHODS = ["splitkci", "kci", "circe", "gcm", "rbpt2"]
 )
 def test_statistics_match_the_authors(reference, name, options):
     x, z, y = (np.vstack([reference["fit"][role], reference["test"][role]]) for role in "xzy")
-    result = cim.ci_test(
-        x, z, y, split=tuple(np.split(np.arange(100), [30, 60])), ridge=0.01, tolerance=0, **options
-    )
+    result = cim.ci_test(x, z, y, split=tuple(np.split(np.arange(100), [30, 60])), ridge=0.01, tolerance=0, **options)
     found = result.pvalue if name.endswith("pvalue") else result.statistic
     assert found == pytest.approx(reference["values"][name], rel=1e-8)
 
@@ -56,9 +54,7 @@ def test_rbpt2_matches_the_dense_formula(corrected, rng):
     h = dense.weights(y[train], y, 1.1, 0.01).T @ g[train]
     terms = ((x - h) ** 2 - (x - g) ** 2 + corrected * (g - h) ** 2)[test]
     kernels = {"regression_kernel_x": Gaussian(1.5), "kernel_y": Gaussian(1.1)}
-    result = cim.ci_test(
-        x, z, y, method="rbpt2", split=np.arange(70, 120), ridge=0.01, corrected=corrected, **kernels
-    )
+    result = cim.ci_test(x, z, y, method="rbpt2", split=np.arange(70, 120), ridge=0.01, corrected=corrected, **kernels)
     assert result.statistic == pytest.approx(np.sqrt(50) * terms.mean() / terms.std(), rel=1e-3)
 
 
@@ -72,9 +68,7 @@ def test_the_wild_bootstrap_recomputes_the_statistic(rng):
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-@pytest.mark.parametrize(
-    ("rows", "columns"), [(200, 2), (200, 30), (3000, 2)], ids=["signs", "gram", "normal"]
-)
+@pytest.mark.parametrize(("rows", "columns"), [(200, 2), (200, 30), (3000, 2)], ids=["signs", "gram", "normal"])
 def test_every_bootstrap_route_has_the_right_moments(rows, columns, grouped, rng):
     a, b = rng.normal(size=(2, rows, columns))
     units = np.arange(rows) // (1 + 2 * grouped)
@@ -95,9 +89,7 @@ def test_each_method_tells_dependence_from_none(method):
 
 def test_splits_extras_and_separate_kernels_are_recorded(rng):
     (x, z, y), (_, more_z, more_y) = laws.talk(rng, 300, False), laws.talk(rng, 150, False)
-    result = cim.ci_test(
-        x, z, y, method="splitkci", split=0.2, extra_z=(more_z, more_y), regression_kernel_x=Linear()
-    )
+    result = cim.ci_test(x, z, y, method="splitkci", split=0.2, extra_z=(more_z, more_y), regression_kernel_x=Linear())
     assert result.test_rows == 60
     assert [regression.rows for regression in result.regressions] == [120, 120, 390]
     assert result.regressions[0].kernel.startswith("Linear")

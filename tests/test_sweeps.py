@@ -9,12 +9,7 @@ from ci_measures.workflow import report, sweep
 from experiments.figures.__main__ import run as figures
 from experiments.figures.drawing import DRAWINGS
 
-SMALL = [
-    "--config.steps=30",
-    "--config.batch_size=32",
-    "--config.task.holdout=100",
-    "--config.task.eval_size=100",
-]
+SMALL = ["--config.steps=30", "--config.batch_size=32", "--config.task.holdout=100", "--config.task.eval_size=100"]
 
 
 def test_a_sweep_compiles_once_survives_a_failure_and_resumes(tmp_path):
@@ -42,12 +37,7 @@ def test_a_study_runs_in_worker_processes(tmp_path, start, finish):
     grid = "--sweep.law=circle", "--sweep.dependent=false,true", "--config.repeats=5", "--config.rows=100"
     finish(
         start(
-            "-m",
-            "experiments.sweep",
-            "--config=configs/calibration.py",
-            f"--workdir={tmp_path}",
-            "--workers=2",
-            *grid,
+            "-m", "experiments.sweep", "--config=configs/calibration.py", f"--workdir={tmp_path}", "--workers=2", *grid
         )
     )
     level, power = pd.read_csv(tmp_path / "results.csv")["rejection_rate"]

@@ -11,13 +11,7 @@ from flax import nnx
 from ci_measures.cli.main import main
 from ci_measures.training import metrics, models, predict, step, train_and_evaluate
 
-SMALL = {
-    "steps": 200,
-    "batch_size": 64,
-    "task.name": "counterfactual",
-    "task.holdout": 200,
-    "task.eval_size": 200,
-}
+SMALL = {"steps": 200, "batch_size": 64, "task.name": "counterfactual", "task.holdout": 200, "task.eval_size": 200}
 OWN_MODEL = """
 from flax import nnx
 
@@ -33,11 +27,7 @@ class Net(nnx.Module):
 
 
 def flags(workdir, settings):
-    return [
-        "train",
-        f"--workdir={workdir}",
-        *(f"--config.{field}={value}" for field, value in settings.items()),
-    ]
+    return ["train", f"--workdir={workdir}", *(f"--config.{field}={value}" for field, value in settings.items())]
 
 
 def summary(workdir):
@@ -63,13 +53,7 @@ def table(rng):
 
 
 def table_task(path):
-    return {
-        **SMALL,
-        "task.name": "table",
-        "task.path": path,
-        "task.target": "=outcome$",
-        "task.protected": "protected",
-    }
+    return {**SMALL, "task.name": "table", "task.path": path, "task.target": "=outcome$", "task.protected": "protected"}
 
 
 @pytest.mark.parametrize("shape", [(64, 64, 1), (28, 20, 3)])
@@ -79,19 +63,13 @@ def test_the_cpu_convolution_equals_the_native_one(shape, rng):
         model = models.ConvNet(input_shape=shape, outputs=2, rngs=nnx.Rngs(0), native=native)
         for layer in model.convolutions:
             layer.bias[...] += 0.1  # keeps the padding off the activation's kink
-        results.append(
-            nnx.jit(nnx.value_and_grad(lambda model: (model(images)["prediction"] ** 2).mean()))(model)
-        )
+        results.append(nnx.jit(nnx.value_and_grad(lambda model: (model(images)["prediction"] ** 2).mean()))(model))
     for ours, theirs in zip(*map(jax.tree.leaves, results), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3 * np.abs(theirs).max())
 
 
 def test_circe_removes_the_shortcut_on_dsprites(tmp_path, shared):
-    task = {
-        "holdout": 1000,
-        "eval_size": 512,
-        "real_sprites": str(shared("data/dsprites/dsprites_subset.npz")),
-    }
+    task = {"holdout": 1000, "eval_size": 512, "real_sprites": str(shared("data/dsprites/dsprites_subset.npz"))}
     config = {"steps": 200, "batch_size": 96, "task": task, "regularizer": {"gamma": 30}}
     penalised = train_and_evaluate(config, tmp_path / "circe")
     compiled = step.advance._cache_size()
@@ -114,11 +92,7 @@ def test_circe_removes_the_shortcut_on_dsprites(tmp_path, shared):
     ids=lambda regularizer: regularizer["name"],
 )
 def test_each_penalty_lowers_the_vcf(regularizer, tmp_path):
-    settings = {
-        **SMALL,
-        "optimizer.learning_rate": 0.01,
-        **{f"regularizer.{k}": v for k, v in regularizer.items()},
-    }
+    settings = {**SMALL, "optimizer.learning_rate": 0.01, **{f"regularizer.{k}": v for k, v in regularizer.items()}}
     assert main(flags(tmp_path, settings)) == 0
     assert summary(tmp_path)["vcf"] < 8  # the best predictor's is 25
 
@@ -151,9 +125,7 @@ def test_folders_are_never_overwritten(tmp_path, refused):
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(tmp_path, refused):
-    refused(
-        flags(tmp_path, {**SMALL, "regularizer.name": "none", "optimizer.learning_rate": 1e30}), "non-finite"
-    )
+    refused(flags(tmp_path, {**SMALL, "regularizer.name": "none", "optimizer.learning_rate": 1e30}), "non-finite")
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["0"]
     assert not (tmp_path / "summary.json").exists()
 
@@ -193,12 +165,7 @@ def test_a_table_trains_fairly_and_predicts_new_rows(table, tmp_path, refused):
         .assign(skill=lambda rows: rows["skill"].mask(rows.index == 7))
     )
     new.to_csv(tmp_path / "new.csv", index=False)
-    command = [
-        "predict",
-        str(tmp_path / "new.csv"),
-        f"--workdir={tmp_path / '0'}",
-        f"--output={tmp_path / 'out.csv'}",
-    ]
+    command = ["predict", str(tmp_path / "new.csv"), f"--workdir={tmp_path / '0'}", f"--output={tmp_path / 'out.csv'}"]
     refused(command, "skill has 1")
     assert main([*command, "--drop-missing"]) == 0
     predictions = pd.read_csv(tmp_path / "out.csv")["'=outcome$"]
@@ -231,10 +198,7 @@ def test_an_outlier_and_a_constant_condition_do_not_break_training(table, tmp_pa
     table.assign(same=1).to_csv(tmp_path / "data.csv", index=False)
     assert (
         main(
-            flags(
-                tmp_path / "run",
-                {**table_task(tmp_path / "data.csv"), "task.given": "same", "regularizer.gamma": 3},
-            )
+            flags(tmp_path / "run", {**table_task(tmp_path / "data.csv"), "task.given": "same", "regularizer.gamma": 3})
         )
         == 0
     )
@@ -245,11 +209,7 @@ def test_own_model_classifies_with_a_penalty_on_a_layer(table, tmp_path):
     (tmp_path / "net.py").write_text(OWN_MODEL)
     table["=outcome$"] = np.where(table["=outcome$"] > 100, "high", "low")
     table.to_parquet(tmp_path / "data.parquet")
-    model = {
-        "model.name": f"{tmp_path / 'net.py'}:Net",
-        "model.kwargs.width": 8,
-        "regularizer.layer": "features",
-    }
+    model = {"model.name": f"{tmp_path / 'net.py'}:Net", "model.kwargs.width": 8, "regularizer.layer": "features"}
     settings = {
         **table_task(tmp_path / "data.parquet"),
         **model,
@@ -266,12 +226,7 @@ def test_images_in_an_npz(rng, tmp_path, refused):
     label, domain = rng.integers(0, 2, (2, 300))
     images = (rng.integers(0, 100, (300, 12, 12)) + 100 * label[:, None, None]).astype(np.uint8)
     np.savez(tmp_path / "data.npz", images=images, label=label, domain=domain, bad=np.array([{}] * 300))
-    task = {
-        "task.name": "arrays",
-        "task.path": tmp_path / "data.npz",
-        "task.inputs": "images",
-        "task.target": "label",
-    }
+    task = {"task.name": "arrays", "task.path": tmp_path / "data.npz", "task.inputs": "images", "task.target": "label"}
     settings = {**SMALL, **task, "steps": 40, "regularizer.gamma": 1}
     refused(flags(tmp_path / "run", {**settings, "task.protected": "bad"}), "pickled")
     assert main(flags(tmp_path / "run", {**settings, "task.protected": "domain"})) == 0

@@ -15,9 +15,7 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--workdir", type=Path, required=True, help="the run's folder")
     parser.add_argument("--output", type=Path, required=True, help="a CSV file, with one row per input row")
-    parser.add_argument(
-        "--drop-missing", action="store_true", help="leave incomplete rows' predictions blank"
-    )
+    parser.add_argument("--drop-missing", action="store_true", help="leave incomplete rows' predictions blank")
     options = parser.parse_args(arguments)
     if options.output.resolve() == options.file.resolve():
         raise ValueError("--output would overwrite the input file")
@@ -25,7 +23,4 @@ def run(arguments: Sequence[str]) -> None:
     frame = predict(options.workdir, options.file, drop_missing=options.drop_missing)
     write_csv(frame, options.output)
     blank = int(frame.iloc[:, 0].isna().sum())
-    print(
-        f"Wrote {len(frame):,} rows to {options.output}" + f" ({blank:,} blank)" * bool(blank),
-        file=sys.stderr,
-    )
+    print(f"Wrote {len(frame):,} rows to {options.output}" + f" ({blank:,} blank)" * bool(blank), file=sys.stderr)

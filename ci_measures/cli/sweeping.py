@@ -25,9 +25,7 @@ def _values(text: str) -> list[Any]:
 def run(arguments: Sequence[str]) -> int:
     parser = config_parser("sweep", __doc__, "runs/sweep")
     parser.add_argument("--workers", type=int, default=1, help="local processes")
-    parser.add_argument(
-        "--slurm", action="store_true", help="submit an array; set options with --slurm.NAME=VALUE"
-    )
+    parser.add_argument("--slurm", action="store_true", help="submit an array; set options with --slurm.NAME=VALUE")
     options, rest = parser.parse_known_args(arguments)
     changes, swept, slurm = dotted_flags(rest, "config", "sweep", "slurm")
     config, names = load_config(options.config, changes)
@@ -42,14 +40,9 @@ def run(arguments: Sequence[str]) -> int:
 
     set_up_process()
     jobs = sweep.plan(config, grids, options.workdir, names.get("check", loop.completed))
-    cluster = (
-        {key: overrides.literal(value) for key, value in slurm.items()} if options.slurm or slurm else None
-    )
+    cluster = {key: overrides.literal(value) for key, value in slurm.items()} if options.slurm or slurm else None
     table = sweep.execute(names.get("run", train_quietly), jobs, workers=options.workers, slurm=cluster)
-    fields, failed = (
-        list(dict.fromkeys(field for grid in grids for field in grid)),
-        (table["status"] != "ok").sum(),
-    )
+    fields, failed = (list(dict.fromkeys(field for grid in grids for field in grid)), (table["status"] != "ok").sum())
     if failed < len(table):
         if report.GAMMA in fields:
             table["chosen"] = report.chosen_gamma(table, fields)

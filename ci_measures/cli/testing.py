@@ -35,9 +35,7 @@ def _parser() -> Parser:
         ("given", "what it may depend on"),
         ("groups", "the unit, where rows repeat one"),
     ):
-        parser.add_argument(
-            f"--{name}", type=_listed, default=[], required=name in "xz", metavar="COLUMNS", help=text
-        )
+        parser.add_argument(f"--{name}", type=_listed, default=[], required=name in "xz", metavar="COLUMNS", help=text)
     parser.add_argument("--by", metavar="COLUMN", help="one test for each value of this column")
     parser.add_argument(
         "--correction", default="holm", help="for --by: holm (default), or bh for the false discovery rate"
@@ -52,9 +50,7 @@ def _parser() -> Parser:
     )
     reading = parser.add_argument_group("reading the file (detected by default)")
     reading.add_argument("--types", type=_listed, default=[], metavar="COLUMN:number|category,...")
-    reading.add_argument(
-        "--names", type=_listed, default=[], metavar="COLUMNS", help="for a file with no header"
-    )
+    reading.add_argument("--names", type=_listed, default=[], metavar="COLUMNS", help="for a file with no header")
     for name in ("separator", "decimal", "encoding", "sheet"):
         reading.add_argument(f"--{name}")
     return parser
@@ -64,19 +60,14 @@ def _read(options: argparse.Namespace) -> dict[str, Column]:
     tested, by = [*options.x, *options.z, *options.given], [options.by] * bool(options.by)
     if options.by in tested:
         raise ValueError(f"column {options.by!r} is in two roles: it is tested, and is constant within --by")
-    keywords = {
-        name: getattr(options, name) for name in ("names", "separator", "decimal", "encoding", "sheet")
-    }
+    keywords = {name: getattr(options, name) for name in ("names", "separator", "decimal", "encoding", "sheet")}
     table = files.read_table(options.file, needed=tested + options.groups + by, **keywords)
     labels = dict.fromkeys((name for name in options.groups + by if name not in tested), "category")
     return table.columns(tested + options.groups + by, labels | files.parse_types(options.types))
 
 
 def _test(
-    options: argparse.Namespace,
-    data: dict[str, Column],
-    draws: int,
-    progress: Callable[[str], object] | None = None,
+    options: argparse.Namespace, data: dict[str, Column], draws: int, progress: Callable[[str], object] | None = None
 ) -> Result:
     settings = {name: getattr(options, name) for name in ("method", "seed", "drop_missing")}
     return api.ci_test(
@@ -91,9 +82,7 @@ def _test(
     )
 
 
-def _once(
-    options: argparse.Namespace, data: dict[str, Column]
-) -> tuple[dict[str, Any], str, Callable[[Path], object]]:
+def _once(options: argparse.Namespace, data: dict[str, Column]) -> tuple[dict[str, Any], str, Callable[[Path], object]]:
     with tqdm(total=3, delay=1, leave=False, bar_format="{desc} [{elapsed}]") as bar:
         result = _test(
             options,
@@ -118,21 +107,13 @@ def _by_value(
     results, skipped = {}, {}
     for value in tqdm(values, delay=1, leave=False, unit="test"):
         try:
-            results[value] = _test(
-                options, {name: c.take(labels == value) for name, c in data.items()}, draws
-            )
+            results[value] = _test(options, {name: c.take(labels == value) for name, c in data.items()}, draws)
         except ValueError as error:
             skipped[value] = str(error)
     if not results:
-        raise ValueError(
-            f"no value of {by.name} could be tested: {next(iter(skipped.values()), 'it is empty')}"
-        )
+        raise ValueError(f"no value of {by.name} could be tested: {next(iter(skipped.values()), 'it is empty')}")
     adjusted = dict(
-        zip(
-            results,
-            multiplicity.adjust([r.pvalue for r in results.values()], options.correction),
-            strict=True,
-        )
+        zip(results, multiplicity.adjust([r.pvalue for r in results.values()], options.correction), strict=True)
     )
 
     width = max(len(value) for value in [by.name, *values])
@@ -140,9 +121,7 @@ def _by_value(
     for value, result in results.items():
         low, high = result.effect_interval
         verdict = (
-            "no evidence"
-            if adjusted[value] > 0.05
-            else "dependent" + ", but see warning" * (not result.trustworthy)
+            "no evidence" if adjusted[value] > 0.05 else "dependent" + ", but see warning" * (not result.trustworthy)
         )
         lines.append(
             f"{value:{width}} {result.rows:8,} {result.pvalue:9.3g} {adjusted[value]:9.3g}  "
@@ -176,9 +155,7 @@ def _by_value(
 
 def run(arguments: Sequence[str]) -> None:
     options = _parser().parse_args(arguments)
-    api.check_settings(
-        options.method, options.seed, api.DRAWS if options.draws is None else options.draws, {}
-    )
+    api.check_settings(options.method, options.seed, api.DRAWS if options.draws is None else options.draws, {})
     if options.plot is not None:
         _checks.one_of("plot format", options.plot.suffix.lower(), (".png", ".pdf", ".svg"))
     data = _read(options)

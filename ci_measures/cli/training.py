@@ -24,9 +24,7 @@ def dotted_flags(arguments: Sequence[str], *prefixes: str) -> list[dict[str, str
         flag, equals, value = argument.partition("=")
         prefix, _, field = flag.removeprefix("--").partition(".")
         if not flag.startswith("--") or prefix not in found or not field:
-            raise ValueError(
-                f"unknown argument {argument!r}; config fields are set with --config.FIELD=VALUE"
-            )
+            raise ValueError(f"unknown argument {argument!r}; config fields are set with --config.FIELD=VALUE")
         if not equals:
             value = rest.pop(0) if rest and not rest[0].startswith("--") else "true"
         found[prefix][field] = value

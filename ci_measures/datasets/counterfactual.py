@@ -33,18 +33,14 @@ class Counterfactual:
 
     def _draw_units(self, key: jax.Array, size: int) -> tuple[Array, Array]:
         y_key, noise_key = jax.random.split(key)
-        return jax.random.normal(y_key, (size, self.y_columns)), 0.1 * jax.random.normal(
-            noise_key, (2, size, 1)
-        )
+        return jax.random.normal(y_key, (size, self.y_columns)), 0.1 * jax.random.normal(noise_key, (2, size, 1))
 
     def sample(self, key: jax.Array, size: int) -> Batch:
         unit_key, z_key = jax.random.split(key)
         y, noise = self._draw_units(unit_key, size)
         return self._batch(y, self._draw_z(z_key, y), noise)
 
-    def vcf(
-        self, predict: Callable[[Array], Array], key: jax.Array, units: int = 1024, draws: int = 32
-    ) -> float:
+    def vcf(self, predict: Callable[[Array], Array], key: jax.Array, units: int = 1024, draws: int = 32) -> float:
         """The variance of the counterfactuals: over units, the mean variance as z alone is redrawn."""
         unit_key, *z_keys = jax.random.split(key, 1 + draws)
         y, noise = self._draw_units(unit_key, units)

@@ -54,6 +54,4 @@ class DSprites:
         shift = jnp.rint(_SHIFT_PIXELS * jax.random.normal(shift_key, (size,))).astype(int)
         images = self.sprites.draw(sprite_key, self.x[outcome], self.y[outcome], shift)
         target = self.y[outcome, None] / (POSITIONS - 1)
-        return Batch(
-            jnp.where(images, 1, -1).astype(jnp.int8)[..., None], target, self.z[outcome, None], target
-        )
+        return Batch(jnp.where(images, 1, -1).astype(jnp.int8)[..., None], target, self.z[outcome, None], target)

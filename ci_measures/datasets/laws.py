@@ -39,31 +39,34 @@ def squared(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
 
 
 def _correlated(
-    rng: np.random.Generator, n: int, dependent: bool, rho: float = 0.25
+    rng: np.random.Generator, n: int, dependent: bool, rho: float | np.ndarray = 0.25
 ) -> tuple[np.ndarray, np.ndarray]:
     first, second = rng.normal(size=(2, n))
     return first, rho * first + np.sqrt(1 - rho**2) * second if dependent else second
 
 
-def _means(columns: int, x_mean: _Mean, z_mean: _Mean | None = None, noise: float = 0.5) -> Law:
-    """Functions of a standard normal Y, indexed by column, plus noise. One function serves both by default."""
+def _mechanism(
+    columns: int, rho: float, x: Callable[..., np.ndarray], z: Callable[..., np.ndarray] | None = None
+) -> Law:
+    """X and Z as functions of (standard normal Y by column, noise); their noises have correlation `rho`."""
 
     def law(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
         y = rng.normal(size=(n, columns))
-        first, second = _correlated(rng, n, dependent)
-        return x_mean(y.T) + noise * first, (z_mean or x_mean)(y.T) + noise * second, y
+        first, second = _correlated(rng, n, dependent, rho)
+        return x(y.T, first), (z or x)(y.T, second), y
 
     return law
+
+
+def _means(columns: int, x_mean: _Mean, z_mean: _Mean | None = None, noise: float = 0.5) -> Law:
+    """Additive noise. One mean serves both X and Z by default, which is the hardest case for the level."""
+    return _mechanism(columns, 0.25, lambda y, e: x_mean(y) + noise * e, lambda y, e: (z_mean or x_mean)(y) + noise * e)
 
 
 def _lognormal(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
     y = rng.normal(size=(n, 2))
     first, second = _correlated(rng, n, dependent)
-    return (
-        np.exp(y[:, 0] + 0.5 * y[:, 1] + 0.5 * first),
-        np.exp(y[:, 0] - 0.3 * y[:, 1] + 0.5 * second),
-        np.exp(y),
-    )
+    return (np.exp(y[:, 0] + 0.5 * y[:, 1] + 0.5 * first), np.exp(y[:, 0] - 0.3 * y[:, 1] + 0.5 * second), np.exp(y))
 
 
 def _rare_events(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
@@ -93,14 +96,7 @@ def _shared_spread(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
     return y[:, 2] + spread * first, y[:, 2] + spread * second, y
 
 
-def _cauchy(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
-    y, first, second = rng.standard_cauchy((3, n))
-    return y + first, y + second + 0.3 * dependent * first, y
-
-
-def repeated_units(
-    rng: np.random.Generator, n: int, dependent: bool, size: int = 8
-) -> tuple[np.ndarray, ...]:
+def repeated_units(rng: np.random.Generator, n: int, dependent: bool, size: int = 8) -> tuple[np.ndarray, ...]:
     """(x, z, y, unit): Y and Z belong to the unit, and X has the unit's noise and its own."""
     unit = np.arange(n) // size
     y = rng.normal(size=unit[-1] + 1)
@@ -108,7 +104,70 @@ def repeated_units(
     return (np.sin(2 * y) + first)[unit] + 0.5 * rng.normal(size=n), (y + second)[unit], y[unit], unit
 
 
-# Laws that a good regression can follow.
+def _faint_square(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    y, own = rng.normal(size=(2, n))
+    first, second = _correlated(rng, n, dependent, 0.35)
+    return (y + first) ** 2, y + second + own, y
+
+
+def _faint_circle(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    x, z, y = circle(rng, n, False)
+    x[:, 0], z[:, 0] = (y[:, 0] + 0.05 * noise for noise in _correlated(rng, n, dependent, 0.2))
+    return x, z, y
+
+
+def _changing_sign(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    y = rng.normal(size=n)
+    first, second = _correlated(rng, n, dependent, 0.4 * np.sin(3 * y))
+    return np.cos(y) + first / 10, np.exp(y) + second / 10, y
+
+
+def _common_volatility(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    y = rng.normal(size=n)
+    x, z = y + np.exp(0.6 * np.array(_correlated(rng, n, dependent, 0.7))) * rng.normal(size=(2, n))
+    return x, z, y
+
+
+def _student(degrees: int, leak: float) -> Law:
+    def law(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+        y, first, second = rng.standard_t(degrees, (3, n))
+        return y + first, y + second + leak * dependent * first, y
+
+    return law
+
+
+def _logistic(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    y, noise = rng.normal(size=(2, n))
+    z = 1.0 * (rng.logistic(size=n) < 2 * y)
+    return y * (y + 1) + noise + 0.45 * dependent * z, z, y
+
+
+def _poisson(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
+    level, number = rng.integers(4, size=n), rng.normal(size=n)
+    log_rate = np.choose(level, [0, 1, -0.5, 0.6]) + 0.4 * number
+    x, z = rng.poisson(np.exp(log_rate + 0.4 * np.array(_correlated(rng, n, dependent, 0.8))))
+    return x, z, np.column_stack([level, number])
+
+
+# The twelve laws of the calibration table: ordinary data, with dependence that is faint at 400 rows.
+CALIBRATION: dict[str, Law] = {
+    "faint_square": _faint_square,
+    "faint_circle": _faint_circle,
+    "one_index": _mechanism(
+        5, 0.2, lambda y, e: np.tanh(0.4 * y.sum(axis=0) + e / 2), lambda y, e: (0.4 * y.sum(axis=0) + e / 2) ** 3
+    ),
+    "idle_columns": _mechanism(10, 0.2, lambda y, e: np.cos(2 * y[0]) + e / 2, lambda y, e: abs(y[0]) + e / 2),
+    "uneven_noise": _mechanism(1, 0.2, lambda y, e: (0.2 + abs(y[0])) * e),
+    "tiny_noise": _mechanism(1, 0.2, lambda y, e: y[0] + e / 100),
+    "wave": _mechanism(1, 0.2, lambda y, e: np.sin(6 * y[0]) + 0.3 * e),
+    "changing_sign": _changing_sign,
+    "common_volatility": _common_volatility,
+    "student_t2": _student(2, 0.15),
+    "logistic": _logistic,
+    "poisson": _poisson,
+}
+
+# Further laws that a good regression can follow.
 ORDINARY: dict[str, Law] = {
     "additive": _means(
         5,
@@ -132,7 +191,7 @@ ORDINARY: dict[str, Law] = {
     "zero_inflated": _zero_inflated,
     "slopes_by_category": _slopes_by_category,
     "shared_spread": _shared_spread,
-    "cauchy": _cauchy,
+    "cauchy": _student(1, 0.3),
 }
 
 # Laws built to defeat the regression, where the test should warn if it cannot hold its level.

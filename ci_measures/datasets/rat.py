@@ -21,9 +21,7 @@ class Recording(NamedTuple):
     grid: np.ndarray
     pose: np.ndarray
 
-    def sample(
-        self, rng: np.random.Generator, n: int, dependent: bool
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def sample(self, rng: np.random.Generator, n: int, dependent: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`n` distinct rows of (x, z, y)."""
         rows = rng.choice(len(self.pose), n, replace=False)
         head = np.maximum(self.head[rows], 0)
@@ -41,17 +39,10 @@ def simulate(rows: int, seed: int) -> Recording:
         corners = np.array([[0.25, 0.25], [0.25, 0.75], [0.75, 0.75], [0.75, 0.25]])
         for wall in zip(corners, np.roll(corners, 1, axis=0), strict=True):
             box.add_wall(np.array(wall))
-        motion = dict.fromkeys(
-            ("speed_coherence_time", "rotational_velocity_coherence_time"), _COHERENCE_TIME
-        )
+        motion = dict.fromkeys(("speed_coherence_time", "rotational_velocity_coherence_time"), _COHERENCE_TIME)
         rat = ratinabox.Agent(box, {**motion, "speed_mean": 0.2, "dt": _TIME_STEP, "save_history": False})
         rat.pos = np.array([0.1, 0.1])
-        cells = {
-            "n": _CELLS,
-            "noise_std": 0.1,
-            "noise_coherence_time": _COHERENCE_TIME,
-            "save_history": False,
-        }
+        cells = {"n": _CELLS, "noise_std": 0.1, "noise_coherence_time": _COHERENCE_TIME, "save_history": False}
         populations = [
             ratinabox.HeadDirectionCells(rat, cells),
             ratinabox.HeadDirectionCells(rat, cells),

@@ -46,11 +46,7 @@ def render(shape: Array, scale: Array, angle: Array, x: Array, y: Array) -> jax.
         jnp.clip(value + _GRID / 2, 0, _GRID - 1).astype(int)
         for value in (cos * up - sin * right, cos * right + sin * up)
     )
-    return (
-        jnp.asarray(_outlines().ravel())
-        .at[(shape * _GRID + row) * _GRID + column]
-        .get(mode="promise_in_bounds")
-    )
+    return jnp.asarray(_outlines().ravel()).at[(shape * _GRID + row) * _GRID + column].get(mode="promise_in_bounds")
 
 
 @pytree

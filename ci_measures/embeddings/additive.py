@@ -77,12 +77,7 @@ def _features(spec: Spec, labels: list[int], rows: np.ndarray, precise: bool) ->
 
 
 def make_term(
-    spec: Spec,
-    covariates: Covariates,
-    coordinates: np.ndarray,
-    precise: bool,
-    weight: float = 0.1,
-    floor: float = 0.0,
+    spec: Spec, covariates: Covariates, coordinates: np.ndarray, precise: bool, weight: float = 0.1, floor: float = 0.0
 ) -> Term:
     """`precise` spends more features on the term, for when the noise is small or the rows are many."""
     labels = [index for index, axis in enumerate(spec.axes) if covariates.is_category(axis)]
@@ -107,9 +102,7 @@ class Basis:
 
     @classmethod
     def of(cls, directions: np.ndarray, terms: Sequence[Term]) -> Self:
-        return cls(
-            directions, tuple(term.features for term in terms), tuple(term.spec.axes for term in terms)
-        )
+        return cls(directions, tuple(term.features for term in terms), tuple(term.spec.axes for term in terms))
 
     def _inputs(self, values: Array) -> list[Array]:
         coordinates = with_projections(values, self.directions)
@@ -210,9 +203,7 @@ class Fit:
         columns = np.flatnonzero(np.repeat(kept, ranks))
         root = inverse_root(moments.gram[np.ix_(columns, columns)], prior[columns])
         smoother = Smoother((features if all(kept) else features[:, columns]) @ root, covariates.groups)
-        weighted = (
-            dataclasses.replace(t, weight=w) for t, w, k in zip(terms, weights, kept, strict=True) if k
-        )
+        weighted = (dataclasses.replace(t, weight=w) for t, w, k in zip(terms, weights, kept, strict=True) if k)
         projected = smoother.root.T @ targets
         residuals = targets - smoother.root @ projected
         return cls(covariates, directions, tuple(weighted), targets, smoother, root @ projected, residuals)

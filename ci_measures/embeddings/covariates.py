@@ -85,9 +85,7 @@ class Covariates:
     def take(self, rows: np.ndarray) -> "Covariates":
         if len(rows) == len(self):
             return self
-        return Covariates(
-            self.values[rows], self.categorical, subset(self.groups, rows), tuple({} for _ in self.memos)
-        )
+        return Covariates(self.values[rows], self.categorical, subset(self.groups, rows), tuple({} for _ in self.memos))
 
     @property
     def columns(self) -> int:
@@ -118,16 +116,12 @@ class Covariates:
     def order_along(self, coordinates: np.ndarray, axis: int) -> np.ndarray:
         """The rows by one axis. Ties are shuffled, lest the file's own order pass for structure."""
         return self.remember(
-            "order",
-            [axis],
-            lambda: self._shuffle[np.argsort(coordinates[self._shuffle, axis], kind="stable")],
+            "order", [axis], lambda: self._shuffle[np.argsort(coordinates[self._shuffle, axis], kind="stable")]
         )
 
     def apart(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The pairs of rows that belong to different units."""
-        kept = (
-            first != second if self.groups is None else self.groups.codes[first] != self.groups.codes[second]
-        )
+        kept = first != second if self.groups is None else self.groups.codes[first] != self.groups.codes[second]
         return first[kept], second[kept]
 
     def neighbours(self, coordinates: np.ndarray, axes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:

@@ -28,9 +28,7 @@ def _first_terms(covariates: Covariates, precise: bool) -> list[Term]:
     terms = [term(Spec("constant"), floor=100.0)]
     if covariates.numeric:
         terms.append(term(Spec("linear", tuple(covariates.unwarped)), floor=1 / len(covariates)))
-        if not np.allclose(
-            covariates.values[:, covariates.numeric], covariates.values[:, covariates.unwarped]
-        ):
+        if not np.allclose(covariates.values[:, covariates.numeric], covariates.values[:, covariates.unwarped]):
             terms.append(term(Spec("linear", tuple(covariates.numeric))))
     few = len(covariates.numeric) <= max(2, len(covariates) / 80) and len(covariates.numeric) <= 24
     for column in range(covariates.columns):
@@ -117,9 +115,7 @@ def _sharpened(fit: Fit) -> Fit:
     """The fit with every term precise, once that is called for."""
     if not fit.precise or all(term.precise for term in fit.terms):
         return fit
-    return _refit(
-        fit, [make_term(t.spec, fit.covariates, fit.coordinates, True, t.weight, t.floor) for t in fit.terms]
-    )
+    return _refit(fit, [make_term(t.spec, fit.covariates, fit.coordinates, True, t.weight, t.floor) for t in fit.terms])
 
 
 def _without_outliers(fit: Fit, targets: np.ndarray) -> Fit:
@@ -135,9 +131,7 @@ def _without_outliers(fit: Fit, targets: np.ndarray) -> Fit:
                 break
         # At the edge of Y, a large residual is more likely a curve that the fit has yet to follow.
         edge = np.einsum("ij,ij->i", fit.smoother.root, fit.smoother.root)[:, None] > 0.5
-        cleaned = np.where(
-            edge | (np.abs(residuals) <= limit), targets, fitted + centre + np.sign(residuals) * limit
-        )
+        cleaned = np.where(edge | (np.abs(residuals) <= limit), targets, fitted + centre + np.sign(residuals) * limit)
         if (np.abs(cleaned - fit.targets) <= 0.5 * limit).all():
             break
         terms = {term.spec: term for term in [*_first_terms(fit.covariates, fit.precise), *fit.terms]}
@@ -146,9 +140,7 @@ def _without_outliers(fit: Fit, targets: np.ndarray) -> Fit:
     return fit
 
 
-def learn(
-    covariates: Covariates, targets: np.ndarray, *, start: Fit | None = None, robust: bool = False
-) -> Fit:
+def learn(covariates: Covariates, targets: np.ndarray, *, start: Fit | None = None, robust: bool = False) -> Fit:
     """Regress `targets` on the covariates. The terms of `start` are kept, at no less than their weights."""
     if start is None:
         directions, terms = np.zeros((covariates.values.shape[1], 0)), _first_terms(covariates, False)
@@ -169,13 +161,8 @@ def learn(
         tried.update(accepted)
         if fit is not before or not idle:
             # An interaction can pass for a projection and the other way round, so they compete.
-            rivals = [
-                _screened(fit, s, tried)
-                for s in (screening.in_pairs, screening.jointly, screening.with_scales)
-            ]
-            fit, accepted = min(
-                [*rivals, (_with_projection(fit, fixed), [])], key=lambda rival: rival[0].error
-            )
+            rivals = [_screened(fit, s, tried) for s in (screening.in_pairs, screening.jointly, screening.with_scales)]
+            fit, accepted = min([*rivals, (_with_projection(fit, fixed), [])], key=lambda rival: rival[0].error)
             tried.update(accepted)
         idle = 0 if fit is not before else idle + 1
         if not idle:
@@ -222,7 +209,5 @@ def describe(fit: Fit, names: Sequence[str]) -> str:
         elif _is_delta(spec, covariates):
             parts.append(f"delta({axes})")
         else:
-            parts.append(
-                f"gaussian({axes}; {', '.join(f'{spec.width * s:.2g}' for s in spec.stretch or [1])})"
-            )
+            parts.append(f"gaussian({axes}; {', '.join(f'{spec.width * s:.2g}' for s in spec.stretch or [1])})")
     return " + ".join(dict.fromkeys(parts))

@@ -29,14 +29,10 @@ def _starts(y: np.ndarray, targets: np.ndarray, residuals: np.ndarray) -> np.nda
 
 def _binned_scores(projections: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     count = projections.shape[1]
-    bins = (
-        np.clip(projections * _BINS / 4.5 + _BINS / 2, 0, _BINS - 1).astype(int) + _BINS * np.arange(count)
-    ).ravel()
+    bins = (np.clip(projections * _BINS / 4.5 + _BINS / 2, 0, _BINS - 1).astype(int) + _BINS * np.arange(count)).ravel()
     energy = sum(np.bincount(bins, np.repeat(r, count), _BINS * count) ** 2 for r in residuals.T)
     variance = np.bincount(bins, np.repeat((residuals**2).mean(axis=1), count), _BINS * count)
-    return normal_score(
-        (energy / (variance + 1)).reshape(count, _BINS).sum(axis=1), _BINS * residuals.shape[1]
-    )
+    return normal_score((energy / (variance + 1)).reshape(count, _BINS).sum(axis=1), _BINS * residuals.shape[1])
 
 
 def _gauss_newton(y: np.ndarray, slopes: np.ndarray, residuals: np.ndarray, root: np.ndarray) -> np.ndarray:

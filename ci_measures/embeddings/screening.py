@@ -47,14 +47,10 @@ def along_axes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
         if fit.covariates.is_category(axis):
             continue
         ordered = fit.unit_residuals[fit.covariates.order_along(fit.coordinates, axis)]
-        energy = (scipy.fft.dct(ordered, axis=0, norm="ortho")[: edges[-1]] ** 2).sum(
-            axis=1
-        ) / fit.design_effect
+        energy = (scipy.fft.dct(ordered, axis=0, norm="ortho")[: edges[-1]] ** 2).sum(axis=1) / fit.design_effect
         scores = normal_score(np.add.reduceat(energy, edges[:-1]), np.diff(edges) * outputs)
         band = int(scores.argmax())
-        fresh = [
-            spec for width in WIDTHS[band : band + 3] if (spec := Spec("smooth", (axis,), width)) not in tried
-        ]
+        fresh = [spec for width in WIDTHS[band : band + 3] if (spec := Spec("smooth", (axis,), width)) not in tried]
         if fresh and scores[band] > _threshold(len(fit.axes) * len(scores)):
             found.append((scores[band], fresh[0]))
     return [spec for _, spec in sorted(found, reverse=True)[:12]]
@@ -77,9 +73,7 @@ def steps(fit: Fit, tried: Container[Spec]) -> list[Spec]:
         for _ in range(4):
             best = int(gains.argmax())
             if gains[best] > bar:
-                found.append(
-                    (gains[best], Spec("step", (axis,), threshold=float(values[best : best + 2].mean())))
-                )
+                found.append((gains[best], Spec("step", (axis,), threshold=float(values[best : best + 2].mean()))))
             gains[max(best - n // 12, 0) : best + n // 12] = 0
     return [spec for _, spec in sorted(found, reverse=True) if spec not in tried][:4]
 
@@ -102,10 +96,7 @@ def in_pairs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     if len(axes) < 2:
         return []
     contrasts = np.hstack(
-        [
-            fit.covariates.remember("contrasts", [axis], functools.partial(_contrasts, fit, axis))
-            for axis in axes
-        ]
+        [fit.covariates.remember("contrasts", [axis], functools.partial(_contrasts, fit, axis)) for axis in axes]
     ).astype(np.float32)
     residuals = leading(fit.unit_residuals, 8).astype(np.float32)
     # Each entry is studentised, since correlated axes and uneven noise change its variance.
@@ -125,10 +116,7 @@ def in_pairs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     found: list[Spec] = []
     for i, j in sorted(pairs, key=lambda pair: -scores[:, pair[0], pair[1]].max())[:6]:
         if scores[:, i, j].max() > 0.3 + _threshold(3 * len(pairs)) and len(found) < 3:
-            specs = (
-                Spec("smooth", (axes[i], axes[j]), width)
-                for width in PAIR_WIDTHS[scores[:, i, j].argmax() :]
-            )
+            specs = (Spec("smooth", (axes[i], axes[j]), width) for width in PAIR_WIDTHS[scores[:, i, j].argmax() :])
             found += [spec for spec in specs if spec not in tried][:1]
             if axes[i] in unwarped and axes[j] in unwarped:
                 products.append(Spec("product", (unwarped[axes[i]], unwarped[axes[j]])))
@@ -152,9 +140,7 @@ def jointly(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     covariates = fit.covariates
     if covariates.columns < 2:
         return []
-    options = [
-        (neighbour_score(fit.unit_residuals, covariates.all_neighbours), list(range(covariates.columns)))
-    ]
+    options = [(neighbour_score(fit.unit_residuals, covariates.all_neighbours), list(range(covariates.columns)))]
     if covariates.columns > 3:
         relevance = _relevance(fit)
         strongest = sorted(relevance, key=lambda axis: -relevance[axis])

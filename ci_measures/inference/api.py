@@ -45,19 +45,13 @@ def _thread_pools() -> threadpoolctl.ThreadpoolController:
 
 def blas_threads(rows: int) -> contextlib.AbstractContextManager[Any]:
     """One BLAS thread for small problems, where NumPy's and SciPy's pools would only wait on each other."""
-    return (
-        _thread_pools().limit(limits=1, user_api="blas")
-        if rows < _THREADED_ROWS
-        else contextlib.nullcontext()
-    )
+    return _thread_pools().limit(limits=1, user_api="blas") if rows < _THREADED_ROWS else contextlib.nullcontext()
 
 
 def check_settings(method: str, seed: int, draws: int, options: dict[str, Any]) -> published.Options:
     _checks.one_of("method", method, METHODS)
     for name, value, least in (("seed", seed, 0), ("draws", draws, 19)):
-        if not isinstance(value, int | np.integer) or not least <= value <= (
-            10**6 if name == "draws" else np.inf
-        ):
+        if not isinstance(value, int | np.integer) or not least <= value <= (10**6 if name == "draws" else np.inf):
             raise ValueError(
                 f"{name} must be an integer from {least}{' to 1,000,000' * (name == 'draws')}, got {value!r}"
             )
@@ -128,12 +122,7 @@ def ci_test(
 
 
 def _run(
-    query: Query,
-    method: str,
-    options: published.Options,
-    draws: int,
-    seed: int,
-    progress: Callable[[str], object],
+    query: Query, method: str, options: published.Options, draws: int, seed: int, progress: Callable[[str], object]
 ) -> Result:
     for side in (query.x, query.z):
         if not side.values.take(slice(query.rows)).varying().names:
@@ -146,15 +135,11 @@ def _run(
     z = (Condition.of(query.z) if has_extras else condition).residualize(query.z)
     for side in (x, z):
         if side.degenerate:
-            reason = (
-                f"Degenerate: {', '.join(side.regression.target)} is a function of the conditioning columns"
-            )
+            reason = f"Degenerate: {', '.join(side.regression.target)} is a function of the conditioning columns"
             return _untested(query, method, seed, reason)
 
     progress("drawing from the null")
-    covariates = (
-        Condition.of(Side(query.y, query.y, query.groups)).covariates if has_extras else condition.covariates
-    )
+    covariates = Condition.of(Side(query.y, query.y, query.groups)).covariates if has_extras else condition.covariates
     weights = auto.y_weights(covariates)
     measured = effect.measure(x, z, weights, query.groups)
     if method == "auto":

@@ -66,14 +66,10 @@ def _variance_shortfall(a: np.ndarray, b: np.ndarray, design: np.ndarray, invers
 
 def _flip_order(side: Residuals) -> tuple[float, float]:
     """The simpler regression is flipped. The tie-break ignores which side is called X."""
-    return round(side.regression.degrees_of_freedom / side.regression.rows, 9), float(
-        np.abs(side.values).sum()
-    )
+    return round(side.regression.degrees_of_freedom / side.regression.rows, 9), float(np.abs(side.values).sum())
 
 
-def run(
-    x: Residuals, z: Residuals, weights: np.ndarray, groups: Groups | None, draws: int, seed: int
-) -> Outcome:
+def run(x: Residuals, z: Residuals, weights: np.ndarray, groups: Groups | None, draws: int, seed: int) -> Outcome:
     """Test the first `len(weights)` rows of each side; any further ones only helped the regressions."""
     flipped, other = sorted((x, z), key=_flip_order)
     n, smoother = len(weights), flipped.smoother
@@ -103,6 +99,4 @@ def run(
     norms = np.vstack([observed, norms * inflation])
     combined = (nulls.surprise(norms, norms[1:]) + np.log(np.divide(shares, sum(shares)))).max(axis=1)
     kernels = _KERNELS if weights.size else dataclasses.replace(_KERNELS, y=None)
-    return Outcome(
-        float(combined[0]), nulls.pvalue(combined[0], combined[1:]), null, combined[1:], n, kernels
-    )
+    return Outcome(float(combined[0]), nulls.pvalue(combined[0], combined[1:]), null, combined[1:], n, kernels)

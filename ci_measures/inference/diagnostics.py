@@ -24,25 +24,18 @@ def _is_sparse(covariates: Covariates) -> bool:
     return gaps.shape[1] > 1 and len(gaps) > 0 and bool(np.median(np.linalg.norm(gaps, axis=1)) > _SPARSE)
 
 
-def doubts(
-    x: Residuals, z: Residuals, covariates: Covariates, pvalue: float, effect_size: float
-) -> list[str]:
+def doubts(x: Residuals, z: Residuals, covariates: Covariates, pvalue: float, effect_size: float) -> list[str]:
     if not covariates.columns:
         return []
     sides = (x, z)
-    remedy = (
-        "More rows, extra (X, Y) or (Z, Y) pairs, or fewer or better-chosen conditioning columns would help."
-    )
+    remedy = "More rows, extra (X, Y) or (Z, Y) pairs, or fewer or better-chosen conditioning columns would help."
     if min(x.misfit, z.misfit) > _MISFIT_BOTH and x.misfit + z.misfit > _MISFIT_SUM:
         reason = "both regressions are poor: neighbouring rows have similar residuals, which can pass for dependence."
     elif all(side.saturation > _SATURATED for side in sides):
         reason = "both regressions are poor: they need more than one parameter for every six rows."
     elif (
         pvalue <= 0.1
-        and (
-            effect_size > _STRONG
-            or all(s.interactions or s.regression.r_squared < _LITTLE_EXPLAINED for s in sides)
-        )
+        and (effect_size > _STRONG or all(s.interactions or s.regression.r_squared < _LITTLE_EXPLAINED for s in sides))
         and _is_sparse(covariates)
     ):
         reason = (
@@ -55,6 +48,4 @@ def doubts(
 
 
 def few_units(units: int) -> list[str]:
-    return (
-        [f"With only {units} independent rows or groups, the p-value is rough."] if units < _FEW_UNITS else []
-    )
+    return [f"With only {units} independent rows or groups, the p-value is rough."] if units < _FEW_UNITS else []

@@ -41,9 +41,7 @@ def measure(x: Residuals, z: Residuals, weights: np.ndarray, groups: Groups | No
     w = np.column_stack([np.ones(n), _Y_WEIGHT * weights])
     blocks = row_blocks(n, b.shape[1] * w.shape[1])
     total = sum(a[rows].T @ row_products(b[rows], w[rows]) for rows in blocks)
-    by_row = np.concatenate(
-        [((a[rows] @ total) * row_products(b[rows], w[rows])).sum(axis=1) for rows in blocks]
-    )
+    by_row = np.concatenate([((a[rows] @ total) * row_products(b[rows], w[rows])).sum(axis=1) for rows in blocks])
     own = np.prod([np.einsum("ij,ij->i", factor, factor) for factor in (a, b, w)], axis=0)
     pairs, design_effect = n * (n - 1.0), 1.0
     if groups is not None:  # pairs within a unit are left out, as a row's pair with itself is
@@ -58,9 +56,7 @@ def measure(x: Residuals, z: Residuals, weights: np.ndarray, groups: Groups | No
     # A U-statistic's variance has a constant part, and a part that grows with the true value θ.
     sample = spread(n, 192)
     products = np.prod([factor[sample] @ factor[sample].T for factor in (a, b, w)], axis=0)
-    apart = (
-        sample[:, None] != sample if groups is None else groups.codes[sample, None] != groups.codes[sample]
-    )
+    apart = sample[:, None] != sample if groups is None else groups.codes[sample, None] != groups.codes[sample]
     constant = 2 * (products[apart] ** 2).mean() * design_effect**2 / pairs if apart.any() else 1.0
     by_unit = by_row - squared if groups is None else groups.sum(by_row - squared)
     slope = 4 * (by_unit**2).sum() / (((total / n) ** 2).sum() + 1e-300) / n**2
@@ -73,17 +69,13 @@ def profiles(effect: Effect, query: Query) -> tuple[Profile, ...]:
     """The squared effect size within bins, for the columns of Y along which it varies most."""
     found = []
     for column, name, levels in zip(query.y.values.T, query.y.names, query.y_levels, strict=True):
-        edges = np.unique(
-            np.quantile(column[spread(len(column), 8192)], np.linspace(0, 1, _PROFILE_BINS + 1)[1:-1])
-        )
+        edges = np.unique(np.quantile(column[spread(len(column), 8192)], np.linspace(0, 1, _PROFILE_BINS + 1)[1:-1]))
         bins = column.astype(int) if levels else np.searchsorted(edges, column)
         counts = np.bincount(bins)
         used = np.flatnonzero(counts)
         means = np.bincount(bins, effect.by_row) / counts.clip(1)
         errors = np.sqrt(np.bincount(bins, (effect.by_row - means[bins]) ** 2)) / counts.clip(1)
-        places = (
-            [levels[i] for i in used] if levels else (np.bincount(bins, column)[used] / counts[used]).tolist()
-        )
+        places = [levels[i] for i in used] if levels else (np.bincount(bins, column)[used] / counts[used]).tolist()
         profile = Profile(name, tuple(places), tuple(means[used].tolist()), tuple(errors[used].tolist()))
         found.append((counts @ (means - effect.by_row.mean()) ** 2 / len(used), profile))
     return tuple(profile for _, profile in sorted(found, key=lambda item: -item[0])[:_PROFILE_COLUMNS])

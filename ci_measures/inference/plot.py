@@ -42,8 +42,6 @@ def plot_effects(
         axes.plot(result.effect_interval, [row, row], color=colour)
         axes.plot(result.effect_size, row, "o", color=colour)
     axes.set_yticks(range(len(results)), [literal(value) for value in results])
-    axes.set(
-        xlabel="effect size and 95% interval (red: adjusted p ≤ 0.05)", title=literal(column), xlim=(0, None)
-    )
+    axes.set(xlabel="effect size and 95% interval (red: adjusted p ≤ 0.05)", title=literal(column), xlim=(0, None))
     axes.invert_yaxis()
     save(figure, path)

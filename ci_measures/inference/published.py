@@ -92,9 +92,7 @@ def _regressor(side: Side, targets: np.ndarray, kernel: Kernel | None, options: 
     kernel = kernel or options.kernel_y
     if kernel is None:
         targets = targets - targets.mean(axis=0)  # stands in for an intercept
-    candidates = (
-        default_candidates(side.y.values, side.y.categorical) if kernel is None else [to_host(kernel)]
-    )
+    candidates = default_candidates(side.y.values, side.y.categorical) if kernel is None else [to_host(kernel)]
     return _Regressor(side, targets, candidates, options.ridge, options.tolerance)
 
 
@@ -121,15 +119,8 @@ def _paired(
     statistic = float(pairing(x))
     if options.null == "gamma":
         shape, scale = nulls.gamma_parameters(x, z)
-        return (
-            statistic,
-            scipy.stats.gamma.sf(statistic, shape, scale=scale),
-            "gamma",
-            rng.gamma(shape, scale, draws),
-        )
-    null_draws = nulls.wild_pairing(
-        pairing, x, nulls.row_signs(rng, len(test), subset(query.groups, test), draws)
-    )
+        return (statistic, scipy.stats.gamma.sf(statistic, shape, scale=scale), "gamma", rng.gamma(shape, scale, draws))
+    null_draws = nulls.wild_pairing(pairing, x, nulls.row_signs(rng, len(test), subset(query.groups, test), draws))
     return statistic, nulls.pvalue(statistic, null_draws), "wild bootstrap", null_draws
 
 
@@ -142,9 +133,7 @@ def _gcm(
     x: np.ndarray, z: np.ndarray, query: Query, test: np.ndarray, draws: int, rng: np.random.Generator
 ) -> tuple[float, float, str, np.ndarray]:
     if x.size * z.shape[1] > _MAX_GCM_ENTRIES:
-        raise ValueError(
-            f"gcm is limited to {_MAX_GCM_ENTRIES:,} rows × X columns × Z columns; use method='auto'"
-        )
+        raise ValueError(f"gcm is limited to {_MAX_GCM_ENTRIES:,} rows × X columns × Z columns; use method='auto'")
     terms = _by_unit(row_products(x, z), query, test)
     statistic = float(np.abs(t_statistics(terms)).max())
     if terms.shape[1] == 1:
@@ -170,9 +159,7 @@ def _rbpt2(query: Query, options: Options, draws: int, rng: np.random.Generator)
     rows = split.training(query.z, query.rows)
     h = reduced.fit(rows)
     x_less_g, g_less_h = full.residuals(g, split.test), reduced.residuals(h, split.test)
-    gains = ((x_less_g + g_less_h) ** 2 - x_less_g**2 + options.corrected * g_less_h**2).sum(
-        axis=1, keepdims=True
-    )
+    gains = ((x_less_g + g_less_h) ** 2 - x_less_g**2 + options.corrected * g_less_h**2).sum(axis=1, keepdims=True)
     statistic = float(t_statistics(_by_unit(gains, query, split.test))[0])
     regressions = (
         full.record(g, train),
@@ -180,9 +167,7 @@ def _rbpt2(query: Query, options: Options, draws: int, rng: np.random.Generator)
     )
     kernels = Kernels("Linear()", describe(g.kernel), None)
     pvalue = scipy.stats.norm.sf(statistic)
-    return Outcome(
-        statistic, pvalue, "normal", rng.standard_normal(draws), len(split.test), kernels, regressions
-    )
+    return Outcome(statistic, pvalue, "normal", rng.standard_normal(draws), len(split.test), kernels, regressions)
 
 
 def _doubts(method: str, residuals: list[np.ndarray], query: Query, split: splits.Split) -> tuple[str, ...]:
@@ -209,15 +194,10 @@ def run(method: str, query: Query, options: Options, draws: int, seed: int) -> O
         kernels = Kernels("Linear()", "Linear()", None)
         targets = [_numbers(side.values, options) for side in (query.x, query.z)]
     else:
-        kernel_x, kernel_z = (
-            _kernel(options.kernel_x, query.x.values),
-            _kernel(options.kernel_z, query.z.values),
-        )
+        kernel_x, kernel_z = (_kernel(options.kernel_x, query.x.values), _kernel(options.kernel_z, query.z.values))
         kernels = Kernels(describe(kernel_x), describe(kernel_z), None)
         targets = [_features(kernel_x, query.x.values, options), _features(kernel_z, query.z.values, options)]
-    approximations = (
-        () if method == "gcm" else (f"kernel entries are exact to {max(options.tolerance, 1e-13):g}",)
-    )
+    approximations = () if method == "gcm" else (f"kernel entries are exact to {max(options.tolerance, 1e-13):g}",)
     if method == "hsic":
         grams = (factor_gram(values - values.mean(axis=0)) for values in targets)
         tested = _paired(next(grams), next(grams), query, np.arange(query.rows), options, draws, rng)
@@ -244,17 +224,13 @@ def run(method: str, query: Query, options: Options, draws: int, seed: int) -> O
     residuals, records = [[targets[0][test]]] if method == "circe" else [], []
     for regressor, in_halves in list(zip(regressors, halved, strict=True))[method == "circe" :]:
         parts = (
-            split.halves(regressor.side, query.rows, rng)
-            if in_halves
-            else [split.training(regressor.side, query.rows)]
+            split.halves(regressor.side, query.rows, rng) if in_halves else [split.training(regressor.side, query.rows)]
         )
         means = [regressor.fit(rows) for rows in parts]
         residuals.append([regressor.residuals(mean, test) for mean in means])
         records += map(regressor.record, means, parts)
         if any(mean.selection_rows < mean.rows for mean in means):
-            approximations += (
-                f"a regression's kernel and ridge were chosen on {means[0].selection_rows:,} rows",
-            )
+            approximations += (f"a regression's kernel and ridge were chosen on {means[0].selection_rows:,} rows",)
 
     if method == "gcm":
         tested = _gcm(residuals[0][0], residuals[1][0], query, test, draws, rng)
@@ -278,13 +254,9 @@ def _automatic_size(
         rows = split.training(regressor.side, query.rows)
         fixed = regressor._replace(candidates=[mean.kernel], ridge=mean.ridge * mean.rows / len(rows))
         residuals, weights = regressor.residuals(fixed.fit(rows), split.test), centred[split.test]
-        null_draws, _ = nulls.squared_norms(
-            [(residuals, weights)], subset(query.groups, split.test), 199, rng
-        )
+        null_draws, _ = nulls.squared_norms([(residuals, weights)], subset(query.groups, split.test), 199, rng)
         return nulls.pvalue(((residuals.T @ weights) ** 2).sum(), null_draws[:, 0]) <= 0.05
 
     return splits.largest_passing(
-        query,
-        rng,
-        lambda split: all(depends_on_y(r, m, split) for r, m in zip(regressors, means, strict=True)),
+        query, rng, lambda split: all(depends_on_y(r, m, split) for r, m in zip(regressors, means, strict=True))
     )

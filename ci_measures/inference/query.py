@@ -105,9 +105,7 @@ def _side(role: str, own: list[Column], y: list[Column], extra: Any, groups: Gro
         _checks.same_index(**{f"extra_{role}[0]": extra[0], f"extra_{role}[1]": extra[1]})
         more, more_y = (tables.from_values(f"extra_{role}[{i}]", extra[i]) for i in range(2))
         if (len(more), len(more_y)) != (len(own), len(y)):
-            raise ValueError(
-                f"extra_{role} must have {len(own)} and {len(y)} columns, as {role} and given do"
-            )
+            raise ValueError(f"extra_{role} must have {len(own)} and {len(y)} columns, as {role} and given do")
         _checks.same_length(**{column.name: column for column in more + more_y})
         tables.complete_rows(more + more_y, False, "a filter of your own")
         own, y = list(map(_joined, own, more)), list(map(_joined, y, more_y))
@@ -168,9 +166,7 @@ def build(
     units = None
     if roles["groups"]:
         labels = Variable.of(roles["groups"], rows).values
-        units = Groups.of(
-            labels[:, 0] if labels.shape[1] == 1 else np.unique(labels, axis=0, return_inverse=True)[1]
-        )
+        units = Groups.of(labels[:, 0] if labels.shape[1] == 1 else np.unique(labels, axis=0, return_inverse=True)[1])
         if len(units.sizes) < MIN_GROUPS:
             raise ValueError(f"too few groups: {len(units.sizes)}, and a test needs {MIN_GROUPS}")
     conditions = [column for column in roles["given"] if np.ptp(column.values) > 0]
@@ -178,10 +174,7 @@ def build(
         conditions = roles["given"]  # a given kernel's columns must keep their places
     if not conditions:
         extra_x = extra_z = None
-    sides = (
-        _side("x", roles["x"], conditions, extra_x, units),
-        _side("z", roles["z"], conditions, extra_z, units),
-    )
+    sides = (_side("x", roles["x"], conditions, extra_x, units), _side("z", roles["z"], conditions, extra_z, units))
     y = sides[0].y.take(slice(rows))
     repeats = units is None and any(_repeats_units(side.values.take(slice(rows)), y) for side in sides)
     levels = tuple(

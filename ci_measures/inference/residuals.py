@@ -119,10 +119,7 @@ def _is_function_of_y(fit: Fit) -> np.ndarray:
     size = np.median(np.abs(fit.residuals), axis=0)
     smooth = np.zeros(len(size), bool)
     for first, second in _adjacent_pairs(fit) if (size < 0.02).any() else []:
-        if (
-            len(first)
-            and (fit.covariates.values[first] != fit.covariates.values[second]).any(axis=1).mean() > 0.5
-        ):
+        if len(first) and (fit.covariates.values[first] != fit.covariates.values[second]).any(axis=1).mean() > 0.5:
             smooth |= np.median(np.abs(fit.residuals[first] - fit.residuals[second]), axis=0) < 0.6 * size
     interpolating = fit.smoother.degrees_of_freedom > 0.2 * len(fit.residuals)
     return (size < (1e-3 if interpolating else 3e-7)) | (smooth & (size < 0.02))
@@ -146,16 +143,12 @@ def _remove_location(
     return fit, fit.smoother.studentized(fit.residuals) + values - fit.targets
 
 
-def _undersmoothed(
-    fit: Fit, covariates: Covariates, features: np.ndarray
-) -> tuple[np.ndarray, Smoother | None, float]:
+def _undersmoothed(fit: Fit, covariates: Covariates, features: np.ndarray) -> tuple[np.ndarray, Smoother | None, float]:
     """The residuals of all rows, the smoother and its degrees of freedom."""
     n, whole = len(features), len(fit.covariates) == len(features)
     units = n if covariates.groups is None else len(covariates.groups.sizes)
     terms = learned.with_reserve(fit, finer=1 if whole else 2)
-    terms = [
-        dataclasses.replace(term, floor=term.weight if whole else min(term.weight, 1e4)) for term in terms
-    ]
+    terms = [dataclasses.replace(term, floor=term.weight if whole else min(term.weight, 1e4)) for term in terms]
     basis = Basis.of(fit.directions, terms)
     ranks = [term.features.rank for term in terms]
     design = None
@@ -165,9 +158,7 @@ def _undersmoothed(
     else:
         moments = sharding.sum_over_rows(_moments, basis, covariates.values, features)
     design_effect = 1 + (fit.design_effect - 1) * n / len(fit.covariates)
-    weights = (
-        np.array([term.weight for term in terms]) if whole else balance(moments, terms, design_effect)[0]
-    )
+    weights = np.array([term.weight for term in terms]) if whole else balance(moments, terms, design_effect)[0]
     for factor in _UNDERSMOOTHING:
         root = inverse_root(moments.gram, np.repeat(weights, ranks) * factor / design_effect)
         degrees = float(np.vdot(root, moments.gram @ root))
@@ -189,9 +180,7 @@ def residualize(variable: Variable, covariates: Covariates, y_names: tuple[str, 
     numbers = [_scores(values[:, index])[:, None] for index in numeric if index not in continuous]
     labels = [_indicators(column) for column in values.T[list(variable.categorical)]]
     selection = covariates.take(rows)
-    determined = [
-        _is_step_function(values[rows, i], selection) for i in range(values.shape[1]) if i not in continuous
-    ]
+    determined = [_is_step_function(values[rows, i], selection) for i in range(values.shape[1]) if i not in continuous]
 
     first, unexplained = None, np.zeros(0)
     if continuous:
@@ -224,8 +213,7 @@ def residualize(variable: Variable, covariates: Covariates, y_names: tuple[str, 
         width - sum(part.shape[1] for part in numbers[bool(continuous) and not exact.all() :] + labels), width
     )
     unexplained = np.append(
-        unexplained,
-        (fit.left_out[:, discrete] ** 2).mean(axis=0) / location[rows, discrete].var(axis=0).clip(1e-12),
+        unexplained, (fit.left_out[:, discrete] ** 2).mean(axis=0) / location[rows, discrete].var(axis=0).clip(1e-12)
     )
     whitened, location_columns = _whitened(residuals, width)
     pairs = _adjacent_pairs(fit)

@@ -95,9 +95,7 @@ class Result:
         x, z = _listed(self.x), _listed(self.z)
         given = f", given {_listed(self.given)}" if self.given else ""
         if (self.pvalue if pvalue is None else pvalue) > level:
-            return (
-                f"No evidence that {x} depends on {z}{given}. This does not show that they are independent."
-            )
+            return f"No evidence that {x} depends on {z}{given}. This does not show that they are independent."
         caution = "" if self.trustworthy else " But the p-value cannot be trusted: see the warnings."
         return f"Evidence that {x} depends on {z}{given}.{caution}"
 
@@ -107,16 +105,10 @@ class Result:
         rows += f", {self.test_rows:,} tested" if self.test_rows not in (0, self.rows) else ""
         low, high = self.effect_interval
         entries = [
-            (
-                "p-value",
-                f"{self.pvalue:.3g}" + (" (the smallest that these draws can give)" if at_floor else ""),
-            ),
+            ("p-value", f"{self.pvalue:.3g}" + (" (the smallest that these draws can give)" if at_floor else "")),
             ("effect size", f"{self.effect_size:.2f} (95% interval {low:.2f} to {high:.2f}; 0 to 1)"),
             ("test", f"{self.method}, statistic {self.statistic:.4g}, {self.null}, {rows}, seed {self.seed}"),
-            *(
-                ("regression", f"{_listed(r.target)}: R² {r.r_squared:.2f}, {r.kernel}")
-                for r in self.regressions
-            ),
+            *(("regression", f"{_listed(r.target)}: R² {r.r_squared:.2f}, {r.kernel}") for r in self.regressions),
             *(("approximation", text) for text in self.approximations),
             *(("warning", text) for text in self.warnings),
         ]
@@ -146,6 +138,4 @@ class Result:
 
 
 def _listed(names: tuple[str, ...]) -> str:
-    return (
-        ", ".join(names) if len(names) <= 6 else f"{', '.join(names[:3])} and {len(names) - 3} more columns"
-    )
+    return ", ".join(names) if len(names) <= 6 else f"{', '.join(names[:3])} and {len(names) - 3} more columns"

@@ -48,9 +48,7 @@ def _indices(rows: Any, n: int) -> np.ndarray:
     if array.dtype == bool and array.shape == (n,):
         return np.flatnonzero(array)
     if array.ndim != 1 or array.dtype.kind not in "iu" or ((array < 0) | (array >= n)).any():
-        raise ValueError(
-            f"split must be False, 'auto', a count, a fraction, or rows as a mask or indices below {n}"
-        )
+        raise ValueError(f"split must be False, 'auto', a count, a fraction, or rows as a mask or indices below {n}")
     return array
 
 

@@ -64,9 +64,7 @@ class TableTester:
             raise ValueError(f"a column is in two roles among {first}, {second} and {list(given)}")
         return pair, given
 
-    def _sides(
-        self, pair: list[int], given: tuple[int, ...]
-    ) -> tuple[Residuals, Residuals, np.ndarray] | None:
+    def _sides(self, pair: list[int], given: tuple[int, ...]) -> tuple[Residuals, Residuals, np.ndarray] | None:
         """Both residuals and the weights along Y, or None if there is nothing to test."""
         if not all(self._variables[index].names for index in pair):
             return None
@@ -78,14 +76,10 @@ class TableTester:
         settings: dict[str, Any] = self._settings
         if settings["method"] != "auto":
             data = {str(index): self._columns[index] for index in (*pair, *given)}
-            return api.ci_test(
-                str(pair[0]), str(pair[1]), list(map(str, given)), data=data, **settings
-            ).pvalue
+            return api.ci_test(str(pair[0]), str(pair[1]), list(map(str, given)), data=data, **settings).pvalue
         with api.blas_threads(self._rows):
             sides = self._sides(pair, given)
-            return (
-                1.0 if sides is None else auto.run(*sides, None, settings["draws"], settings["seed"]).pvalue
-            )
+            return 1.0 if sides is None else auto.run(*sides, None, settings["draws"], settings["seed"]).pvalue
 
     def effect_size(self, first: int, second: int, given: Iterable[int] = ()) -> float:
         sides = self._sides(*self._canonical(first, second, given))

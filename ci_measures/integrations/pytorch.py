@@ -41,12 +41,8 @@ class _Function(torch.autograd.Function):
         arrays, needed = [_to_jax(tensor) for tensor in tensors], context.needs_input_grad[1:]
         if not any(needed):
             return _like(_value(penalty, *arrays), tensors[0])
-        value, gradients = (_value_and_gradients if any(needed[1:]) else _value_and_feature_gradient)(
-            penalty, *arrays
-        )
-        context.gradients = [
-            _like(gradients[i], tensors[i]) if wanted else None for i, wanted in enumerate(needed)
-        ]
+        value, gradients = (_value_and_gradients if any(needed[1:]) else _value_and_feature_gradient)(penalty, *arrays)
+        context.gradients = [_like(gradients[i], tensors[i]) if wanted else None for i, wanted in enumerate(needed)]
         return _like(value, tensors[0])
 
     @staticmethod

@@ -82,9 +82,7 @@ def held_out(name: str, values: Any, labels: Sequence[bool] | bool | None, kerne
     return result
 
 
-def held_out_pair(
-    z: Any, y: Any, labels: tuple[Any, Any], kernels: tuple[Any, Any]
-) -> tuple[HeldOut, HeldOut]:
+def held_out_pair(z: Any, y: Any, labels: tuple[Any, Any], kernels: tuple[Any, Any]) -> tuple[HeldOut, HeldOut]:
     _checks.same_index(z=z, y=y)
     pair = held_out("z", z, labels[0], kernels[0]), held_out("y", y, labels[1], kernels[1])
     _checks.same_length(z=pair[0].values, y=pair[1].values)
@@ -95,9 +93,7 @@ def batch(name: str, values: Any, columns: int | None = None) -> jax.Array:
     """A batch as a JAX matrix, with as many columns as the penalty was fitted on."""
     if values is None:
         raise ValueError(f"this penalty needs {name}")
-    rows = as_rows(
-        values if hasattr(values, "dtype") and not hasattr(values, "to_numpy") else np.asarray(values), jnp
-    )
+    rows = as_rows(values if hasattr(values, "dtype") and not hasattr(values, "to_numpy") else np.asarray(values), jnp)
     if columns is not None and rows.shape[1] != columns:
         raise ValueError(f"{name} has {rows.shape[1]} columns, but the penalty was fitted on {columns}")
     return rows

@@ -73,9 +73,7 @@ class Hscic(base.Penalty):
         y_labels: Sequence[bool] | bool | None = None,
     ) -> Self:
         zs, ys = base.held_out_pair(z, y, (z_labels, y_labels), (kernel_z, kernel_y))
-        regression = base.BatchRegression.fit(
-            ys.values, to_host(kernel_y or ys.default_kernel(0.5)), ridge, 1.0
-        )
+        regression = base.BatchRegression.fit(ys.values, to_host(kernel_y or ys.default_kernel(0.5)), ridge, 1.0)
         columns = zs.values.shape[1], ys.values.shape[1]
         return to_device(cls(kernel_x, kernel_z or zs.default_kernel(), regression, columns))
 
@@ -112,9 +110,7 @@ class Gcm(base.Penalty):
         y_labels: Sequence[bool] | bool | None = None,
     ) -> Self:
         zs, ys = base.held_out_pair(z, y, (z_labels, y_labels), (None, kernel_y))
-        regression = base.BatchRegression.fit(
-            ys.values, to_host(kernel_y or ys.default_kernel()), ridge, 0.01
-        )
+        regression = base.BatchRegression.fit(ys.values, to_host(kernel_y or ys.default_kernel()), ridge, 0.01)
         classes = tuple(
             tuple(np.unique(column).tolist()) if is_label else ()
             for column, is_label in zip(zs.values.T, zs.categorical, strict=True)
@@ -130,9 +126,7 @@ class Gcm(base.Penalty):
         )
         return to_device(cls(z_mean, centre, regression, classes, (zs.values.shape[1], ys.values.shape[1])))
 
-    def __call__(
-        self, features: Any, *, z: Any, y: Any, previous: tuple[Any, Any] | None = None
-    ) -> jax.Array:
+    def __call__(self, features: Any, *, z: Any, y: Any, previous: tuple[Any, Any] | None = None) -> jax.Array:
         features, z, y = _batches(features, z, y, self.columns)
         if previous is None:
             residuals = self.regression.smoother(y).residuals(features - features.mean(axis=0, keepdims=True))
@@ -151,10 +145,6 @@ def _with_indicators(z: Array, classes: tuple[tuple[float, ...], ...]) -> Array:
 
 
 def _batches(features: Any, z: Any, y: Any, columns: tuple[int, int]) -> tuple[Array, Array, Array]:
-    features, z, y = (
-        base.batch("features", features),
-        base.batch("z", z, columns[0]),
-        base.batch("y", y, columns[1]),
-    )
+    features, z, y = (base.batch("features", features), base.batch("z", z, columns[0]), base.batch("y", y, columns[1]))
     _checks.same_length(features=features, z=z, y=y)
     return features, z, y

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ci_measures import _checks
-from ci_measures._arrays import safe_sqrt, to_device, to_host
+from ci_measures._arrays import matmul, safe_sqrt, to_device, to_host
 from ci_measures._pytree import pytree
 from ci_measures.estimators import Gram, Pairing, kernel_gram
 from ci_measures.kernels import Gaussian, Kernel, Linear
@@ -15,6 +15,7 @@ from ci_measures.penalties import base
 from ci_measures.penalties.circe import Circe
 
 _Z_WIDTHS = (0.5, 2.0)
+_WHITENING_RIDGE = 1e-2
 
 
 def _with_norm(gram: Gram) -> tuple[Pairing, jax.Array]:
@@ -22,11 +23,23 @@ def _with_norm(gram: Gram) -> tuple[Pairing, jax.Array]:
     return pairing, safe_sqrt(pairing(gram) + 1e-10)
 
 
+def _evened_out(residuals: jax.Array) -> jax.Array:
+    """Whitened columns, or a network could hide the dependence in directions of small variance."""
+    rows, columns = residuals.shape
+    if not 1 < columns <= rows:
+        return residuals
+    covariance = matmul(residuals.T, residuals) / rows + _WHITENING_RIDGE / columns * jnp.eye(
+        columns, dtype=residuals.dtype
+    )
+    triangle = jnp.linalg.cholesky(covariance)
+    return base.unit_scaled(jax.scipy.linalg.solve_triangular(triangle, residuals.T, lower=True).T)
+
+
 @pytree
 class NormalizedCirce(base.Penalty):
     """CIRCE as an alignment: near 0 under conditional independence, and at most 1.
 
-    The features first lose their mean given Y, within the batch, and are scaled to unit variance. That
+    The features first lose their mean given Y, within the batch, and are whitened. That
     changes nothing about conditional independence, but removes the label's own spread from the estimate's
     noise. Each pair of a feature kernel and a Z kernel then gives CIRCE over the norms of its two Grams, and
     the penalty is their mean. A kernel that is constant, or so narrow that only the diagonal is left, aligns
@@ -66,7 +79,7 @@ class NormalizedCirce(base.Penalty):
         features, y = base.batch("features", features), base.batch("y", y, self.members[0].columns[1])
         _checks.same_length(features=features, y=y)
         centred = features - features.mean(axis=0, keepdims=True)
-        residuals = base.unit_scaled(self.regression.smoother(y).residuals(centred))
+        residuals = _evened_out(base.unit_scaled(self.regression.smoother(y).residuals(centred)))
         z_sides = [_with_norm(member.gram(z=z, y=y)) for member in self.members]
         rows = []
         for kernel in self.kernels_x:

@@ -148,9 +148,7 @@ def complete_rows(columns: Sequence[Column], drop_missing: bool, how: str) -> np
     counts = {column.name: int(np.isnan(column.values).sum()) for column in columns}
     if any(counts.values()) and not drop_missing:
         found = [f"{name} has {count}" for name, count in counts.items() if count]
-        listed = ", ".join(found[:8]) + (
-            f", and {len(found) - 8} more columns have some" if len(found) > 8 else ""
-        )
+        listed = ", ".join(found[:8]) + (f", and {len(found) - 8} more columns have some" if len(found) > 8 else "")
         raise ValueError(f"missing or infinite values: {listed}; use {how} to drop those rows")
     complete = np.ones(len(columns[0]), bool)
     for column in columns:

@@ -50,9 +50,7 @@ class Table:
 
     @functools.cached_property
     def _file_decimal(self) -> str | None:
-        marks = numbers.decimal_evidence(
-            [str(cell).strip() for cell in self.frame.head(200).to_numpy().ravel()]
-        )
+        marks = numbers.decimal_evidence([str(cell).strip() for cell in self.frame.head(200).to_numpy().ravel()])
         return marks.pop() if len(marks) == 1 else self.likely_decimal
 
     def column(self, name: str, wanted: str | None = None) -> Column:
@@ -115,9 +113,7 @@ def _decode(content: bytes, encoding: str | None, path: Path) -> str:
 
 
 def _reader(text: str, separator: str) -> Any:
-    return csv.reader(
-        io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=False
-    )
+    return csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=False)
 
 
 def _is_filled(row: Sequence[Any]) -> bool:
@@ -172,12 +168,7 @@ def _frame(
         header, body = numbered[index][1], numbered[index + 1 :]
         body = [(line, row) for line, row in body if row != header]
     width = _filled_width(header)
-    while (
-        body
-        and width > 2
-        and _filled_width(body[-1][1]) == 1
-        and not columns.looks_numeric(str(body[-1][1][0]))
-    ):
+    while body and width > 2 and _filled_width(body[-1][1]) == 1 and not columns.looks_numeric(str(body[-1][1][0])):
         body.pop()
     if not body:
         raise ValueError(f"{path} has a header but no rows")
@@ -190,18 +181,14 @@ def _frame(
     line, last = body[-1]
     first_cell = str(next(cell for cell in last if _is_filled([cell]))).strip()
     if first_cell.lower().rstrip(":") in _TOTALS and sum(row[0] == last[0] for _, row in body[-50:]) == 1:
-        raise ValueError(
-            f"line {line} of {path} is a row of totals ({first_cell!r}), not an observation; remove it"
-        )
+        raise ValueError(f"line {line} of {path} is a row of totals ({first_cell!r}), not an observation; remove it")
     for line, row in body:
         if len(row) != width and (len(row) < width or _filled_width(row) > width):
             raise ValueError(
                 f"line {line} of {path} has {len(row)} cells where the header has {width}; "
                 "look for a stray separator or quote, or a file that was cut short"
             )
-    return pd.DataFrame(
-        [row if len(row) == width else row[:width] for _, row in body], columns=labels, dtype=object
-    )
+    return pd.DataFrame([row if len(row) == width else row[:width] for _, row in body], columns=labels, dtype=object)
 
 
 def _sheet_rows(path: Path, sheet: str | None) -> list[list[Any]]:
@@ -215,8 +202,7 @@ def _sheet_rows(path: Path, sheet: str | None) -> list[list[Any]]:
         if sheet is not None:
             _checks.one_of("sheet", sheet, book.sheet_names)
         sheets = {
-            name: book.get_sheet_by_name(name).to_python(False)
-            for name in ([sheet] if sheet else book.sheet_names)
+            name: book.get_sheet_by_name(name).to_python(False) for name in ([sheet] if sheet else book.sheet_names)
         }
     except calamine.CalamineError as error:
         raise ValueError(f"{path} is not a readable spreadsheet: {error}") from error
@@ -257,13 +243,9 @@ def read_table(
         return Table(frame.rename(columns=str), False, decimal)
     _check_size(path, path.stat().st_size)
     if signature.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return Table(
-            _frame(list(enumerate(_sheet_rows(path, sheet), 1)), path, needed, names), False, decimal
-        )
+        return Table(_frame(list(enumerate(_sheet_rows(path, sheet), 1)), path, needed, names), False, decimal)
     if signature.startswith((b"\x80", b"\x1f\x8b", b"\x93NUMPY")):
-        raise ValueError(
-            f"{path} is a pickle, an array or a compressed file, not a CSV, TSV, Excel or Parquet table"
-        )
+        raise ValueError(f"{path} is a pickle, an array or a compressed file, not a CSV, TSV, Excel or Parquet table")
 
     text, first_line = _decode(path.read_bytes(), encoding, path), 1
     if text[:4].lower() == "sep=" and text[5:6] in "\r\n":  # Excel's hint

@@ -12,9 +12,7 @@ from ci_measures.tables.columns import MISSING_TEXT, Column, looks_numeric, numb
 TYPES = ("number", "category")
 _TRUE = {"true", "wahr", "vrai", "verdadero", "vero", "waar", "verdadeiro"}
 _FALSE = {"false", "falsch", "faux", "falso", "onwaar"}
-_SPREADSHEET_ERROR = re.compile(
-    r"#(N/A|NV|DIV/0!|VALUE!|WERT!|REF!|NUM!|NAME\?|NULL!)|[-+]?inf(inity)?", re.IGNORECASE
-)
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|DIV/0!|VALUE!|WERT!|REF!|NUM!|NAME\?|NULL!)|[-+]?inf(inity)?", re.IGNORECASE)
 _MISSING_AMONG_NUMBERS = {"-", "–", "—", ".", "na", "n/a", "n.a.", "nan", "none", "null", "nil", "missing"}
 _UNIT = re.compile(r"[$€£¥₹%]|\b(?:USD|EUR|GBP|CHF)\b")
 _ISO_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d.*)?")
@@ -68,9 +66,7 @@ def _parse(text: str, decimal: str) -> float | None:
 def _is_missing(text: str, among_numbers: bool) -> bool:
     if text in MISSING_TEXT:
         return True
-    return among_numbers and (
-        text.lower() in _MISSING_AMONG_NUMBERS or bool(_SPREADSHEET_ERROR.fullmatch(text))
-    )
+    return among_numbers and (text.lower() in _MISSING_AMONG_NUMBERS or bool(_SPREADSHEET_ERROR.fullmatch(text)))
 
 
 def decimal_evidence(texts: list[str]) -> set[str]:
@@ -83,20 +79,15 @@ def decimal_evidence(texts: list[str]) -> set[str]:
     return found
 
 
-def _as_numbers(
-    cells: Cells, present: list[str], decimal: str | None, file_decimal: str | None
-) -> dict[str, float]:
+def _as_numbers(cells: Cells, present: list[str], decimal: str | None, file_decimal: str | None) -> dict[str, float]:
     marks = (
         {decimal}
         if decimal
-        else decimal_evidence(present[:2000])
-        or decimal_evidence([t for t in present if "," in t or "." in t])
+        else decimal_evidence(present[:2000]) or decimal_evidence([t for t in present if "," in t or "." in t])
     )
     if len(marks) > 1:
         examples = [next(t for t in present if decimal_evidence([t]) == {mark}) for mark in ".,"]
-        raise ValueError(
-            f"{cells.name} mixes decimal points and commas ({examples[0]!r}, {examples[1]!r}); use one"
-        )
+        raise ValueError(f"{cells.name} mixes decimal points and commas ({examples[0]!r}, {examples[1]!r}); use one")
     unclear = None if marks else next((t for t in present if _parse(t, ".") != _parse(t, ",")), None)
     if unclear and not file_decimal:
         raise ValueError(
@@ -115,17 +106,13 @@ def _as_numbers(
         values[text] = value
     units = {unit for text in present for unit in _UNIT.findall(text) or [""]}
     if len(units - {""}) > 1 or units == {"%", ""}:
-        raise ValueError(
-            f"{cells.name} mixes units ({', '.join(sorted(unit or 'none' for unit in units))}); use one"
-        )
+        raise ValueError(f"{cells.name} mixes units ({', '.join(sorted(unit or 'none' for unit in units))}); use one")
     return values
 
 
 def _as_category(cells: Cells, names: Mapping[str, str]) -> Column:
     levels = {level: code for code, level in enumerate(dict.fromkeys(names.values()))}
-    return Column(
-        cells.name, cells.spread({text: levels[name] for text, name in names.items()}), tuple(levels)
-    )
+    return Column(cells.name, cells.spread({text: levels[name] for text, name in names.items()}), tuple(levels))
 
 
 def typed(cells: Cells, wanted: str | None, decimal: str | None, file_decimal: str | None) -> Column:
@@ -139,14 +126,9 @@ def typed(cells: Cells, wanted: str | None, decimal: str | None, file_decimal: s
         sample = filled[:2000]
         if sample and all(_ISO_DATE.fullmatch(text) for text in filled):
             dates = pd.to_datetime(filled, format="mixed", yearfirst=True, utc=True)
-            return number(
-                cells.name, cells.spread({t: d.timestamp() for t, d in zip(filled, dates, strict=True)})
-            )
+            return number(cells.name, cells.spread({t: d.timestamp() for t, d in zip(filled, dates, strict=True)}))
         if (
-            sum(
-                bool(_OTHER_DATE.fullmatch(t) or _ISO_DATE.fullmatch(t)) and _parse(t, ".") is None
-                for t in sample
-            )
+            sum(bool(_OTHER_DATE.fullmatch(t) or _ISO_DATE.fullmatch(t)) and _parse(t, ".") is None for t in sample)
             > len(sample) / 2
         ):
             raise ValueError(

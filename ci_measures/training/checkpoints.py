@@ -27,9 +27,7 @@ class Checkpoints:
         """The latest state, placed on devices as `like` is, whatever devices saved it."""
         if self._checkpointer.latest is None:
             return None
-        shapes = {
-            k: jax.ShapeDtypeStruct(v.shape, v.dtype, sharding=v.sharding) for k, v in _named(like).items()
-        }
+        shapes = {k: jax.ShapeDtypeStruct(v.shape, v.dtype, sharding=v.sharding) for k, v in _named(like).items()}
         loaded = self._checkpointer.load(None, shapes)
         return jax.tree.unflatten(jax.tree.structure(like), [loaded[name] for name in shapes])
 

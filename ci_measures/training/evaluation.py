@@ -39,9 +39,7 @@ def _dependence(task: Task, prediction: np.ndarray, batch: Batch, seed: int) -> 
         ("y", batch.y, task.y_labels),
     ):
         names.append([role] if values.shape[1] == 1 else [f"{role}[{i}]" for i in range(values.shape[1])])
-        for name, column, is_label in zip(
-            names[-1], values.T, np.broadcast_to(labels, values.shape[1]), strict=True
-        ):
+        for name, column, is_label in zip(names[-1], values.T, np.broadcast_to(labels, values.shape[1]), strict=True):
             data[name] = columns.from_values(name, column, labels=is_label)[0]
     return ci_test(names[0], names[1], names[2], data=data, seed=seed)
 
@@ -53,9 +51,7 @@ def score(task: Task, predict: Predictor, seed: int) -> tuple[dict[str, Any], di
     for name, batch in task.splits.items():
         if not np.isfinite(predictions[name]).all():
             raise FloatingPointError(f"the model's predictions on the {name} rows are not finite")
-        summary |= {
-            f"{name}_{key}": value for key, value in _errors(task, predictions[name], batch.target).items()
-        }
+        summary |= {f"{name}_{key}": value for key, value in _errors(task, predictions[name], batch.target).items()}
     if isinstance(task.source, Counterfactual):
         summary["vcf"] = task.source.vcf(predict, jax.random.key(seed))
     for name in ("validation", "test"):

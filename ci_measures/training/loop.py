@@ -52,9 +52,7 @@ def _all_finite(tree: Any) -> jax.Array:
 def set_up(config: Any, task: tasks.Task) -> tuple[Any, step.State, Advance]:
     """The model's graph, its first state, and the function that takes steps, all placed on the mesh."""
     numbers, mesh = numbers_of(config, regularizer.strength(config.regularizer, task)), sharding.row_mesh()
-    model = models.build(
-        config.model.name, config.model.kwargs.to_dict(), task.input_shape, task.outputs, config.seed
-    )
+    model = models.build(config.model.name, config.model.kwargs.to_dict(), task.input_shape, task.outputs, config.seed)
     graph, state = step.initial(model, numbers)
     structure = step.Structure(graph, config.batch_size, bool(task.classes), config.regularizer.layer, mesh)
     penalty = regularizer.fit(config.regularizer, task)
@@ -80,8 +78,7 @@ def _train(config: Any, workdir: Path, state: step.State, advance: Advance, prog
         )
         while done < config.steps:
             count = min(
-                *(every - done % every for every in (config.log_every, config.checkpoint_every)),
-                config.steps - done,
+                *(every - done % every for every in (config.log_every, config.checkpoint_every)), config.steps - done
             )
             state, means = advance(state, count)
             if not sharding.local(_all_finite((means, state.params))):
@@ -101,9 +98,7 @@ def _train(config: Any, workdir: Path, state: step.State, advance: Advance, prog
     return state
 
 
-def train_and_evaluate(
-    config: Any, workdir: str | os.PathLike[str], *, progress: bool = True
-) -> dict[str, Any]:
+def train_and_evaluate(config: Any, workdir: str | os.PathLike[str], *, progress: bool = True) -> dict[str, Any]:
     """Train, or resume, and return the run's summary. Fields that `config` lacks take their defaults."""
     config, workdir = completed(config), Path(workdir)
     run_folder.check_owner(workdir, config)
@@ -113,14 +108,10 @@ def train_and_evaluate(
     record = {"input_shape": list(task.input_shape), "outputs": task.outputs, **task.encodings}
     if (workdir / "model.json").exists():
         if run_folder.read(workdir / "model.json").get("data_sha256") != record.get("data_sha256"):
-            raise ValueError(
-                f"{workdir} was trained on other contents of {config.task.path}; choose another --workdir"
-            )
+            raise ValueError(f"{workdir} was trained on other contents of {config.task.path}; choose another --workdir")
         if (workdir / "summary.json").exists():
             return run_folder.read(workdir / "summary.json")
-    _logger.info(
-        "Training on %s, on %d %s device(s)", task.description, jax.device_count(), jax.default_backend()
-    )
+    _logger.info("Training on %s, on %d %s device(s)", task.description, jax.device_count(), jax.default_backend())
 
     graph, state, advance = set_up(config, task)
 

@@ -26,9 +26,7 @@ def writer(workdir: Path, step: int, tensorboard: bool) -> Iterator[Callable[[di
         file, board = stack.enter_context(path.open("a")), None
         if tensorboard:
             library = require("tensorboardX", extra="tensorboard")
-            board = stack.enter_context(
-                library.SummaryWriter(str(workdir / "tensorboard"), purge_step=step + 1)
-            )
+            board = stack.enter_context(library.SummaryWriter(str(workdir / "tensorboard"), purge_step=step + 1))
 
         def write(line: dict[str, float]) -> None:
             print(json.dumps(line), file=file, flush=True)

@@ -113,9 +113,7 @@ def _users_class(name: str) -> Any:
     return getattr(module, attribute)
 
 
-def build(
-    name: str, kwargs: dict[str, Any], input_shape: tuple[int, ...], outputs: int, seed: int
-) -> nnx.Module:
+def build(name: str, kwargs: dict[str, Any], input_shape: tuple[int, ...], outputs: int, seed: int) -> nnx.Module:
     if name == "auto":
         name = "convnet" if len(input_shape) in (2, 3) else "mlp"
     built_in = {"mlp": Mlp, "convnet": ConvNet}
@@ -125,9 +123,7 @@ def build(
     try:
         return cls(input_shape=input_shape, outputs=outputs, rngs=nnx.Rngs(seed), **kwargs)
     except TypeError as error:
-        raise ValueError(
-            f"cannot build {name}(input_shape=, outputs=, rngs=, **model.kwargs): {error}"
-        ) from error
+        raise ValueError(f"cannot build {name}(input_shape=, outputs=, rngs=, **model.kwargs): {error}") from error
 
 
 def layers(model: Any, inputs: jax.Array) -> dict[str, jax.Array]:

@@ -15,28 +15,20 @@ from ci_measures.training import checkpoints, encoding, loop, models, step, user
 from ci_measures.workflow import run_folder
 
 
-def _inputs(
-    config: Any, record: dict[str, Any], path: str, drop_missing: bool
-) -> tuple[np.ndarray, np.ndarray]:
+def _inputs(config: Any, record: dict[str, Any], path: str, drop_missing: bool) -> tuple[np.ndarray, np.ndarray]:
     """The encoded rows that are complete, and a mask of which they are."""
     if config.task.name == "table":
         types = {e["name"]: "category" if "levels" in e else "number" for e in record["inputs"]}
-        found = list(
-            user_data.read_table(config.task, path, list(types)).columns(list(types), types).values()
-        )
+        found = list(user_data.read_table(config.task, path, list(types)).columns(list(types), types).values())
         complete = columns.complete_rows(found, drop_missing, "--drop-missing")
         return encoding.inputs([column.take(complete) for column in found], record["inputs"]), complete
     (key,) = config.task.inputs or ("inputs",)
     array = user_data.read_arrays(path, [key])[key]
     array = array[:, None] if array.ndim == 1 else array
     if list(array.shape[1:]) != record["input_shape"]:
-        raise ValueError(
-            f"{key} has examples of shape {array.shape[1:]}, but the model takes {record['input_shape']}"
-        )
+        raise ValueError(f"{key} has examples of shape {array.shape[1:]}, but the model takes {record['input_shape']}")
     complete = columns.complete_rows([user_data.finite_rows(key, array)], drop_missing, "--drop-missing")
-    scaled = (
-        encoding.array_inputs(array[complete], record["inputs"]) if "inputs" in record else array[complete]
-    )
+    scaled = encoding.array_inputs(array[complete], record["inputs"]) if "inputs" in record else array[complete]
     return scaled, complete
 
 
@@ -47,17 +39,12 @@ def predict(
     workdir = Path(workdir)
     if not (workdir / "summary.json").exists():
         raise ValueError(f"{workdir} is not a finished run: it has no summary.json")
-    config, record = (
-        loop.completed(read_json(workdir / "config.json")),
-        run_folder.read(workdir / "model.json"),
-    )
+    config, record = (loop.completed(read_json(workdir / "config.json")), run_folder.read(workdir / "model.json"))
     inputs, complete = _inputs(config, record, os.fspath(path), drop_missing)
     if not len(inputs):
         raise ValueError(f"{path} has no complete rows")
     shape = tuple(record["input_shape"])
-    model = models.build(
-        config.model.name, config.model.kwargs.to_dict(), shape, record["outputs"], config.seed
-    )
+    model = models.build(config.model.name, config.model.kwargs.to_dict(), shape, record["outputs"], config.seed)
     graph, like = step.initial(model, loop.numbers_of(config, 0.0))
     with checkpoints.opened(workdir, writing=False) as saved:
         state = saved.restore(sharding.replicated(like, sharding.row_mesh()))
@@ -68,12 +55,8 @@ def predict(
     targets = record.get("targets", [{"name": "prediction", "centre": 0.0, "scale": 1.0}])
     if levels := targets[0].get("levels"):
         name = targets[0]["name"]
-        frame = pd.DataFrame(
-            scipy.special.softmax(outputs, axis=1), columns=[f"P({name}={level})" for level in levels]
-        )
+        frame = pd.DataFrame(scipy.special.softmax(outputs, axis=1), columns=[f"P({name}={level})" for level in levels])
         frame.insert(0, name, np.array(levels, object)[outputs.argmax(axis=1)])
     else:
-        frame = pd.DataFrame(
-            encoding.decoded(outputs, targets), columns=[target["name"] for target in targets]
-        )
+        frame = pd.DataFrame(encoding.decoded(outputs, targets), columns=[target["name"] for target in targets])
     return frame.set_axis(np.flatnonzero(complete)).reindex(range(len(complete)))

@@ -11,12 +11,7 @@ from ci_measures.training.tasks import Task
 def _is_normalized(regularizer: Any) -> bool:
     """The normalised penalty has one estimator and no random features, so asking for those turns it off."""
     standard = regularizer.centered and not regularizer.biased and regularizer.random_features is None
-    return (
-        regularizer.name == "circe"
-        and regularizer.normalized
-        and standard
-        and not regularizer.select_bandwidth_y
-    )
+    return regularizer.name == "circe" and regularizer.normalized and standard and not regularizer.select_bandwidth_y
 
 
 def gamma(regularizer: Any) -> float:
@@ -45,9 +40,7 @@ def fit(regularizer: Any, task: Task) -> Penalty | None:
         return NormalizedCirce.fit(**z, **y, **kernels)
     match regularizer.name:
         case "circe":
-            y["kernel_y"] = (
-                y["kernel_y"] or [Gaussian(float(b)) for b in regularizer.select_bandwidth_y] or None
-            )
+            y["kernel_y"] = y["kernel_y"] or [Gaussian(float(b)) for b in regularizer.select_bandwidth_y] or None
             form = {key: regularizer[key] for key in ("centered", "biased", "random_features")}
             return Circe.fit(**z, **y, **kernels, **form)
         case "hscic":

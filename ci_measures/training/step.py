@@ -60,9 +60,7 @@ def _is_key(leaf: Any) -> bool:
 
 def _plain(buffers: Any) -> Any:
     """Random keys as integers, so that the state is ordinary arrays."""
-    return jax.tree.map(
-        lambda leaf: {"key_data": jax.random.key_data(leaf)} if _is_key(leaf) else leaf, buffers
-    )
+    return jax.tree.map(lambda leaf: {"key_data": jax.random.key_data(leaf)} if _is_key(leaf) else leaf, buffers)
 
 
 def _merge(graph: Any, params: Any, buffers: Any) -> Any:
@@ -104,12 +102,7 @@ def _objective(
 
 @functools.partial(jax.jit, static_argnames="structure")
 def advance(
-    state: State,
-    count: Array,
-    source: Source,
-    penalty: Penalty | None,
-    numbers: Numbers,
-    structure: Structure,
+    state: State, count: Array, source: Source, penalty: Penalty | None, numbers: Numbers, structure: Structure
 ) -> tuple[State, dict[str, jax.Array]]:
     """Take `count` steps without leaving the device. Returns the state and the steps' mean metrics."""
 

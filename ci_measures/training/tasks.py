@@ -63,9 +63,7 @@ def _sampled(config: Any, source: Source, scored: dict[str, Source], description
         name: _draw(law, config.seed, stream, config.task.eval_size)
         for stream, (name, law) in enumerate(scored.items(), 1)
     }
-    return Task(
-        source, _draw(source, config.seed, 0, config.task.holdout, with_inputs=False), splits, description
-    )
+    return Task(source, _draw(source, config.seed, 0, config.task.holdout, with_inputs=False), splits, description)
 
 
 def _real_sprites(name: str, data_dir: str) -> tuple[np.ndarray, np.ndarray]:
@@ -86,18 +84,10 @@ def dsprites(config: Any) -> Task:
         place = "tensorflow-datasets" if task.sprites == "tfds" else task.sprites
         origin = f"{len(bits):,} real images ({place}) at {seen.available.sum():,} of 1,024 positions"
     in_domain = DSprites.of(task.law, unseen)
-    scored: dict[str, Source] = {
-        "validation": in_domain,
-        "test": in_domain,
-        "ood": DSprites.of("ood", unseen),
-    }
+    scored: dict[str, Source] = {"validation": in_domain, "test": in_domain, "ood": DSprites.of("ood", unseen)}
     if task.real_sprites:
-        scored["real_ood"] = DSprites.of(
-            "ood", sprites.Stored.of(*_real_sprites(task.real_sprites, task.data_dir))
-        )
-    return _sampled(
-        config, DSprites.of(task.law, seen), scored, f"{task.law} dSprites, sprites from {origin}"
-    )
+        scored["real_ood"] = DSprites.of("ood", sprites.Stored.of(*_real_sprites(task.real_sprites, task.data_dir)))
+    return _sampled(config, DSprites.of(task.law, seen), scored, f"{task.law} dSprites, sprites from {origin}")
 
 
 def counterfactual(config: Any) -> Task:

@@ -39,9 +39,7 @@ def _types(task: Any) -> dict[str, str]:
 
 
 def _split(config: Any, n: int) -> dict[str, np.ndarray]:
-    counts = [
-        round(n * fraction) for fraction in (config.task.test_fraction, config.task.validation_fraction)
-    ]
+    counts = [round(n * fraction) for fraction in (config.task.test_fraction, config.task.validation_fraction)]
     counts = [max(count, _MIN_SPLIT_ROWS) for count in counts]
     if n - sum(counts) < _MIN_SPLIT_ROWS:
         raise ValueError(f"too few rows: {n}, and training, validation and test each need {_MIN_SPLIT_ROWS}")
@@ -61,19 +59,14 @@ def _task(
             columns.check_levels(column)
             if role == "target" and np.ptp(column.values) == 0:
                 raise ValueError(f"the target {column.name} is constant")
-    encodings = {
-        role: [encoding.learn(column, rows["train"]) for column in found] for role, found in roles.items()
-    }
-    values = {
-        role: np.column_stack(list(map(encoding.codes, roles[role], encodings[role]))) for role in roles
-    }
+    encodings = {role: [encoding.learn(column, rows["train"]) for column in found] for role, found in roles.items()}
+    values = {role: np.column_stack(list(map(encoding.codes, roles[role], encodings[role]))) for role in roles}
     labels = {role: tuple(column.levels is not None for column in found) for role, found in roles.items()}
     if any(labels["target"]) and len(labels["target"]) > 1:
         raise ValueError("a classification task takes one target column")
     classes = len(encodings["target"][0].get("levels", ()))
     z, y = (
-        np.where(labels[r], values[r], encoding.bounded(values[r])).astype(np.float32)
-        for r in ("protected", "given")
+        np.where(labels[r], values[r], encoding.bounded(values[r])).astype(np.float32) for r in ("protected", "given")
     )
     data = Batch(inputs, values["target"].astype(np.int32 if classes else np.float32), z, y)
     parts = {name: jax.tree.map(lambda array, part=part: array[part], data) for name, part in rows.items()}
@@ -127,9 +120,7 @@ def read_arrays(path: str, keys: Sequence[str]) -> dict[str, np.ndarray]:
     except ValueError as error:
         if "allow_pickle" not in str(error):
             raise
-        raise ValueError(
-            f"{path} holds pickled objects, which are never loaded; save plain arrays"
-        ) from error
+        raise ValueError(f"{path} holds pickled objects, which are never loaded; save plain arrays") from error
     for key, array in arrays.items():
         if array.ndim == 0:
             raise ValueError(f"{key} in {path} must have one row per example")
@@ -163,8 +154,6 @@ def arrays(config: Any) -> Task:
     inputs, rows = inputs[complete], _split(config, int(complete.sum()))
     seen = inputs[rows["train"][: max(2**24 // inputs[0].size, 256)]].astype(np.float64)
     encodings = [encoding.moments(values) for values in (seen.T if seen.ndim == 2 else [seen])]
-    description = (
-        f"{task.path}: {len(inputs):,} examples ({(~complete).sum():,} dropped) of shape {inputs.shape[1:]}"
-    )
+    description = f"{task.path}: {len(inputs):,} examples ({(~complete).sum():,} dropped) of shape {inputs.shape[1:]}"
     found = {role: [column.take(complete) for column in group] for role, group in found.items()}
     return _task(encoding.array_inputs(inputs, encodings), found, rows, {"inputs": encodings}, description)

@@ -35,9 +35,7 @@ def literal(text: str) -> Any:
 def _converted(field: str, value: Any, kind: type, optional: bool) -> Any:
     original = value
     if isinstance(value, str) and kind is tuple:
-        value = (
-            literal(value) if value[:1] in ("(", "[") else [part.strip() for part in value.split(",") if part]
-        )
+        value = literal(value) if value[:1] in ("(", "[") else [part.strip() for part in value.split(",") if part]
     elif isinstance(value, str) and kind is not str:
         value = _BOOLEANS.get(value.lower(), value) if kind is bool else literal(value)
     if value is None and optional:

@@ -29,9 +29,7 @@ def chosen_gamma(table: pd.DataFrame, fields: Sequence[str]) -> pd.Series:
     chosen = []
     for _, runs in _grouped(table[table["status"] == "ok"], [field for field in fields if field != GAMMA]):
         passing = runs[runs["validation_pvalue"] > 0.05]
-        chosen.append(
-            passing["validation_mse"].idxmin() if len(passing) else runs["validation_effect_size"].idxmin()
-        )
+        chosen.append(passing["validation_mse"].idxmin() if len(passing) else runs["validation_effect_size"].idxmin())
     return pd.Series(table.index.isin(chosen), table.index)
 
 
@@ -39,16 +37,12 @@ def draw_band(axes: Any, runs: pd.DataFrame, x: str, y: str, **style: Any) -> No
     """The mean over rows with the same `x`, in a band from the least to the greatest."""
     spread = runs.groupby(x)[y].agg(["mean", "min", "max"])
     (line,) = axes.plot(spread.index, spread["mean"], **{"marker": "o", "markersize": 4, **style})
-    axes.fill_between(
-        spread.index, spread["min"], spread["max"], color=line.get_color(), alpha=0.2, linewidth=0
-    )
+    axes.fill_between(spread.index, spread["min"], spread["max"], color=line.get_color(), alpha=0.2, linewidth=0)
 
 
 def plot(table: pd.DataFrame, fields: Sequence[str], path: Path) -> None:
     table = table[table["status"] == "ok"].copy()
-    varied = [
-        field for field in fields if field != "seed" and table[field].astype(str).nunique(dropna=False) > 1
-    ]
+    varied = [field for field in fields if field != "seed" and table[field].astype(str).nunique(dropna=False) > 1]
     numeric = [field for field in varied if table[field].dtype.kind in "if"]
     x = GAMMA if GAMMA in numeric else next(iter(numeric + varied), "run")
     if x not in numeric:
@@ -58,9 +52,7 @@ def plot(table: pd.DataFrame, fields: Sequence[str], path: Path) -> None:
     figure, panels = new_figure(len(figures) + bool(others))
     for axes, name in zip(panels, figures, strict=False):
         for values, runs in _grouped(table, others):
-            label = literal(
-                ", ".join(f"{f.rpartition('.')[2]}={v}" for f, v in zip(others, values, strict=True))
-            )
+            label = literal(", ".join(f"{f.rpartition('.')[2]}={v}" for f, v in zip(others, values, strict=True)))
             if x in numeric and not (runs[x] != 0).where(runs[x].notna(), False).any():  # a baseline
                 axes.axhline(runs[name].mean(), linestyle="--", color="0.4", label=label)
             else:
@@ -72,7 +64,5 @@ def plot(table: pd.DataFrame, fields: Sequence[str], path: Path) -> None:
         axes.set(xlabel=x, ylabel=name)
     if others:
         panels[-1].axis("off")
-        panels[-1].legend(
-            *panels[0].get_legend_handles_labels(), loc="center left", fontsize="small", frameon=False
-        )
+        panels[-1].legend(*panels[0].get_legend_handles_labels(), loc="center left", fontsize="small", frameon=False)
     save(figure, path)

@@ -20,9 +20,7 @@ def read(path: Path) -> dict[str, Any]:
     """A JSON record that this release can understand."""
     record = read_json(path)
     if record.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {record['format_version']}: upgrade ci-measures to open it"
-        )
+        raise ValueError(f"{path} has format version {record['format_version']}: upgrade ci-measures to open it")
     return record
 
 

@@ -34,9 +34,7 @@ def _folder_name(changes: Mapping[str, Any]) -> str:
     return f"{re.sub(r'[^A-Za-z0-9=,.+-]', '_', name)[:120]}-{digest}".lstrip("-")
 
 
-def plan(
-    config: ConfigDict, grids: Sequence[Grid], workdir: Path, check: Callable[[Any], object]
-) -> list[Job]:
+def plan(config: ConfigDict, grids: Sequence[Grid], workdir: Path, check: Callable[[Any], object]) -> list[Job]:
     """Every combination within each grid. All are checked before any is run."""
     jobs = {}
     for grid in grids:
@@ -82,10 +80,7 @@ def _execute(run: Run, jobs: Sequence[Job], workers: int, slurm: Mapping[str, An
         yield from map(_outcome, executor.map_array(_attempt, [run] * len(jobs), jobs))
     elif workers > 1:
         context = multiprocessing.get_context("spawn")
-        cores, shares = (
-            sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0],
-            context.Queue(),
-        )
+        cores, shares = (sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0], context.Queue())
         for worker in range(workers):
             shares.put(cores[worker % len(cores) :: workers])
         pool = concurrent.futures.ProcessPoolExecutor(workers, context, _take_cores, (shares,))
@@ -97,19 +92,14 @@ def _execute(run: Run, jobs: Sequence[Job], workers: int, slurm: Mapping[str, An
         yield from (_attempt(run, job) for job in jobs)
 
 
-def execute(
-    run: Run, jobs: Sequence[Job], *, workers: int = 1, slurm: Mapping[str, Any] | None = None
-) -> pd.DataFrame:
+def execute(run: Run, jobs: Sequence[Job], *, workers: int = 1, slurm: Mapping[str, Any] | None = None) -> pd.DataFrame:
     """Run what is unfinished. Returns one row per job: its settings, `status`, and its summary's figures."""
     pending = [job for job in jobs if not (job.workdir / "summary.json").exists()]
     errors = {}
     if pending:
         pending[0].workdir.parent.mkdir(parents=True, exist_ok=True)
         outcomes = tqdm(
-            _execute(run, pending, workers, slurm),
-            total=len(jobs),
-            initial=len(jobs) - len(pending),
-            unit="run",
+            _execute(run, pending, workers, slurm), total=len(jobs), initial=len(jobs) - len(pending), unit="run"
         )
         for error, job in zip(outcomes, pending, strict=True):
             errors[job.workdir] = error
@@ -123,13 +113,7 @@ def execute(
         figures = {k: v for k, v in summary.items() if isinstance(v, int | float) and k != "format_version"}
         settings = {field: job.config.get(field) for field in fields}
         rows.append(
-            {
-                **figures,
-                **settings,
-                "status": "failed" if error else "ok",
-                "error": error,
-                "run": job.workdir.name,
-            }
+            {**figures, **settings, "status": "failed" if error else "ok", "error": error, "run": job.workdir.name}
         )
     table = pd.DataFrame(rows)
     last = ["status", "error", "run"]

@@ -100,9 +100,7 @@ def run(arguments: Sequence[str]) -> int:
                 if "warm" in result and "warm" in results[0]:
                     result["ratio"] = result["warm"] / results[0]["warm"]
                 rows.append({"case": case, "setting": setting, "who": who, **settings, **result})
-                figures = "  ".join(
-                    f"{k} {v if isinstance(v, str) else format(v, '.3g')}" for k, v in result.items()
-                )
+                figures = "  ".join(f"{k} {v if isinstance(v, str) else format(v, '.3g')}" for k, v in result.items())
                 print(f"{case:8}{setting:42}{who:22}{figures}", flush=True)
     table = pd.DataFrame(rows)
     write_csv(table, options.workdir / "benchmark.csv")

@@ -38,18 +38,14 @@ def test(who: str, rows: int, y_columns: int = 1, x_columns: int = 1) -> Call:
     return lambda: getattr(ci_tests, who.removeprefix("causalts:"))(np.hstack([x, z, y]))(0, 1, given)
 
 
-def _dense_circe(
-    kernel: Any, fit_z: np.ndarray, fit_y: np.ndarray, ridge: float
-) -> tuple[Callable[..., Any], Any]:
+def _dense_circe(kernel: Any, fit_z: np.ndarray, fit_y: np.ndarray, ridge: float) -> tuple[Callable[..., Any], Any]:
     """The published algorithm: two M × M matrices made once, and batch × M × M products at each step."""
     import jax.numpy as jnp
 
     from ci_measures.estimators import Gram, Pairing, kernel_gram
 
     inverse = np.linalg.inv(kernel(fit_y) + len(fit_y) * ridge * np.eye(len(fit_y))).astype(np.float32)
-    stored = tuple(
-        map(jnp.asarray, (fit_z, fit_y, inverse, inverse @ kernel(fit_z).astype(np.float32) @ inverse))
-    )
+    stored = tuple(map(jnp.asarray, (fit_z, fit_y, inverse, inverse @ kernel(fit_z).astype(np.float32) @ inverse)))
 
     def value(x: Any, stored: Any, z: Any, y: Any) -> Any:
         fit_z, fit_y, first, second = stored
@@ -70,9 +66,7 @@ def penalty(who: str, batch: int, fit_rows: int, y_columns: int = 1, x_columns: 
     kernel, ridge = kernels.Gaussian(np.sqrt(y_columns)), 1e-4
     value: Callable[..., Any]
     if who == "ours":
-        fitted = Circe.fit(
-            z=z[batch:], y=y[batch:], kernel_x=kernel, kernel_y=kernel, kernel_z=kernel, ridge=ridge
-        )
+        fitted = Circe.fit(z=z[batch:], y=y[batch:], kernel_x=kernel, kernel_y=kernel, kernel_z=kernel, ridge=ridge)
         value = lambda x, fitted, z, y: fitted(x, z=z, y=y)  # noqa: E731
     else:
         value, fitted = _dense_circe(kernel, z[batch:], y[batch:], ridge)
@@ -121,9 +115,7 @@ def step(who: str, batch: int) -> Call:
 
     config = default_config()
     config.batch_size, config.task.eval_size = batch, 32
-    config.regularizer.update(
-        name="none" if who == "unpenalised" else "circe", normalized=who == "normalised"
-    )
+    config.regularizer.update(name="none" if who == "unpenalised" else "circe", normalized=who == "normalised")
     state, advance = loop.set_up(config, tasks.dsprites(config))[1:]
     return lambda: jax.block_until_ready(advance(state, 1))
 

@@ -19,13 +19,9 @@ def run(arguments: Sequence[str]) -> int:
     parser = Parser("python -m experiments.figures", __doc__)
     parser.add_argument("names", nargs="*", help=", ".join(PROTOCOLS))
     parser.add_argument("--quick", action="store_true", help="small runs, to see every figure soon")
-    parser.add_argument(
-        "--redraw", action="store_true", help="run nothing: draw from the CSV files in the folder"
-    )
+    parser.add_argument("--redraw", action="store_true", help="run nothing: draw from the CSV files in the folder")
     parser.add_argument("--workdir", type=Path, help="default: runs/figures, or runs/figures-quick")
-    parser.add_argument(
-        "--data-dir", type=Path, default=Path("runs/data"), help="rat cache and car insurance files"
-    )
+    parser.add_argument("--data-dir", type=Path, default=Path("runs/data"), help="rat cache and car insurance files")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--seeds", type=int, default=1, help="for each training setting")
     options = parser.parse_args(arguments)

@@ -21,11 +21,7 @@ _COLOURS = {
     "normalised circe": "C0",
 }
 _PUBLISHED_DSPRITES = {
-    "linear": {
-        "CIRCE": {10: 0.103, 100: 0.070, 1e3: 0.039, 1e4: 0.036},
-        "HSCIC": {10: 0.074},
-        "GCM": {0.01: 0.022},
-    },
+    "linear": {"CIRCE": {10: 0.103, 100: 0.070, 1e3: 0.039, 1e4: 0.036}, "HSCIC": {10: 0.074}, "GCM": {0.01: 0.022}},
     "nonlinear": {"CIRCE": {10: 0.079, 100: 0.039, 1e3: 0.030}, "HSCIC": {10: 0.063}, "GCM": {1: 0.096}},
 }
 _PUBLISHED_RAT_ROWS = (200, 300, 400, 500, 1000)
@@ -58,9 +54,7 @@ def witnesses(table: pd.DataFrame) -> Figure:
     pairs = [("x", "z"), ("x", "f"), ("z", "g"), ("f", "g"), ("z", "g_given_y"), ("f_given_y", "g_given_y")]
     names = {"f": "f(x)", "g": "g(z)", "f_given_y": "f(x), given Y", "g_given_y": "g(z, y), centred given Y"}
     for axes, (first, second) in zip(panels, pairs, strict=True):
-        points = axes.scatter(
-            table[first], table[second], c=table["y"], s=3, cmap="coolwarm", rasterized=True
-        )
+        points = axes.scatter(table[first], table[second], c=table["y"], s=3, cmap="coolwarm", rasterized=True)
         axes.set(xlabel=names.get(first, first), ylabel=names.get(second, second))
         if first not in "xz" or second == "z":
             axes.set_title(f"correlation {table[first].corr(table[second]):.2f}")
@@ -88,9 +82,7 @@ def dsprites(table: pd.DataFrame) -> Figure:
             title=law,
             ylim=(0, None),
         )
-    figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, title="× published"
-    )
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, title="× published")
     return figure
 
 
@@ -137,9 +129,7 @@ def convergence(table: pd.DataFrame) -> Figure:
     }
     for axes, (panel, (error, xlabel, ylabel)) in zip(panels, layouts.items(), strict=True):
         for name, rows in table[table["panel"] == panel].groupby("measure"):
-            axes.errorbar(
-                rows["size"], rows["mean"], rows[error], fmt="o-", capsize=3, label=name, color=_colour(name)
-            )
+            axes.errorbar(rows["size"], rows["mean"], rows[error], fmt="o-", capsize=3, label=name, color=_colour(name))
         axes.set(xscale="log", xlabel=xlabel, ylabel=ylabel)
     panels[2].axhline(0, color="0.5", linestyle=":")
     panels[2].legend()
@@ -152,9 +142,7 @@ def circle(table: pd.DataFrame) -> Figure:
     for axes, (null, values) in zip(panels, published.items(), strict=True):
         _by_method(axes, table[table["null"] == null], "rows")
         axes.plot(list(values), list(values.values()), "x", color=_colour("circe"), label="circe, published")
-        axes.set(
-            xlabel="N", ylabel="Type I error", title={"wild": "wild bootstrap"}.get(null, null), ylim=(0, 1)
-        )
+        axes.set(xlabel="N", ylabel="Type I error", title={"wild": "wild bootstrap"}.get(null, null), ylim=(0, 1))
         _mark_level(axes)
         axes.legend()
     return figure
@@ -162,18 +150,12 @@ def circle(table: pd.DataFrame) -> Figure:
 
 def squared(table: pd.DataFrame) -> Figure:
     figure, panels = new_figure(2, 2)
-    cases = table.sort_values(["dependent", "rows"], ascending=[False, True]).groupby(
-        ["dependent", "rows"], sort=False
-    )
+    cases = table.sort_values(["dependent", "rows"], ascending=[False, True]).groupby(["dependent", "rows"], sort=False)
     for axes, ((dependent, rows), runs) in zip(panels, cases, strict=True):
         _by_method(axes, runs, "extra_rows")
         ylabel = "power" if dependent else "Type I error"
         axes.set(
-            xscale="log",
-            xlabel="extra regression pairs",
-            ylabel=ylabel,
-            title=f"{rows} test rows",
-            ylim=(-0.03, 1.03),
+            xscale="log", xlabel="extra regression pairs", ylabel=ylabel, title=f"{rows} test rows", ylim=(-0.03, 1.03)
         )
         _mark_level(axes)
     panels[-1].legend()
@@ -210,11 +192,7 @@ def cars(table: pd.DataFrame) -> Figure:
                 axes.plot(places, _PUBLISHED_CAR_NULLS[str(method)], "x", color=_colour(method))
         axes.set_xticks(range(4), table["state"].unique())
         is_rate = name == "rejection_rate"
-        axes.set(
-            title=title,
-            ylabel="rejection rate" if is_rate else "p-value",
-            yscale="linear" if is_rate else "log",
-        )
+        axes.set(title=title, ylabel="rejection rate" if is_rate else "p-value", yscale="linear" if is_rate else "log")
         _mark_level(axes)
         axes.legend(title="× published" if is_rate else None)
     return figure
@@ -222,16 +200,5 @@ def cars(table: pd.DataFrame) -> Figure:
 
 DRAWINGS: dict[str, Callable[[pd.DataFrame], Figure]] = {
     draw.__name__: draw
-    for draw in (
-        witnesses,
-        dsprites,
-        bandwidths,
-        kernels,
-        counterfactual,
-        convergence,
-        circle,
-        squared,
-        rat,
-        cars,
-    )
+    for draw in (witnesses, dsprites, bandwidths, kernels, counterfactual, convergence, circle, squared, rat, cars)
 }

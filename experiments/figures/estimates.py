@@ -59,9 +59,4 @@ def convergence(repeats: int) -> pd.DataFrame:
         for _ in range(repeats)
         for name, value in _statistics(rng, *setting).items()  # type: ignore[arg-type]
     ]
-    return (
-        pd.DataFrame(rows)
-        .groupby(["panel", "measure", "size"])["value"]
-        .agg(["mean", "std", "sem"])
-        .reset_index()
-    )
+    return pd.DataFrame(rows).groupby(["panel", "measure", "size"])["value"].agg(["mean", "std", "sem"]).reset_index()

@@ -44,9 +44,7 @@ class Scale:
     def _sweep(
         self, name: str, run: sweep.Run, config: ConfigDict, grids: Sequence[sweep.Grid], check: Any
     ) -> pd.DataFrame:
-        table = sweep.execute(
-            run, sweep.plan(config, grids, self.workdir / "runs" / name, check), workers=self.workers
-        )
+        table = sweep.execute(run, sweep.plan(config, grids, self.workdir / "runs" / name, check), workers=self.workers)
         return table.drop(columns="run")
 
     def train(self, name: str, config: ConfigDict, grids: Sequence[sweep.Grid]) -> pd.DataFrame:
@@ -104,11 +102,7 @@ def bandwidths(scale: Scale) -> pd.DataFrame:
     gammas, widths = _DSPRITES_GAMMAS["CIRCE"][2], [0.02, _PAPER_BANDWIDTH_X, 0.25]
     return _dsprites(
         scale,
-        [
-            _dsprites_grid(
-                "nonlinear", "CIRCE", scale.pick(gammas, gammas[:2]), [0], x=scale.pick(widths, widths[1:])
-            )
-        ],
+        [_dsprites_grid("nonlinear", "CIRCE", scale.pick(gammas, gammas[:2]), [0], x=scale.pick(widths, widths[1:]))],
     )
 
 
@@ -119,9 +113,7 @@ def kernels(scale: Scale) -> pd.DataFrame:
         {"z": scale.pick([0.007, 7.0], [7.0])},
         {"x": scale.pick([0.3, 1.0], [1.0])},
     ]
-    return _dsprites(
-        scale, [_dsprites_grid("linear", "normalised CIRCE", [100], [0], **choice) for choice in choices]
-    )
+    return _dsprites(scale, [_dsprites_grid("linear", "normalised CIRCE", [100], [0], **choice) for choice in choices])
 
 
 def counterfactual(scale: Scale) -> pd.DataFrame:
@@ -153,11 +145,7 @@ def squared(scale: Scale) -> pd.DataFrame:
 
 def rat(scale: Scale) -> pd.DataFrame:
     require("ratinabox", extra="rat")
-    common = {
-        "law": ["rat"],
-        "rows": scale.pick([200, 300, 400, 500, 1000], [200, 300]),
-        "dependent": [False, True],
-    }
+    common = {"law": ["rat"], "rows": scale.pick([200, 300, 400, 500, 1000], [200, 300]), "dependent": [False, True]}
     grids = [
         {**common, "method": ["auto", "splitkci", "gcm"], "test_rows": [0]},
         {**common, "method": ["kci"], "test_rows": [100]},
@@ -167,13 +155,9 @@ def rat(scale: Scale) -> pd.DataFrame:
 
 def cars(scale: Scale) -> pd.DataFrame:
     if not all(sources.car_file(scale.data_dir, state).exists() for state in sources.STATES):
-        raise MissingData(
-            f"the files {{ca,il,mo,tx}}-per-zip.csv are not in {scale.data_dir} (see docs/figures.md)"
-        )
+        raise MissingData(f"the files {{ca,il,mo,tx}}-per-zip.csv are not in {scale.data_dir} (see docs/figures.md)")
     common = {"law": [f"cars:{state}" for state in sources.STATES]}
-    nulls = scale.study(
-        [{**common, "dependent": [False], "method": ["auto", "splitkci", "gcm"]}], scale.pick(100, 5)
-    )
+    nulls = scale.study([{**common, "dependent": [False], "method": ["auto", "splitkci", "gcm"]}], scale.pick(100, 5))
     real = {
         **common,
         "dependent": [True],
