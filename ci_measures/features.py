@@ -3,7 +3,7 @@
 Maps are built on the host in float64, where ranks may depend on the data, and applied anywhere.
 """
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.linalg import lapack
@@ -69,6 +69,12 @@ class Fourier:
 
 
 FeatureMap: TypeAlias = Landmarks | Fourier
+
+
+def times(features_and_weights: tuple[Any, Array], rows: Array) -> Array:
+    """`features.times(rows, weights)`, in the form that a pass over blocks of rows takes."""
+    features, weights = features_and_weights
+    return features.times(rows, weights)
 
 
 def row_blocks(rows: int, width: int) -> list[slice]:

@@ -15,21 +15,30 @@ def robust_scale(values: np.ndarray) -> np.ndarray:
 
     It is scaled to be the standard deviation of a normal column, and is 1 for a constant column.
     """
+    return _centre_and_scale(values)[1]
+
+
+def _median(values: np.ndarray) -> float:
+    ordered = np.sort(values)  # for a few thousand values this is quicker than np.median
+    return (ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
+
+
+def _centre_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows = values[spread(len(values), _ROWS)]
-    centre = np.median(rows, axis=0)
-    scales = np.ones(values.shape[1])
-    for column in range(values.shape[1]):
-        distances = np.abs(rows[:, column] - centre[column])
+    centres, scales = np.array([_median(column) for column in rows.T]), np.ones(values.shape[1])
+    for column, centre in enumerate(centres):
+        distances = np.abs(rows[:, column] - centre)
         if not distances.any():
-            distances = np.abs(values[:, column] - centre[column])
+            distances = np.abs(values[:, column] - centre)
         if distances.any():
-            scales[column] = np.median(distances[distances > 0]) / _NORMAL_MEDIAN_DEVIATION
-    return scales
+            scales[column] = _median(distances[distances > 0]) / _NORMAL_MEDIAN_DEVIATION
+    return centres, scales
 
 
 def standardize(values: np.ndarray) -> np.ndarray:
     """Each column less its median, over its robust scale."""
-    return (values - np.median(values[spread(len(values), _ROWS)], axis=0)) / robust_scale(values)
+    centres, scales = _centre_and_scale(values)
+    return (values - centres) / scales
 
 
 def default_bandwidth(values: Any) -> np.ndarray:

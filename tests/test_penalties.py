@@ -101,8 +101,8 @@ def test_class_labels_can_be_renamed(cls, rng):
     def value(x, z, y):
         return float(jax.jit(lambda p: p(x[300:], z=z[300:], y=y[300:]))(cls.fit(z=z[:300], y=y[:300])))
 
-    dependent = value(noise + (z == y), z, y)
-    assert dependent == pytest.approx(value(noise + (z == y), names[z], names[y]), rel=1e-3)
+    dependent = value(noise + (z == 0), z, y)
+    assert dependent == pytest.approx(value(noise + (z == 0), names[z], names[y]), rel=1e-3)
     assert dependent > 2 * abs(value(noise + y, z, y))
 
 
@@ -169,6 +169,7 @@ def test_bad_input_is_refused(cls, rng):
 def test_importing_is_light_and_changes_no_setting(start, finish):
     code = (
         "import sys, jax; before = dict(jax.config.values); import ci_measures;"
-        "print(sorted({'flax', 'pandas', 'matplotlib'} & set(sys.modules)), before.items() <= jax.config.values.items())"
+        "heavy = {'flax', 'pandas', 'matplotlib'} & set(sys.modules);"
+        "print(sorted(heavy), before.items() <= jax.config.values.items())"
     )
     assert finish(start("-c", code)).strip() == "[] True"

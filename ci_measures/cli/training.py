@@ -56,7 +56,7 @@ def set_up_process() -> None:
         logger.propagate = False
     logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax reports every file that it touches
     logging.getLogger("jax").setLevel(logging.WARNING)
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "ci-measures"
         jax.config.update("jax_compilation_cache_dir", str(cache))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

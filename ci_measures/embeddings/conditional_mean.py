@@ -94,7 +94,7 @@ def fit_conditional_mean(
         ridges = _SCALED_RIDGES / len(rows) if ridge is None else np.array([ridge])
         seen = targets(rows)
         if width > len(rows):  # only the targets' Gram matters
-            seen = np.linalg.qr(seen.T, mode="r").T
+            seen = np.transpose(np.linalg.qr(seen.T, mode="r"))
         choice = _select(candidates, y[rows], seen, ridges, subset(groups, rows), tolerance, max_rank)
         if choice is not None:
             break

@@ -98,7 +98,7 @@ def refined(fit: Fit) -> np.ndarray:
     covariates, noise = fit.covariates, np.sqrt((fit.residuals**2).mean(axis=0) + 1e-300)
     directions = fit.directions.copy()
     for columns in (covariates.numeric, covariates.unwarped):
-        moved = np.flatnonzero(directions[columns].any(axis=0))
+        moved = np.flatnonzero(directions[columns].any(axis=0)).tolist()
         if not len(moved):
             continue
         slopes = np.stack([fit.slopes(len(directions) + index) / noise for index in moved], axis=1)

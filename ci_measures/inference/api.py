@@ -133,9 +133,9 @@ def _run(
     progress("regressing Z on Y")
     has_extras = max(len(query.x.y.values), len(query.z.y.values)) > query.rows
     z = (Condition.of(query.z) if has_extras else condition).residualize(query.z)
-    for side in (x, z):
-        if side.degenerate:
-            reason = f"Degenerate: {', '.join(side.regression.target)} is a function of the conditioning columns"
+    for residuals in (x, z):
+        if residuals.degenerate:
+            reason = f"Degenerate: {', '.join(residuals.regression.target)} is a function of the conditioning columns"
             return _untested(query, method, seed, reason)
 
     progress("drawing from the null")

@@ -13,8 +13,9 @@ from ci_measures._arrays import row_products
 from ci_measures.embeddings.covariates import Covariates
 from ci_measures.embeddings.ridge import Groups
 from ci_measures.inference import nulls
-from ci_measures.inference.residuals import Residuals, leading_features
+from ci_measures.inference.residuals import Residuals
 from ci_measures.inference.result import Kernels, Outcome
+from ci_measures.inference.transforms import leading_features
 from ci_measures.kernels import Delta, Gaussian
 
 # (features of one side, of the other, weights along Y): its share of the level.

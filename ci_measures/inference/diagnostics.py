@@ -1,14 +1,18 @@
-"""When the default test's regressions are too poor for a small p-value to be believed.
+"""When a test's regressions are too poor for a small p-value to be believed.
 
 A false rejection needs errors that the two regressions share, so every rule asks for trouble on both sides.
 """
 
 import numpy as np
 
-from ci_measures.embeddings.covariates import Covariates
+from ci_measures._arrays import spread
+from ci_measures.embeddings.covariates import Covariates, neighbour_score
+from ci_measures.embeddings.ridge import subset
+from ci_measures.inference.query import Query
 from ci_measures.inference.residuals import Residuals
+from ci_measures.inference.splits import Split
 
-UNTRUSTED = "The p-value cannot be trusted: "
+_UNTRUSTED = "The p-value cannot be trusted: "
 _MISFIT_BOTH, _MISFIT_SUM = 1.5, 5.0
 _SATURATED = 1 / 6
 _SPARSE = 0.3
@@ -44,7 +48,24 @@ def doubts(x: Residuals, z: Residuals, covariates: Covariates, pvalue: float, ef
         )
     else:
         return []
-    return [f"{UNTRUSTED}{reason} {remedy}"]
+    return [f"{_UNTRUSTED}{reason} {remedy}"]
+
+
+def published_doubts(method: str, residuals: list[np.ndarray], query: Query, split: Split) -> tuple[str, ...]:
+    """For a published test, from its residuals on the test rows."""
+    remedy = "Use method='auto'; more rows for the regressions would help too."
+    if method == "circe":
+        return (f"{_UNTRUSTED}CIRCE has one regression, whose error alone can make it reject. {remedy}",)
+    if method != "gcm" and split.in_sample(query):
+        return (f"{_UNTRUSTED}the regressions were fitted on the rows that are tested. {remedy}",)
+    rows = spread(len(split.test), 8192)
+    y = query.y.take(split.test[rows]).varying()
+    if not y.names:
+        return ()
+    pairs = Covariates.of(y.values, y.categorical, subset(query.groups, split.test[rows])).all_neighbours
+    if min(neighbour_score(values[rows], pairs) for values in residuals) > 2:
+        return (f"{_UNTRUSTED}both regressions are poor: neighbouring rows have similar residuals. {remedy}",)
+    return ()
 
 
 def few_units(units: int) -> list[str]:

@@ -1,20 +1,20 @@
 """The published tests, on the same kernels, embeddings and estimators as the penalties."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.stats
 
-from ci_measures._arrays import row_products, spread, to_host
-from ci_measures.embeddings.conditional_mean import ConditionalMean, default_candidates, fit_conditional_mean
-from ci_measures.embeddings.covariates import Covariates, neighbour_score
+from ci_measures._arrays import row_products, to_host
+from ci_measures.embeddings.conditional_mean import default_candidates
 from ci_measures.embeddings.ridge import subset
 from ci_measures.estimators import Gram, Pairing, factor_gram, kernel_gram, t_statistics
 from ci_measures.features import TOLERANCE, factorize
 from ci_measures.inference import nulls, splits
-from ci_measures.inference.diagnostics import UNTRUSTED
+from ci_measures.inference.diagnostics import published_doubts
 from ci_measures.inference.query import Query, Side
+from ci_measures.inference.regressors import Regressor, automatic_size
 from ci_measures.inference.result import Kernels, Outcome, Regression
 from ci_measures.kernels import Kernel, default_kernel, describe
 from ci_measures.scales import standardize
@@ -55,45 +55,16 @@ OPTIONS = {
 }
 
 
-class _Regressor(NamedTuple):
-    """Everything needed to regress one side's targets on some of its rows."""
-
-    side: Side
-    targets: np.ndarray
-    candidates: list[Kernel]
-    ridge: float | None
-    tolerance: float
-
-    def fit(self, rows: np.ndarray) -> ConditionalMean:
-        targets = self.targets[rows]
-        groups = subset(self.side.groups, rows)
-        y = self.side.y.values[rows]
-        return fit_conditional_mean(
-            y, targets.__getitem__, self.candidates, self.ridge, groups=groups, tolerance=self.tolerance
-        )
-
-    def residuals(self, mean: ConditionalMean, rows: np.ndarray) -> np.ndarray:
-        return self.targets[rows] - mean(self.side.y.values[rows])
-
-    def record(self, mean: ConditionalMean, rows: np.ndarray) -> Regression:
-        sample = self.side.y.values[rows[spread(len(rows), 1024)]]
-        spectrum = np.linalg.svdvals(mean.features(sample)) ** 2 / len(sample)
-        explained = 1 - mean.loo_error / max(self.targets[rows].var(axis=0).sum(), 1e-12)
-        kernel = f"{describe(mean.kernel)}, ridge {mean.ridge:.2g}"
-        degrees = float((spectrum / (spectrum + mean.ridge)).sum())
-        return Regression(self.side.values.names, kernel, len(rows), float(explained), degrees)
-
-
 def _kernel(given: Kernel | None, variable: Variable) -> Kernel:
     return default_kernel(variable.values, variable.categorical) if given is None else to_host(given)
 
 
-def _regressor(side: Side, targets: np.ndarray, kernel: Kernel | None, options: Options) -> _Regressor:
+def _regressor(side: Side, targets: np.ndarray, kernel: Kernel | None, options: Options) -> Regressor:
     kernel = kernel or options.kernel_y
     if kernel is None:
         targets = targets - targets.mean(axis=0)  # stands in for an intercept
     candidates = default_candidates(side.y.values, side.y.categorical) if kernel is None else [to_host(kernel)]
-    return _Regressor(side, targets, candidates, options.ridge, options.tolerance)
+    return Regressor(side, targets, candidates, options.ridge, options.tolerance)
 
 
 def _features(kernel: Kernel, variable: Variable, options: Options) -> np.ndarray:
@@ -170,22 +141,6 @@ def _rbpt2(query: Query, options: Options, draws: int, rng: np.random.Generator)
     return Outcome(statistic, pvalue, "normal", rng.standard_normal(draws), len(split.test), kernels, regressions)
 
 
-def _doubts(method: str, residuals: list[np.ndarray], query: Query, split: splits.Split) -> tuple[str, ...]:
-    remedy = "Use method='auto', or give the regressions more rows."
-    if method == "circe":
-        return (f"{UNTRUSTED}CIRCE has one regression, whose error alone can make it reject. {remedy}",)
-    if method != "gcm" and split.in_sample(query):
-        return (f"{UNTRUSTED}the regressions were fitted on the rows that are tested. {remedy}",)
-    rows = spread(len(split.test), 8192)
-    y = query.y.take(split.test[rows]).varying()
-    if not y.names:
-        return ()
-    pairs = Covariates.of(y.values, y.categorical, subset(query.groups, split.test[rows])).all_neighbours
-    if min(neighbour_score(values[rows], pairs) for values in residuals) > 2:
-        return (f"{UNTRUSTED}both regressions are poor: neighbouring rows have similar residuals. {remedy}",)
-    return ()
-
-
 def run(method: str, query: Query, options: Options, draws: int, seed: int) -> Outcome:
     rng = np.random.default_rng(seed)
     if method == "rbpt2":
@@ -213,7 +168,7 @@ def run(method: str, query: Query, options: Options, draws: int, seed: int) -> O
         request = False if has_extras or method == "gcm" else "auto" if method == "splitkci" else 0.5
     kernel_y = _kernel(options.kernel_y, query.y)
     if isinstance(request, str) and request == "auto":
-        request = _automatic_size(regressors, _features(kernel_y, query.y, options), query, rng)
+        request = automatic_size(regressors, _features(kernel_y, query.y, options), query, rng)
     split = splits.choose(request, query, rng)
     test = split.test
     if any(not side.values.take(test).varying().names for side in (query.x, query.z)):
@@ -221,7 +176,8 @@ def run(method: str, query: Query, options: Options, draws: int, seed: int) -> O
         return Outcome(0.0, 1.0, "none", np.zeros(0), len(test), kernels, notes=(note,))
 
     halved = (method == "splitkci", method == "splitkci" and options.split_z)
-    residuals, records = [[targets[0][test]]] if method == "circe" else [], []
+    residuals = [[targets[0][test]]] if method == "circe" else []  # CIRCE does not regress X
+    records: list[Regression] = []
     for regressor, in_halves in list(zip(regressors, halved, strict=True))[method == "circe" :]:
         parts = (
             split.halves(regressor.side, query.rows, rng) if in_halves else [split.training(regressor.side, query.rows)]
@@ -229,8 +185,6 @@ def run(method: str, query: Query, options: Options, draws: int, seed: int) -> O
         means = [regressor.fit(rows) for rows in parts]
         residuals.append([regressor.residuals(mean, test) for mean in means])
         records += map(regressor.record, means, parts)
-        if any(mean.selection_rows < mean.rows for mean in means):
-            approximations += (f"a regression's kernel and ridge were chosen on {means[0].selection_rows:,} rows",)
 
     if method == "gcm":
         tested = _gcm(residuals[0][0], residuals[1][0], query, test, draws, rng)
@@ -238,25 +192,5 @@ def run(method: str, query: Query, options: Options, draws: int, seed: int) -> O
         kernels = dataclasses.replace(kernels, y=describe(kernel_y))
         weighted = kernel_gram(kernel_y, query.y.values[test]) * factor_gram(*residuals[1])
         tested = _paired(factor_gram(*residuals[0]), weighted, query, test, options, draws, rng)
-    doubts = _doubts(method, [sum(parts) for parts in residuals], query, split)
+    doubts = published_doubts(method, [np.mean(parts, axis=0) for parts in residuals], query, split)
     return Outcome(*tested, len(test), kernels, tuple(records), doubts, approximations=approximations)
-
-
-def _automatic_size(
-    regressors: list[_Regressor], y_features: np.ndarray, query: Query, rng: np.random.Generator
-) -> int:
-    """SplitKCI's rule: the largest test size at which both sides' residuals seldom still depend on Y."""
-    # Each side's kernel and ridge are chosen once, which looks at no association between X and Z.
-    means = [regressor.fit(np.arange(len(regressor.targets))) for regressor in regressors]
-    centred = y_features - y_features.mean(axis=0)
-
-    def depends_on_y(regressor: _Regressor, mean: ConditionalMean, split: splits.Split) -> bool:
-        rows = split.training(regressor.side, query.rows)
-        fixed = regressor._replace(candidates=[mean.kernel], ridge=mean.ridge * mean.rows / len(rows))
-        residuals, weights = regressor.residuals(fixed.fit(rows), split.test), centred[split.test]
-        null_draws, _ = nulls.squared_norms([(residuals, weights)], subset(query.groups, split.test), 199, rng)
-        return nulls.pvalue(((residuals.T @ weights) ** 2).sum(), null_draws[:, 0]) <= 0.05
-
-    return splits.largest_passing(
-        query, rng, lambda split: all(depends_on_y(r, m, split) for r, m in zip(regressors, means, strict=True))
-    )

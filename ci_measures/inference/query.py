@@ -130,7 +130,7 @@ def _repeats_units(variable: Variable, y: Variable) -> bool:
     same_y = np.diff(key[order]) == 0
     if same_y.mean() < 0.1 or (~same_y).sum() < MIN_GROUPS:
         return False
-    changes = np.diff(variable.values[order], axis=0).any(axis=1)
+    changes = np.count_nonzero(np.diff(variable.values[order], axis=0), axis=1) > 0
     between = changes[~same_y].mean()
     return bool(changes[same_y].mean() < 0.25 * between and between * same_y.sum() > 15)
 

@@ -23,7 +23,11 @@ _value_and_gradients = jax.jit(jax.value_and_grad(_call, argnums=(1, 2, 3)))
 def _to_jax(tensor: Any) -> Any:
     if tensor is None:
         return None
-    tensor = tensor.detach().to(torch.float64 if jax.config.jax_enable_x64 else torch.float32).contiguous()
+    tensor = (
+        tensor.detach()
+        .to(torch.float64 if jax.dtypes.canonicalize_dtype(float) == np.float64 else torch.float32)
+        .contiguous()
+    )
     if tensor.is_cuda and jax.default_backend() == "gpu":
         return jax.dlpack.from_dlpack(tensor)
     return tensor.cpu().numpy()

@@ -79,8 +79,8 @@ class Hscic(base.Penalty):
 
     def __call__(self, features: Any, *, z: Any, y: Any) -> jax.Array:
         features, z, y = _batches(features, z, y, self.columns)
-        grams = base.feature_gram(self.kernel_x, features), kernel_gram(self.kernel_z, z)
-        return estimators.hscic(*(gram.cached() for gram in grams), self.regression.smoother(y))
+        x_gram, z_gram = base.feature_gram(self.kernel_x, features).cached(), kernel_gram(self.kernel_z, z).cached()
+        return estimators.hscic(x_gram, z_gram, self.regression.smoother(y))
 
 
 @pytree

@@ -28,7 +28,7 @@ def _merge_taps(taps: list[jax.Array], axis: int) -> list[jax.Array]:
 
 def _patches_backward(_: None, cotangent: jax.Array) -> tuple[jax.Array]:
     # Autodiff would sum nine dilated paddings, which takes a quarter of the step.
-    _, channels, height, width, batch = cotangent.shape
+    channels, height, width, batch = cotangent.shape[1:]
     by_row_tap = [_merge_taps(list(cotangent[3 * i : 3 * i + 3]), axis=2) for i in range(3)]
     even, odd = (_merge_taps([taps[parity] for taps in by_row_tap], axis=1) for parity in range(2))
     rows = [jnp.stack([even[parity], odd[parity]], axis=3) for parity in range(2)]

@@ -73,7 +73,8 @@ class ConvNet(nnx.Module):
         return values.reshape(len(values), -1)
 
     def _in_chunks(self, images: jax.Array) -> jax.Array:
-        weights = [(layer.kernel[...], layer.bias[...]) for layer in self.convolutions]
+        layers: Any = self.convolutions
+        weights = [(layer.kernel[...], layer.bias[...]) for layer in layers]
 
         @jax.checkpoint
         def chunk(values: jax.Array) -> jax.Array:

@@ -58,9 +58,11 @@ def _is_key(leaf: Any) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _plain(buffers: Any) -> Any:
-    """Random keys as integers, so that the state is ordinary arrays."""
-    return jax.tree.map(lambda leaf: {"key_data": jax.random.key_data(leaf)} if _is_key(leaf) else leaf, buffers)
+def _split(model: Any) -> tuple[Any, Any, Any]:
+    """The graph, parameters and buffers, with random keys as integers so that the state is ordinary arrays."""
+    graph, params, *rest = nnx.split(model, nnx.Param, ...)
+    buffers = jax.tree.map(lambda leaf: {"key_data": jax.random.key_data(leaf)} if _is_key(leaf) else leaf, rest[0])
+    return graph, params, buffers
 
 
 def _merge(graph: Any, params: Any, buffers: Any) -> Any:
@@ -74,8 +76,8 @@ def _merge(graph: Any, params: Any, buffers: Any) -> Any:
 
 
 def initial(model: nnx.Module, numbers: Numbers) -> tuple[Any, State]:
-    graph, params, buffers = nnx.split(model, nnx.Param, ...)
-    return graph, State(jnp.zeros((), int), params, _plain(buffers), _optimizer(numbers).init(params))
+    graph, params, buffers = _split(model)
+    return graph, State(jnp.zeros((), int), params, buffers, _optimizer(numbers).init(params))
 
 
 def task_loss(prediction: Array, target: Array, classification: bool) -> jax.Array:
@@ -97,7 +99,7 @@ def _objective(
     dependence = jnp.zeros(()) if penalty is None else penalty(layers[structure.layer], z=batch.z, y=batch.y)
     loss = error + gamma * dependence
     metrics = {"loss": loss, "task_loss": error, "penalty": dependence}
-    return loss, (metrics, _plain(nnx.split(model, nnx.Param, ...)[2]))
+    return loss, (metrics, _split(model)[2])
 
 
 @functools.partial(jax.jit, static_argnames="structure")

@@ -57,7 +57,7 @@ def plot(table: pd.DataFrame, fields: Sequence[str], path: Path) -> None:
                 axes.axhline(runs[name].mean(), linestyle="--", color="0.4", label=label)
             else:
                 draw_band(axes, runs, x, name, label=label)
-        positive = table[x][table[x] > 0] if x in numeric else []
+        positive = table[x][table[x] > 0] if x in numeric else pd.Series()
         if len(positive) and positive.max() > 10 * positive.min():
             axes.set_xscale("symlog", linthresh=positive.min())
         axes.tick_params(axis="x", labelrotation=0 if x in numeric else 90)

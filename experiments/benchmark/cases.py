@@ -70,8 +70,8 @@ def penalty(who: str, batch: int, fit_rows: int, y_columns: int = 1, x_columns: 
         value = lambda x, fitted, z, y: fitted(x, z=z, y=y)  # noqa: E731
     else:
         value, fitted = _dense_circe(kernel, z[batch:], y[batch:], ridge)
-    step, (x, z, y) = jax.jit(jax.value_and_grad(value)), (jax.numpy.asarray(v[:batch]) for v in (x, z, y))
-    return lambda: jax.block_until_ready(step(x, fitted, z, y))
+    step, arrays = jax.jit(jax.value_and_grad(value)), [jax.numpy.asarray(v[:batch]) for v in (x, z, y)]
+    return lambda: jax.block_until_ready(step(arrays[0], fitted, *arrays[1:]))
 
 
 def fit(who: str, fit_rows: int) -> Call:

@@ -20,7 +20,7 @@ _COLOURS = {
     "hscic": "C5",
     "normalised circe": "C0",
 }
-_PUBLISHED_DSPRITES = {
+_PUBLISHED_DSPRITES: dict[str, dict[str, dict[float, float]]] = {
     "linear": {"CIRCE": {10: 0.103, 100: 0.070, 1e3: 0.039, 1e4: 0.036}, "HSCIC": {10: 0.074}, "GCM": {0.01: 0.022}},
     "nonlinear": {"CIRCE": {10: 0.079, 100: 0.039, 1e3: 0.030}, "HSCIC": {10: 0.063}, "GCM": {1: 0.096}},
 }

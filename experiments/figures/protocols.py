@@ -18,7 +18,7 @@ from experiments.figures import estimates
 _CONFIGS = Path(__file__).parents[2] / "configs"
 _PAPER_BANDWIDTH_X, _PAPER_BANDWIDTH_Z = 0.07, 0.7
 # The same number of values of γ for each penalty, around the best that the paper found.
-_DSPRITES_GAMMAS = {
+_DSPRITES_GAMMAS: dict[str, tuple[str, bool, list[float]]] = {
     "normalised CIRCE": ("circe", True, [10, 100, 1000]),
     "CIRCE": ("circe", False, [100, 1000, 10_000]),
     "HSCIC": ("hscic", False, [1, 10, 100]),
