@@ -287,6 +287,10 @@ def default_kernel(values: np.ndarray, categorical: Sequence[bool], width: float
     return gaussian.on(numbers) * Delta().on(labels) if labels else gaussian
 
 
+def listed(kernels: Kernel | Sequence[Kernel]) -> list[Kernel]:
+    return [kernels] if isinstance(kernels, Kernel) else list(kernels)
+
+
 def describe(kernel: Kernel) -> str:
     """A kernel on one line, with numbers to three digits."""
     match kernel:

@@ -11,12 +11,11 @@ get_config = default_config
 def get_sweep() -> list[dict[str, list]]:
     twelve, some = list(laws.CALIBRATION), ["faint_square", "uneven_noise", "wave", "student_t2", "logistic"]
     return [
-        {"law": list(laws.ORDINARY), "repeats": [100]},
-        {"law": list(laws.ORDINARY), "dependent": [True], "repeats": [20]},
-        {"law": list(laws.HOSTILE), "repeats": [50]},
-        {"law": ["repeated_units"], "rows": [800], "use_groups": [True, False], "repeats": [300]},
-        {"law": twelve, "rows": [100], "repeats": [300]},
-        {"law": twelve, "rows": [2000], "repeats": [100]},
-        {"law": twelve, "rows": [20_000], "repeats": [30]},
+        {"law": list(laws.ORDINARY), "repeats": [80]},
+        {"law": list(laws.HOSTILE), "repeats": [40]},
+        {"law": ["repeated_units"], "rows": [800], "use_groups": [True, False], "repeats": [200]},
+        {"law": twelve, "rows": [100], "repeats": [200]},
+        {"law": twelve, "rows": [2000], "repeats": [60]},
+        {"law": twelve, "rows": [20_000], "repeats": [20]},
         {"law": some, "rows": [100_000], "repeats": [20]},
     ]

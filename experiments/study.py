@@ -16,6 +16,8 @@ from ci_measures.workflow import overrides, run_folder
 from experiments import peers, sources
 
 LEVEL = 0.05
+# As published, SplitKCI's X regression on the rat task may use the position alone, or the heading alone.
+_RAT_X_KERNELS = [cim.kernels.Gaussian(b).on(columns) for columns in ([0, 1], [2, 3], [0, 1, 2, 3]) for b in (0.5, 1.0)]
 _LAWS = laws.PUBLISHED | laws.CALIBRATION | laws.ORDINARY | laws.HOSTILE
 
 
@@ -63,6 +65,8 @@ def _once(config: Any, seed: int) -> tuple[float, bool]:
     options: dict[str, Any] = {"groups": units[0]} if units and config.use_groups else {}
     if config.test_rows and config.method != "auto":
         options["split"] = config.test_rows
+    if config.law == "rat" and config.method == "splitkci":
+        options["regression_kernel_x"] = _RAT_X_KERNELS
     if config.null != "wild":
         options["null"] = config.null
     if config.extra_rows:

@@ -60,7 +60,8 @@ def check_settings(method: str, seed: int, draws: int, options: dict[str, Any]) 
         if name not in published.OPTIONS.get(method, ()):
             users = ", ".join(key for key, names in published.OPTIONS.items() if name in names)
             raise ValueError(f"{name} does not apply to method={method!r}; it is an option of {users}")
-        if "kernel" in name and not isinstance(value, Kernel | None):
+        kernels = value if name.startswith("regression") and isinstance(value, list | tuple) else [value]
+        if "kernel" in name and not all(isinstance(kernel, Kernel | None) for kernel in kernels):
             raise ValueError(f"{name} must be a kernel from ci_measures.kernels, got {value!r}")
     checked = published.Options(**options)
     _checks.one_of("null", checked.null, ("wild", "gamma"))

@@ -50,8 +50,8 @@ def measure(x: Residuals, z: Residuals, weights: np.ndarray, groups: Groups | No
         within = within[np.argsort(np.argsort(groups.sizes, kind="stable"))]
         pairs, design_effect = n * n - float((groups.sizes**2).sum()), within.sum() / (own.sum() + 1e-300)
         own = (within / groups.sizes)[groups.codes]
-    by_row = (by_row - own) * n / pairs
-    squared = by_row.mean()
+    by_row = np.asarray((by_row - own) * n / pairs)
+    squared = float(np.mean(by_row))
 
     # A U-statistic's variance has a constant part, and a part that grows with the true value θ.
     sample = spread(n, 192)

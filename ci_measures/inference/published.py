@@ -1,6 +1,7 @@
 """The published tests, on the same kernels, embeddings and estimators as the penalties."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ci_measures.inference.diagnostics import published_doubts
 from ci_measures.inference.query import Query, Side
 from ci_measures.inference.regressors import Regressor, automatic_size
 from ci_measures.inference.result import Kernels, Outcome, Regression
-from ci_measures.kernels import Kernel, default_kernel, describe
+from ci_measures.kernels import Kernel, default_kernel, describe, listed
 from ci_measures.scales import standardize
 from ci_measures.tables.columns import Variable
 
@@ -37,8 +38,8 @@ class Options:
     kernel_x: Kernel | None = None
     kernel_z: Kernel | None = None
     kernel_y: Kernel | None = None
-    regression_kernel_x: Kernel | None = None
-    regression_kernel_z: Kernel | None = None
+    regression_kernel_x: Kernel | Sequence[Kernel] | None = None
+    regression_kernel_z: Kernel | Sequence[Kernel] | None = None
     ridge: float | None = None
     tolerance: float = TOLERANCE
 
@@ -59,11 +60,13 @@ def _kernel(given: Kernel | None, variable: Variable) -> Kernel:
     return default_kernel(variable.values, variable.categorical) if given is None else to_host(given)
 
 
-def _regressor(side: Side, targets: np.ndarray, kernel: Kernel | None, options: Options) -> Regressor:
+def _regressor(
+    side: Side, targets: np.ndarray, kernel: Kernel | Sequence[Kernel] | None, options: Options
+) -> Regressor:
     kernel = kernel or options.kernel_y
     if kernel is None:
         targets = targets - targets.mean(axis=0)  # stands in for an intercept
-    candidates = default_candidates(side.y.values, side.y.categorical) if kernel is None else [to_host(kernel)]
+    candidates = default_candidates(side.y.values, side.y.categorical) if kernel is None else to_host(listed(kernel))
     return Regressor(side, targets, candidates, options.ridge, options.tolerance)
 
 

@@ -13,7 +13,7 @@ from ci_measures._pytree import pytree, static
 from ci_measures.embeddings.conditional_mean import ConditionalMean, default_candidates, fit_conditional_mean
 from ci_measures.estimators import Gram, Pairing, kernel_gram, residual_gram
 from ci_measures.features import TOLERANCE, FeatureMap, factorize, random_fourier
-from ci_measures.kernels import Kernel
+from ci_measures.kernels import Kernel, listed
 from ci_measures.penalties import base
 
 
@@ -92,7 +92,7 @@ class Circe(base.Penalty):
         if kernel_y is None:
             candidates = default_candidates(*ys)
         else:
-            candidates = to_host([kernel_y] if isinstance(kernel_y, Kernel) else list(kernel_y))
+            candidates = to_host(listed(kernel_y))
 
         def feature_map(kernel: Kernel, rows: np.ndarray, offset: int = 0) -> FeatureMap:
             if random_features is None:

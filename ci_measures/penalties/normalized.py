@@ -10,7 +10,7 @@ from ci_measures import _checks
 from ci_measures._arrays import matmul, safe_sqrt, to_device, to_host
 from ci_measures._pytree import pytree
 from ci_measures.estimators import Gram, Pairing, kernel_gram
-from ci_measures.kernels import Gaussian, Kernel, Linear
+from ci_measures.kernels import Gaussian, Kernel, Linear, listed
 from ci_measures.penalties import base
 from ci_measures.penalties.circe import Circe
 
@@ -69,10 +69,10 @@ class NormalizedCirce(base.Penalty):
             kernel_z = [zs.default_kernel(width) for width in _Z_WIDTHS[: 1 if all(zs.categorical) else None]]
         members = tuple(
             Circe.fit(z=z, y=y, kernel_y=kernel_y, kernel_z=kernel, ridge=ridge, y_labels=y_labels)
-            for kernel in _as_tuple(kernel_z)
+            for kernel in listed(kernel_z)
         )
         regression = base.BatchRegression.fit(ys.values, to_host(kernel_y or ys.default_kernel()), None, 0.01)
-        return to_device(cls(_as_tuple(kernel_x or (Linear(), Gaussian())), members, regression))
+        return to_device(cls(tuple(listed(kernel_x or (Linear(), Gaussian()))), members, regression))
 
     def alignments(self, features: Any, *, z: Any, y: Any) -> jax.Array:
         """A (feature kernels, Z kernels) matrix, which shows at what scale the dependence lies."""
@@ -90,7 +90,3 @@ class NormalizedCirce(base.Penalty):
 
     def __call__(self, features: Any, *, z: Any, y: Any) -> jax.Array:
         return self.alignments(features, z=z, y=y).mean()
-
-
-def _as_tuple(kernels: Kernel | Sequence[Kernel]) -> tuple[Kernel, ...]:
-    return (kernels,) if isinstance(kernels, Kernel) else tuple(kernels)

@@ -117,7 +117,8 @@ def _reader(text: str, separator: str) -> Any:
 
 
 def _is_filled(row: Sequence[Any]) -> bool:
-    return any(cell.strip() if isinstance(cell, str) else cell is not None for cell in row)
+    """A row of dashes is a rule, and as good as blank."""
+    return any(cell.strip().strip("-") if isinstance(cell, str) else cell is not None for cell in row)
 
 
 def _separator(text: str) -> str:

@@ -43,7 +43,7 @@ class Cells(NamedTuple):
         return cls(name, distinct.tolist(), codes)
 
     def spread(self, values: Mapping[str, float]) -> np.ndarray:
-        return np.array([values.get(text, np.nan) for text in self.distinct])[self.codes]
+        return np.array([values.get(text, np.nan) for text in self.distinct], float)[self.codes]
 
 
 def _bare(text: str) -> str:

@@ -124,12 +124,12 @@ def counterfactual(scale: Scale) -> pd.DataFrame:
 
 
 def circle(scale: Scale) -> pd.DataFrame:
-    common = {"law": ["circle"], "rows": scale.pick([200, 300, 400, 700], [200, 400]), "test_rows": [100]}
+    common = {"law": ["circle"], "rows": scale.pick([200, 300, 400], [200, 400]), "test_rows": [100]}
     grids = [
         {**common, "method": ["circe", "kci", "splitkci"], "null": ["gamma", "wild"]},
         {**common, "method": ["auto"], "null": ["wild"]},
     ]
-    return scale.study(grids, scale.pick(100, 15))
+    return scale.study(grids, scale.pick(60, 10))
 
 
 def squared(scale: Scale) -> pd.DataFrame:
@@ -137,27 +137,28 @@ def squared(scale: Scale) -> pd.DataFrame:
         "law": ["squared"],
         "method": ["circe", "kci", "splitkci", "auto"],
         "rows": [100, 200],
-        "extra_rows": scale.pick([50, 200, 800, 2000], [50, 400]),
+        "extra_rows": scale.pick([50, 300, 2000], [50, 400]),
         "dependent": [False, True],
     }
-    return scale.study([grid], scale.pick(30, 4))
+    return scale.study([grid], scale.pick(25, 4))
 
 
 def rat(scale: Scale) -> pd.DataFrame:
     require("ratinabox", extra="rat")
     common = {"law": ["rat"], "rows": scale.pick([200, 300, 400, 500, 1000], [200, 300]), "dependent": [False, True]}
-    grids = [
-        {**common, "method": ["auto", "splitkci", "gcm"], "test_rows": [0]},
+    published = [
+        {**common, "method": ["splitkci", "gcm"], "test_rows": [0]},
         {**common, "method": ["kci"], "test_rows": [100]},
     ]
-    return scale.study(grids, scale.pick(30, 3))
+    default = scale.study([{**common, "method": ["auto"], "test_rows": [0]}], scale.pick(30, 3))
+    return pd.concat([default, scale.study(published, scale.pick(12, 2))], ignore_index=True)
 
 
 def cars(scale: Scale) -> pd.DataFrame:
     if not all(sources.car_file(scale.data_dir, state).exists() for state in sources.STATES):
         raise MissingData(f"the files {{ca,il,mo,tx}}-per-zip.csv are not in {scale.data_dir} (see docs/figures.md)")
     common = {"law": [f"cars:{state}" for state in sources.STATES]}
-    nulls = scale.study([{**common, "dependent": [False], "method": ["auto", "splitkci", "gcm"]}], scale.pick(100, 5))
+    nulls = scale.study([{**common, "dependent": [False], "method": ["auto", "splitkci", "gcm"]}], scale.pick(60, 5))
     real = {
         **common,
         "dependent": [True],
