@@ -1,0 +1,35 @@
+"""The fenced code in the docs runs as written, in an empty folder."""
+
+import re
+import shlex
+
+import pytest
+from conftest import ROOT
+
+from ci_measures.cli.main import main
+
+BLOCK = re.compile(r"^```(python|sh)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if BLOCK.search(page.read_text())]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, file, code in BLOCK.findall(page.read_text()):
+        if file:
+            (tmp_path / file).write_text(code)
+        elif language == "python":
+            if "import torch" in code:
+                pytest.importorskip("torch")
+            exec(code, names)
+        else:
+            for command in code.replace("\\\n", " ").splitlines():
+                program, *arguments = shlex.split(command)
+                assert program == "ci-measures" and main(arguments) == 0
+
+
+def test_links_resolve():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
