@@ -93,7 +93,8 @@ class Result:
     def finding(self, level: float = 0.05, pvalue: float | None = None) -> str:
         """The conclusion in plain words; `pvalue` stands in for the result's own after an adjustment."""
         x, z = _listed(self.x), _listed(self.z)
-        given = f", given {_listed(self.given)}" if self.given else ""
+        unnamed = self.given[:1] in (("given",), ("given[0]",))
+        given = f", given {'y' if unnamed else _listed(self.given)}" if self.given else ""
         if (self.pvalue if pvalue is None else pvalue) > level:
             return f"No evidence that {x} depends on {z}{given}. This does not show that they are independent."
         caution = "" if self.trustworthy else " But the p-value cannot be trusted: see the warnings."
