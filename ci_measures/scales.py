@@ -6,6 +6,7 @@ import numpy as np
 
 from ci_measures._arrays import as_rows, spread
 
+_FARTHEST = 1e9  # so that sums of squares cannot overflow
 _ROWS = 8192  # a median is settled long before this
 _NORMAL_MEDIAN_DEVIATION = 0.6745
 
@@ -38,7 +39,8 @@ def _centre_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def standardize(values: np.ndarray) -> np.ndarray:
     """Each column less its median, over its robust scale."""
     centres, scales = _centre_and_scale(values)
-    return (values - centres) / scales
+    with np.errstate(over="ignore"):
+        return np.clip((values - centres) / scales, -_FARTHEST, _FARTHEST)
 
 
 def default_bandwidth(values: Any) -> np.ndarray:

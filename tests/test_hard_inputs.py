@@ -30,6 +30,7 @@ def test_no_condition_is_the_unconditional_test(method):
     pvalues = {ci_test(A, B, given, method=method).pvalue for given in (None, [], np.zeros((300, 0)), np.ones(300))}
     assert len(pvalues) == 1 and pvalues.pop() > 0.05
     assert ci_test(X, Z, method=method).pvalue < 0.01
+    assert ci_test(X, Z, method=method, groups=np.arange(300) // 3).pvalue < 0.01
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -74,6 +75,15 @@ def test_mixed_types_and_renamed_levels(method):
         return ci_test("x", "z", ["y", "flag"], data=frame, method=method).pvalue
 
     assert pvalue(list("abcd"), object) == pvalue(["9", "2", "é", "0"], "string") == pvalue([4, 1, 3, 2], "category")
+
+
+def test_dates_are_numbers_in_any_time_zone():
+    dates = pd.Series(pd.to_datetime(1e9 + 1e6 * Y, unit="s", utc=True))
+    assert ci_test(X, Z, dates.dt.tz_convert("Asia/Tokyo")).pvalue == pytest.approx(ci_test(X, Z, Y).pvalue, abs=0.01)
+
+
+def test_the_largest_floats_do_not_overflow():
+    assert ci_test(np.append(X[:-1], 1e308), DEPENDENT, np.append(1e308, Y[1:])).pvalue < 0.01
 
 
 def test_identifiers_are_named():

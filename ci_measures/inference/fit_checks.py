@@ -11,7 +11,10 @@ def _adjacent_pairs(fit: Fit) -> list[tuple[np.ndarray, np.ndarray]]:
     covariates = fit.covariates
     orders = [covariates.order_along(fit.coordinates, axis) for axis in fit.axes[-32:]]
     pairs = [covariates.apart(order[:-1], order[1:]) for order in orders]
-    return [*pairs, covariates.all_neighbours] if covariates.columns > 1 or covariates.groups else pairs
+    # On one column the sorted rows are the neighbours, unless they are of the same unit.
+    if covariates.columns > 1 or (covariates.columns and covariates.groups):
+        pairs.append(covariates.all_neighbours)
+    return pairs
 
 
 def is_function_of_y(fit: Fit) -> np.ndarray:

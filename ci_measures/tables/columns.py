@@ -65,7 +65,8 @@ def _from_objects(name: str, cells: list[Any], labels: bool) -> Column:
     cells = [None if _is_missing(cell) else cell for cell in cells]
     present = [cell for cell in cells if cell is not None]
     if not labels and all(isinstance(cell, datetime.date) for cell in present):
-        return _from_array(name, np.array(cells, "datetime64[us]"), labels)
+        naive = [c.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(c, "tzinfo", None) else c for c in cells]
+        return _from_array(name, np.array(naive, "datetime64[us]"), labels)
     if not labels and not any(isinstance(cell, bool | np.bool_) for cell in present):
         is_number = [isinstance(cell, numbers.Real | decimal.Decimal) for cell in present]
         if all(is_number):
