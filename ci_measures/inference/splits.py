@@ -55,6 +55,8 @@ def _indices(rows: Any, n: int) -> np.ndarray:
 def choose(request: Any, query: Query, rng: np.random.Generator) -> Split:
     """From False, a count or fraction of test rows, the test rows, or a tuple (train..., test) of rows."""
     n = query.rows
+    if isinstance(request, str):
+        raise ValueError(f"split={request!r} is not available here; give False, a count, a fraction or rows")
     if request is False:
         return Split(np.zeros(0, int), np.arange(n))
     if isinstance(request, int | float | np.number) and request is not True:
