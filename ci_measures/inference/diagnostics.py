@@ -14,7 +14,8 @@ from ci_measures.inference.splits import Split
 
 _UNTRUSTED = "The p-value cannot be trusted: "
 _MISFIT_BOTH, _MISFIT_SUM = 1.5, 5.0
-_SATURATED = 1 / 6
+_ROWS_PER_PARAMETER, _ROWS_PER_PARAMETER_TO_REJECT = 6, 12
+_SUSPECT_PVALUE = 0.1
 _SPARSE = 0.3
 _LITTLE_EXPLAINED = 0.3
 _STRONG = 0.3
@@ -33,12 +34,13 @@ def doubts(x: Residuals, z: Residuals, covariates: Covariates, pvalue: float, ef
         return []
     sides = (x, z)
     remedy = "More rows, extra (X, Y) or (Z, Y) pairs, or fewer or better-chosen conditioning columns would help."
+    needed = _ROWS_PER_PARAMETER_TO_REJECT if pvalue <= _SUSPECT_PVALUE else _ROWS_PER_PARAMETER
     if min(x.misfit, z.misfit) > _MISFIT_BOTH and x.misfit + z.misfit > _MISFIT_SUM:
         reason = "both regressions are poor: neighbouring rows have similar residuals, which can pass for dependence."
-    elif all(side.saturation > _SATURATED for side in sides):
-        reason = "both regressions are poor: they need more than one parameter for every six rows."
+    elif all(side.saturation > 1 / needed for side in sides):
+        reason = f"both regressions are poor: they need more than one parameter for every {needed} rows."
     elif (
-        pvalue <= 0.1
+        pvalue <= _SUSPECT_PVALUE
         and (effect_size > _STRONG or all(s.interactions or s.regression.r_squared < _LITTLE_EXPLAINED for s in sides))
         and _is_sparse(covariates)
     ):

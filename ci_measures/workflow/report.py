@@ -9,6 +9,7 @@ import pandas as pd
 from ci_measures._plots import literal, new_figure, save
 
 GAMMA = "regularizer.gamma"
+_NEGLIGIBLE_EFFECT = 0.05
 _PLOTTED = ("test_mse", "ood_mse", "vcf", "test_effect_size", "rejection_rate")
 
 
@@ -23,12 +24,12 @@ def _grouped(table: pd.DataFrame, fields: Sequence[str]) -> list[tuple[Any, pd.D
 def chosen_gamma(table: pd.DataFrame, fields: Sequence[str]) -> pd.Series:
     """Marks one run among those that differ in γ alone, from in-domain validation data.
 
-    It is the run of least error among those whose dependence is not significant, or, if every run's is, the
+    It is the run of least error among those whose dependence is negligible or not significant, or else the
     run of least dependence.
     """
     chosen = []
     for _, runs in _grouped(table[table["status"] == "ok"], [field for field in fields if field != GAMMA]):
-        passing = runs[runs["validation_pvalue"] > 0.05]
+        passing = runs[(runs["validation_pvalue"] > 0.05) | (runs["validation_effect_size"] < _NEGLIGIBLE_EFFECT)]
         chosen.append(passing["validation_mse"].idxmin() if len(passing) else runs["validation_effect_size"].idxmin())
     return pd.Series(table.index.isin(chosen), table.index)
 
