@@ -9,5 +9,7 @@ get_config = default_config
 
 
 def get_sweep() -> list[dict[str, list]]:
-    common = {"method": ["auto", "causal-learn:kci", "causal-learn:rcit"], "law": list(laws.CALIBRATION)}
-    return [{**common, "dependent": [False], "repeats": [300]}, {**common, "dependent": [True], "repeats": [100]}]
+    ours = {"method": ["auto"], "law": list(laws.CALIBRATION)}
+    peers = {**ours, "method": ["causal-learn:kci", "causal-learn:rcit"]}
+    sizes = [(ours, False, 300), (ours, True, 100), (peers, False, 100), (peers, True, 40)]
+    return [{**grid, "dependent": [dependent], "repeats": [repeats]} for grid, dependent, repeats in sizes]

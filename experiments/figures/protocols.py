@@ -159,13 +159,9 @@ def cars(scale: Scale) -> pd.DataFrame:
         raise MissingData(f"the files {{ca,il,mo,tx}}-per-zip.csv are not in {scale.data_dir} (see docs/figures.md)")
     common = {"law": [f"cars:{state}" for state in sources.STATES]}
     nulls = scale.study([{**common, "dependent": [False], "method": ["auto", "splitkci", "gcm"]}], scale.pick(60, 5))
-    real = {
-        **common,
-        "dependent": [True],
-        "method": scale.pick(["auto", "splitkci", "kci"], ["auto"]),
-        "use_groups": [False, True],
-    }
-    return pd.concat([nulls, scale.study([real], 1)], ignore_index=True)
+    real = {**common, "dependent": [True], "use_groups": [False, True]}
+    grids = [{**real, "method": scale.pick(["auto", "splitkci"], ["auto"]), "test_rows": [9000]}]  # about 30%
+    return pd.concat([nulls, scale.study(grids, 1)], ignore_index=True)
 
 
 PROTOCOLS: dict[str, Callable[[Scale], pd.DataFrame]] = {
