@@ -62,9 +62,8 @@ def _is_delta(spec: Spec, covariates: Covariates) -> bool:
 
 
 def _with_terms(fit: Fit, specs: Sequence[Spec], directions: np.ndarray | None = None) -> Fit:
-    if sum(term.features.rank for term in fit.terms if not _is_delta(term.spec, fit.covariates)) > min(
-        _MAX_RANK, 300 + len(fit.covariates) / 4
-    ):
+    rank = sum(term.features.rank for term in fit.terms if not _is_delta(term.spec, fit.covariates))
+    if rank > min(_MAX_RANK, 300 + len(fit.covariates) / 4):
         return fit
     directions = fit.directions if directions is None else directions
     coordinates = with_projections(fit.covariates.values, directions)
