@@ -126,10 +126,14 @@ class Pairing:
         needed = 4 if centered and not biased else 2
         if n < needed:
             raise ValueError(f"a batch of {n} rows is too small: this estimator needs at least {needed}")
-        plain = cls(gram, xp.zeros(n, jax.tree.leaves(gram.rows)[0].dtype), False, biased)
         if not centered:
-            return plain
-        sums = map_blocks(lambda block: plain._unscaled(*block).sum(axis=1), plain._rows)
+            return cls(gram, xp.zeros(n, jax.tree.leaves(gram.rows)[0].dtype), False, biased)
+
+        def row_sums(block: tuple[Any, Array]) -> Array:
+            entries = gram.against(block[0])
+            return entries.sum(axis=1) - (0 if biased else entries[xp.arange(len(entries)), block[1]])
+
+        sums = map_blocks(row_sums, (gram.rows, xp.arange(n)))
         if biased:
             return cls(gram, sums / n - sums.sum() / (2.0 * n * n), True, True)
         return cls(gram, sums / (n - 2) - sums.sum() / (2.0 * (n - 1) * (n - 2)), True, False)
@@ -147,17 +151,18 @@ class Pairing:
         """Some rows of the centred L."""
         return self._unscaled(*jax.tree.map(lambda values: values[rows], self._rows))
 
-    def map_terms(self, other: Gram, function: Callable[[Array], Any]) -> Any:
-        """Apply `function` to each block of rows of `other` ∘ W."""
+    @property
+    def count(self) -> float:
         n = len(self.gram)
-        count = float(n * (n if self.biased else n - 3 if self.centered else n - 1))
-        return map_blocks(
-            lambda block: function(other.against(block[0]) * self._unscaled(*block[1]) / count),
-            (other.rows, self._rows),
-        )
+        return float(n * (n if self.biased else n - 3 if self.centered else n - 1))
+
+    def map_terms(self, other: Gram, function: Callable[[Array], Any]) -> Any:
+        """Apply `function` to each block of rows of `other` ∘ W · count."""
+        rows = other.rows, self._rows
+        return map_blocks(lambda block: function(other.against(block[0]) * self._unscaled(*block[1])), rows)
 
     def __call__(self, other: Gram) -> Array:
-        return self.map_terms(other, lambda terms: terms.sum(axis=1)).sum()
+        return self.map_terms(other, lambda terms: terms.sum(axis=1)).sum() / self.count
 
 
 @pytree

@@ -36,8 +36,8 @@ def pvalue(statistic: float, draws: np.ndarray) -> float:
 
 def wild_pairing(pairing: Pairing, gram: Gram, flips: np.ndarray) -> np.ndarray:
     """The pairing with `gram` ∘ q qᵀ, for each column q of `flips`."""
-    flipped = pairing.map_terms(gram, lambda terms: (terms * len(flips) ** 2).astype(np.float32) @ flips)
-    return np.einsum("ij,ij->j", flipped, flips, dtype=np.float64) / len(flips) ** 2
+    flipped = pairing.map_terms(gram, lambda terms: terms.astype(np.float32) @ flips)
+    return np.einsum("ij,ij->j", flipped, flips, dtype=np.float64) / pairing.count
 
 
 def gamma_parameters(first: Gram, second: Gram) -> tuple[float, float]:

@@ -89,10 +89,7 @@ class Circe(base.Penalty):
                 _checks.positive(name, value)
         if not 0 <= tolerance < 1:
             raise ValueError(f"tolerance must be at least 0 and below 1, got {tolerance}")
-        if kernel_y is None:
-            candidates = default_candidates(*ys)
-        else:
-            candidates = to_host(listed(kernel_y))
+        candidates = default_candidates(*ys) if kernel_y is None else to_host(listed(kernel_y))
 
         def feature_map(kernel: Kernel, rows: np.ndarray, offset: int = 0) -> FeatureMap:
             if random_features is None:
