@@ -124,9 +124,10 @@ class Gaussian(Radial):
     """exp(−d² / 2). The CIRCE paper's σ² is 2 · bandwidth²."""
 
     def profile(self, squared: Array) -> Array:
-        if isinstance(squared, np.ndarray):  # NumPy does not flush subnormal numbers, which are slow
-            return np.exp(np.maximum(-0.5 * squared, -80))
-        return jax.numpy.exp(-0.5 * squared)
+        exponent = -0.5 * squared
+        if isinstance(exponent, np.ndarray):  # NumPy does not flush subnormal numbers, which are slow
+            return np.exp(np.maximum(exponent, -80, out=exponent), out=exponent)
+        return jax.numpy.exp(exponent)
 
     def mixing_scales(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return np.ones(count)

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ci_measures._threads import in_threads
+
 _BLOCK_ROWS = 4096  # per device; a block's features then stay in a CPU's cache
 _HOST_ROWS = 50_000  # below this, compiling costs more than it saves
 
@@ -38,10 +40,15 @@ def _place(value: Any, sharding: NamedSharding) -> jax.Array:
     return jax.make_array_from_callback(value.shape, sharding, lambda index: value[index])
 
 
+def _worth_compiling(rows: int) -> bool:
+    """On one CPU device NumPy is about as quick as XLA, and has nothing to compile."""
+    return rows > _HOST_ROWS and (jax.device_count() > 1 or jax.default_backend() != "cpu")
+
+
 def _over_blocks(function: Callable[..., Any], constants: Any, arrays: tuple[np.ndarray, ...]) -> Any:
     """Yield `function(constants, *blocks)`: whole blocks on the mesh, and the rows left over on the host."""
     n, done = len(arrays[0]), 0
-    if n > _HOST_ROWS:
+    if _worth_compiling(n):
         mesh = row_mesh(float64=True)
         size = _BLOCK_ROWS * mesh.size * (1 if mesh.devices.flat[0].platform == "cpu" else 16)
         rows, whole = NamedSharding(mesh, PartitionSpec("rows")), NamedSharding(mesh, PartitionSpec())
@@ -53,8 +60,10 @@ def _over_blocks(function: Callable[..., Any], constants: Any, arrays: tuple[np.
             with jax.enable_x64(True):
                 result = compiled(placed, *(_place(array[done - size : done], rows) for array in arrays))
             yield local(result)
-    for start in range(done, n, _BLOCK_ROWS):
-        yield function(constants, *(array[start : start + _BLOCK_ROWS] for array in arrays))
+    yield from in_threads(
+        lambda start: function(constants, *(array[start : start + _BLOCK_ROWS] for array in arrays)),
+        range(done, n, _BLOCK_ROWS),
+    )
 
 
 def sum_over_rows(function: Callable[..., Any], constants: Any, *arrays: np.ndarray) -> Any:

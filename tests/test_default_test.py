@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import ci_measures as cim
 from ci_measures import sharding
@@ -74,15 +75,31 @@ def test_extra_pairs_go_to_the_regression(rng):
 
 
 def test_the_large_sample_path_agrees_with_the_exact_one_and_says_so(rng, monkeypatch):
-    y, a, b = rng.normal(size=(3, 8000))
-    sample = np.sin(3 * y) + a, abs(y) + 0.02 * a + b, y
-    exact = cim.ci_test(*sample, draws=9999)
+    samples = [(np.sin(3 * y) + a, abs(y) + 0.02 * a + b, y) for y, a, b in rng.normal(size=(4, 3, 8000))]
+
+    def run():
+        results = [cim.ci_test(*sample, draws=4999) for sample in samples]
+        return np.array([result.statistic for result in results]), len(results[0].approximations)
+
+    exact = run()
     monkeypatch.setattr(residuals, "_SELECTION_ROWS", (2000, 2000))
+    sampled = run()
     monkeypatch.setattr(residuals, "_LEVERAGE_UNITS", 0)
-    monkeypatch.setattr(sharding, "_HOST_ROWS", 0)
-    streamed = cim.ci_test(*sample, draws=9999)
-    assert streamed.statistic == pytest.approx(exact.statistic, abs=0.4)
-    assert exact.approximations == () and len(streamed.approximations) == 2
+    streamed = run()
+    assert np.abs(sampled[0] - exact[0]).mean() < 0.25  # the statistic is on the scale of −log p
+    assert streamed[0] == pytest.approx(sampled[0], abs=0.05)
+    assert [exact[1], sampled[1], streamed[1]] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_passes_over_rows_agree_with_the_dense_product(rng, monkeypatch, compiled):
+    monkeypatch.setattr(sharding, "_worth_compiling", lambda rows: compiled)
+    rows, weights = rng.normal(size=(40_001, 3)), rng.normal(size=(3, 2))
+    with threadpoolctl.threadpool_limits(2):
+        mapped = sharding.map_over_rows(lambda w, block: block @ w, weights, rows)
+        summed = sharding.sum_over_rows(lambda _, block: block.T @ block, None, rows)
+    np.testing.assert_allclose(mapped, rows @ weights, atol=1e-12)
+    np.testing.assert_allclose(summed, rows.T @ rows, atol=1e-8)
 
 
 def test_the_result_is_immutable_readable_and_json(rng, tmp_path):

@@ -1,15 +1,13 @@
 """`ci_test`, and the steps that every method shares."""
 
-import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import threadpoolctl
 
 from ci_measures import _checks
+from ci_measures._threads import blas_threads
 from ci_measures.embeddings.covariates import Covariates
 from ci_measures.inference import auto, diagnostics, effect, published
 from ci_measures.inference import query as queries
@@ -20,7 +18,6 @@ from ci_measures.kernels import Kernel
 
 METHODS = ("auto", *published.OPTIONS)
 DRAWS = 999
-_THREADED_ROWS = 4000
 
 
 class Condition(NamedTuple):
@@ -36,16 +33,6 @@ class Condition(NamedTuple):
 
     def residualize(self, side: Side) -> Residuals:
         return residualize(side.values.varying(), self.covariates, self.names)
-
-
-@functools.cache
-def _thread_pools() -> threadpoolctl.ThreadpoolController:
-    return threadpoolctl.ThreadpoolController()
-
-
-def blas_threads(rows: int) -> contextlib.AbstractContextManager[Any]:
-    """One BLAS thread for small problems, where NumPy's and SciPy's pools would only wait on each other."""
-    return _thread_pools().limit(limits=1, user_api="blas") if rows < _THREADED_ROWS else contextlib.nullcontext()
 
 
 def check_settings(method: str, seed: int, draws: int, options: dict[str, Any]) -> published.Options:

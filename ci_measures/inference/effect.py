@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ci_measures._arrays import row_products, spread
+from ci_measures._threads import in_threads
 from ci_measures.embeddings.ridge import Groups
 from ci_measures.features import row_blocks
 from ci_measures.inference import nulls
@@ -40,8 +41,12 @@ def measure(x: Residuals, z: Residuals, weights: np.ndarray, groups: Groups | No
     a, b = sorted((_normalized(x, n), _normalized(z, n)), key=lambda values: -values.shape[1])
     w = np.column_stack([np.ones(n), _Y_WEIGHT * weights])
     blocks = row_blocks(n, b.shape[1] * w.shape[1])
-    total = sum(a[rows].T @ row_products(b[rows], w[rows]) for rows in blocks)
-    by_row = np.concatenate([((a[rows] @ total) * row_products(b[rows], w[rows])).sum(axis=1) for rows in blocks])
+    total = sum(in_threads(lambda rows: a[rows].T @ row_products(b[rows], w[rows]), blocks))
+
+    def against_total(rows: slice) -> np.ndarray:
+        return np.einsum("ijk,ij,ik->i", (a[rows] @ total).reshape(-1, b.shape[1], w.shape[1]), b[rows], w[rows])
+
+    by_row = np.concatenate(list(in_threads(against_total, blocks)))
     own = np.prod([np.einsum("ij,ij->i", factor, factor) for factor in (a, b, w)], axis=0)
     pairs, design_effect = n * (n - 1.0), 1.0
     if groups is not None:  # pairs within a unit are left out, as a row's pair with itself is

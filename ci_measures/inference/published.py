@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.stats
+import scipy.special
 
 from ci_measures._arrays import row_products, to_host
 from ci_measures.embeddings.conditional_mean import default_candidates
@@ -93,7 +93,12 @@ def _paired(
     statistic = float(pairing(x))
     if options.null == "gamma":
         shape, scale = nulls.gamma_parameters(x, z)
-        return (statistic, scipy.stats.gamma.sf(statistic, shape, scale=scale), "gamma", rng.gamma(shape, scale, draws))
+        return (
+            statistic,
+            scipy.special.gammaincc(shape, max(statistic, 0) / scale),
+            "gamma",
+            rng.gamma(shape, scale, draws),
+        )
     null_draws = nulls.wild_pairing(pairing, x, nulls.row_signs(rng, len(test), subset(query.groups, test), draws))
     return statistic, nulls.pvalue(statistic, null_draws), "wild bootstrap", null_draws
 
@@ -111,7 +116,7 @@ def _gcm(
     terms = _by_unit(row_products(x, z), query, test)
     statistic = float(np.abs(t_statistics(terms)).max())
     if terms.shape[1] == 1:
-        return statistic, 2 * scipy.stats.norm.sf(statistic), "normal", np.abs(rng.standard_normal(draws))
+        return statistic, 2 * scipy.special.ndtr(-statistic), "normal", np.abs(rng.standard_normal(draws))
     scaled = (terms - terms.mean(axis=0)) / (terms.std(axis=0) * np.sqrt(len(terms)) + 1e-300)
     root = np.linalg.qr(scaled, mode="r") if len(scaled) > scaled.shape[1] else scaled
     null_draws = np.abs(rng.standard_normal((draws, len(root))) @ root).max(axis=1)
@@ -140,7 +145,7 @@ def _rbpt2(query: Query, options: Options, draws: int, rng: np.random.Generator)
         dataclasses.replace(reduced.record(h, rows), target=("the first regression",)),
     )
     kernels = Kernels("Linear()", describe(g.kernel), None)
-    pvalue = scipy.stats.norm.sf(statistic)
+    pvalue = scipy.special.ndtr(-statistic)
     return Outcome(statistic, pvalue, "normal", rng.standard_normal(draws), len(split.test), kernels, regressions)
 
 

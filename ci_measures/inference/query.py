@@ -125,11 +125,11 @@ def _repeats_units(variable: Variable, y: Variable) -> bool:
         return False
     rng = np.random.default_rng(0)
     key = y.values @ (rng.random(len(y.names)) + 1)
-    shuffle = rng.permutation(len(key))
-    order = shuffle[np.argsort(key[shuffle])]
-    same_y = np.diff(key[order]) == 0
+    same_y = np.diff(np.sort(key)) == 0
     if same_y.mean() < 0.1 or (~same_y).sum() < MIN_GROUPS:
         return False
+    shuffle = rng.permutation(len(key))
+    order = shuffle[np.argsort(key[shuffle])]
     changes = np.count_nonzero(np.diff(variable.values[order], axis=0), axis=1) > 0
     between = changes[~same_y].mean()
     return bool(changes[same_y].mean() < 0.25 * between and between * same_y.sum() > 15)

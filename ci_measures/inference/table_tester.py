@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ci_measures._threads import blas_threads
 from ci_measures.embeddings.covariates import Covariates
 from ci_measures.inference import api, auto, effect
 from ci_measures.inference import query as queries
@@ -77,7 +78,7 @@ class TableTester:
         if settings["method"] != "auto":
             data = {str(index): self._columns[index] for index in (*pair, *given)}
             return api.ci_test(str(pair[0]), str(pair[1]), list(map(str, given)), data=data, **settings).pvalue
-        with api.blas_threads(self._rows):
+        with blas_threads(self._rows):
             sides = self._sides(pair, given)
             return 1.0 if sides is None else auto.run(*sides, None, settings["draws"], settings["seed"]).pvalue
 

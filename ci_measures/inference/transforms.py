@@ -1,7 +1,7 @@
 """The features that the default test takes of a variable, and their scaling."""
 
 import numpy as np
-import scipy.stats
+import scipy.special
 
 from ci_measures import sharding
 from ci_measures._arrays import spread
@@ -45,7 +45,8 @@ def has_atom(column: np.ndarray) -> bool:
 
 def scores(column: np.ndarray) -> np.ndarray:
     """A discrete column, evened out by its mid-ranks."""
-    scores = scipy.stats.norm.ppf(0.01 + 0.98 * (scipy.stats.rankdata(column) - 0.5) / len(column))
+    _, levels, counts = np.unique(column, return_inverse=True, return_counts=True)
+    scores = scipy.special.ndtri(0.01 + 0.98 * (counts.cumsum() - counts / 2) / len(column))[levels]
     return (scores - scores.mean()) / scores.std()
 
 
@@ -72,6 +73,6 @@ def whitened(residuals: np.ndarray, location: int) -> tuple[np.ndarray, int]:
     if rest.shape[1] and first.shape[1]:
         if first.shape[1] <= len(first) / 10:
             rest = rest - first @ np.linalg.solve(first.T @ first, first.T @ rest)
-        if rest.var(axis=0).sum() > 1e-4:
+        if rest[spread(len(rest), 65_536)].var(axis=0).sum() > 1e-4:
             return np.hstack([first, rest @ _whitening(rest, 1.0)]), first.shape[1]
     return first, first.shape[1]
