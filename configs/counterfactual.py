@@ -8,7 +8,7 @@ from ci_measures.training import default_config
 def get_config() -> ConfigDict:
     config = default_config()
     config.task.update(name="counterfactual", holdout=2000, eval_size=2048)
-    config.steps = 1000
+    config.steps = 5000  # a strong penalty's gradient is noisy, and needs the steps to average out
     config.optimizer.update(learning_rate=5e-3, weight_decay=0.01)
     return config
 
