@@ -45,6 +45,12 @@ def _by_method(axes: Any, table: pd.DataFrame, x: str, y: str = "rejection_rate"
         draw_band(axes, runs, x, y, label=method, color=_colour(method), **style)
 
 
+def _log_ticks(axes: Any, values: pd.Series) -> None:
+    axes.set_xscale("log")
+    axes.set_xticks(values.unique(), [f"{value:,}" for value in values.unique()])
+    axes.minorticks_off()
+
+
 def _mark_level(axes: Any) -> None:
     axes.axhline(LEVEL, color="0.5", linestyle=":")
 
@@ -130,7 +136,8 @@ def convergence(table: pd.DataFrame) -> Figure:
     for axes, (panel, (error, xlabel, ylabel)) in zip(panels, layouts.items(), strict=True):
         for name, rows in table[table["panel"] == panel].groupby("measure"):
             axes.errorbar(rows["size"], rows["mean"], rows[error], fmt="o-", capsize=3, label=name, color=_colour(name))
-        axes.set(xscale="log", xlabel=xlabel, ylabel=ylabel)
+        axes.set(xlabel=xlabel, ylabel=ylabel)
+        _log_ticks(axes, rows["size"])
     panels[2].axhline(0, color="0.5", linestyle=":")
     panels[2].legend()
     return figure
@@ -154,9 +161,8 @@ def squared(table: pd.DataFrame) -> Figure:
     for axes, ((dependent, rows), runs) in zip(panels, cases, strict=True):
         _by_method(axes, runs, "extra_rows")
         ylabel = "power" if dependent else "Type I error"
-        axes.set(
-            xscale="log", xlabel="extra regression pairs", ylabel=ylabel, title=f"{rows} test rows", ylim=(-0.03, 1.03)
-        )
+        axes.set(xlabel="extra regression pairs", ylabel=ylabel, title=f"{rows} test rows", ylim=(-0.03, 1.03))
+        _log_ticks(axes, runs["extra_rows"])
         _mark_level(axes)
     panels[-1].legend()
     return figure
