@@ -99,10 +99,10 @@ def dsprites(scale: Scale) -> pd.DataFrame:
 
 
 def bandwidths(scale: Scale) -> pd.DataFrame:
-    gammas, widths = _DSPRITES_GAMMAS["CIRCE"][2], [0.02, _PAPER_BANDWIDTH_X, 0.25]
+    gammas, widths = [10, *_DSPRITES_GAMMAS["CIRCE"][2]], [0.02, _PAPER_BANDWIDTH_X, 0.25]
     return _dsprites(
         scale,
-        [_dsprites_grid("nonlinear", "CIRCE", scale.pick(gammas, gammas[:2]), [0], x=scale.pick(widths, widths[1:]))],
+        [_dsprites_grid("nonlinear", "CIRCE", scale.pick(gammas, gammas[1:3]), [0], x=scale.pick(widths, widths[1:]))],
     )
 
 
