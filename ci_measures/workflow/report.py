@@ -1,5 +1,6 @@
 """The end of a sweep: γ chosen without out-of-distribution data, and a plot with bands across seeds."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -52,10 +53,11 @@ def plot(table: pd.DataFrame, fields: Sequence[str], path: Path) -> None:
     figures = [name for name in _PLOTTED if name in table and table[name].notna().any()]
     figure, panels = new_figure(len(figures) + bool(others))
     for axes, name in zip(panels, figures, strict=False):
+        dashes = itertools.cycle(["--", ":", "-."])
         for values, runs in _grouped(table, others):
             label = literal(", ".join(f"{f.rpartition('.')[2]}={v}" for f, v in zip(others, values, strict=True)))
             if x in numeric and not (runs[x] != 0).where(runs[x].notna(), False).any():  # a baseline
-                axes.axhline(runs[name].mean(), linestyle="--", color="0.4", label=label)
+                axes.axhline(runs[name].mean(), linestyle=next(dashes), color="0.4", label=label)
             else:
                 draw_band(axes, runs, x, name, label=label)
         positive = table[x][table[x] > 0] if x in numeric else pd.Series()

@@ -112,6 +112,7 @@ def kernels(table: pd.DataFrame) -> Figure:
     ]
     axes.bar_label(axes.barh(labels, table["ood_mse"]), fmt="%.3f", padding=2)
     axes.set(xlabel="OOD MSE", title="normalised CIRCE, linear dSprites")
+    axes.margins(x=0.12)
     axes.invert_yaxis()
     return figure
 
@@ -200,7 +201,7 @@ def cars(table: pd.DataFrame) -> Figure:
         is_rate = name == "rejection_rate"
         axes.set(title=title, ylabel="rejection rate" if is_rate else "p-value", yscale="linear" if is_rate else "log")
         _mark_level(axes)
-        axes.legend(title="× published" if is_rate else None)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", title="× published")
     return figure
 
 

@@ -110,7 +110,7 @@ def kernels(scale: Scale) -> pd.DataFrame:
     """The normalised penalty's combined kernels, against one fixed kernel on Z or on the features."""
     choices: list[dict[str, list[Any]]] = [
         {},
-        {"z": scale.pick([0.007, 7.0], [7.0])},
+        {"z": scale.pick([0.007, _PAPER_BANDWIDTH_Z, 7.0], [7.0])},
         {"x": scale.pick([0.3, 1.0], [1.0])},
     ]
     return _dsprites(scale, [_dsprites_grid("linear", "normalised CIRCE", [100], [0], **choice) for choice in choices])
