@@ -49,6 +49,14 @@ def test_a_discrete_condition_is_not_mistaken_for_repeated_units(rng):
     assert cim.ci_test(age + rng.normal(size=2000), rng.random(2000) < age / 100, age).warnings == ()
 
 
+def test_a_rare_label_at_few_levels_is_not_mistaken_for_repeated_units(rng):
+    for _ in range(40):
+        level = np.rint(3 * rng.normal(size=1000))
+        label = rng.random(1000) < np.where(np.abs(level) > 5, 0.5, 0.005)
+        result = cim.ci_test(rng.normal(size=1000), label, level, method="gcm")
+        assert not any("groups=" in warning for warning in result.warnings)
+
+
 def test_the_effect_size_is_comparable_and_its_interval_covers(rng):
     def effect(n, rho, unit=1.0):
         y, a, b = rng.normal(size=(3, n))

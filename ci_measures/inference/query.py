@@ -5,6 +5,7 @@ import itertools
 from typing import Any
 
 import numpy as np
+from scipy.special import bdtrc
 
 from ci_measures import _checks
 from ci_measures.embeddings.ridge import Groups
@@ -131,8 +132,13 @@ def _repeats_units(variable: Variable, y: Variable) -> bool:
     shuffle = rng.permutation(len(key))
     order = shuffle[np.argsort(key[shuffle])]
     changes = np.count_nonzero(np.diff(variable.values[order], axis=0), axis=1) > 0
+    level = np.cumsum(~same_y)[same_y]
+    # Each value of Y counts once, as it does among the boundaries.
+    within = np.average(changes[same_y], weights=1 / np.bincount(level)[level])
     between = changes[~same_y].mean()
-    return bool(changes[same_y].mean() < 0.25 * between and between * same_y.sum() > 15)
+    # With few values of Y, a rare label changes between several of them by chance.
+    by_chance = bdtrc(changes[~same_y].sum() - 1, (~same_y).sum(), within) > 1e-6
+    return bool(within < 0.25 * between and between * same_y.sum() > 15 and not by_chance)
 
 
 def build(
