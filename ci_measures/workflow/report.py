@@ -1,5 +1,6 @@
 """The end of a sweep: γ chosen without out-of-distribution data, and a plot with bands across seeds."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from ci_measures._plots import literal, new_figure, save
 
 GAMMA = "regularizer.gamma"
 _NEGLIGIBLE_EFFECT = 0.05
+_REPLICATES = ("seed", "repeats")
 _PLOTTED = ("test_mse", "ood_mse", "vcf", "test_effect_size", "rejection_rate")
 
 
@@ -39,19 +41,25 @@ def draw_band(axes: Any, runs: pd.DataFrame, x: str, y: str, **style: Any) -> No
     """The mean over rows with the same `x`, in a band from the least to the greatest."""
     spread = runs.groupby(x)[y].agg(["mean", "min", "max"])
     (line,) = axes.plot(spread.index, spread["mean"], **{"marker": "o", "markersize": 4, **style})
-    axes.fill_between(spread.index, spread["min"], spread["max"], color=line.get_color(), alpha=0.2, linewidth=0)
+    band = axes.vlines if line.get_linestyle() == "None" else functools.partial(axes.fill_between, linewidth=0)
+    band(spread.index, spread["min"], spread["max"], color=line.get_color(), alpha=0.2)
 
 
 def plot(table: pd.DataFrame, fields: Sequence[str], path: Path) -> None:
     table = table[table["status"] == "ok"].copy()
-    varied = [field for field in fields if field != "seed" and table[field].astype(str).nunique(dropna=False) > 1]
+    counts = {field: table[field].astype(str).nunique(dropna=False) for field in fields if field not in _REPLICATES}
+    varied = [field for field, count in counts.items() if count > 1]
     numeric = [field for field in varied if table[field].dtype.kind in "if"]
-    x = GAMMA if GAMMA in numeric else next(iter(numeric + varied), "run")
+    # The field with the most values goes along the axis, which leaves the fewest lines.
+    x = max(varied, key=lambda field: (field == GAMMA, counts[field], field in numeric), default="run")
     if x not in numeric:
         table[x] = table[x].map(lambda value: literal(str(value)))
     others = [field for field in varied if field != x]
     figures = [name for name in _PLOTTED if name in table and table[name].notna().any()]
     figure, panels = new_figure(len(figures) + bool(others))
+    figure.set_figheight(max(figure.get_figheight(), 1 + len(_grouped(table, others)) / 5))  # room for the legend
+    if x not in numeric:
+        figure.set_size_inches(figure.get_size_inches() + (len(figures) * table[x].nunique() / 8, 1))
     for axes, name in zip(panels, figures, strict=False):
         dashes = itertools.cycle(["--", ":", "-."])
         for values, runs in _grouped(table, others):
@@ -59,7 +67,7 @@ def plot(table: pd.DataFrame, fields: Sequence[str], path: Path) -> None:
             if x in numeric and not (runs[x] != 0).where(runs[x].notna(), False).any():  # a baseline
                 axes.axhline(runs[name].mean(), linestyle=next(dashes), color="0.4", label=label)
             else:
-                draw_band(axes, runs, x, name, label=label)
+                draw_band(axes, runs, x, name, label=label, linestyle="-" if x in numeric else "none")
         positive = table[x][table[x] > 0] if x in numeric else pd.Series()
         if len(positive) and positive.max() > 10 * positive.min():
             axes.set_xscale("symlog", linthresh=positive.min())
