@@ -40,7 +40,7 @@ def run(arguments: Sequence[str]) -> int:
         except (MissingData, ModuleNotFoundError) as reason:
             print(f"{name}: skipped, because {reason}")
             continue
-        table = pd.read_csv(numbers, keep_default_na=False, na_values=[""])
+        table = pd.read_csv(numbers)
         if "status" in table:
             failures += (table["status"] != "ok").sum()
             table = table[table["status"] == "ok"]

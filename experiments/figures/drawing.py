@@ -132,7 +132,7 @@ def convergence(table: pd.DataFrame) -> Figure:
     layouts = {
         "batch": ("std", "batch size (M = 2,000)", "CIRCE, mean ± s.d."),
         "fit": ("std", "M (batch 1,024)", "CIRCE, mean ± s.d."),
-        "null": ("sem", "regression rows", "value under the null, mean ± s.e."),
+        "bias": ("sem", "regression rows", "value under the null, mean ± s.e."),
     }
     for axes, (panel, (error, xlabel, ylabel)) in zip(panels, layouts.items(), strict=True):
         for name, rows in table[table["panel"] == panel].groupby("measure"):

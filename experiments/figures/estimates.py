@@ -51,7 +51,7 @@ def _statistics(rng: np.random.Generator, batch: int, fit_rows: int, dependent: 
 def convergence(repeats: int) -> pd.DataFrame:
     settings = [("batch", size, size, 2000, True) for size in (32, 64, 128, 256, 512, 1024)]
     settings += [("fit", size, 1024, size, True) for size in (16, 64, 256, 1024, 4096)]
-    settings += [("null", size, 1024, size, False) for size in (16, 32, 64, 128, 256, 512)]
+    settings += [("bias", size, 1024, size, False) for size in (16, 32, 64, 128, 256, 512)]
     rng = np.random.default_rng(0)
     rows = [
         {"panel": panel, "size": size, "measure": name, "value": value}
