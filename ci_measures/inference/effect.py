@@ -64,7 +64,7 @@ def measure(x: Residuals, z: Residuals, weights: np.ndarray, groups: Groups | No
     apart = sample[:, None] != sample if groups is None else groups.codes[sample, None] != groups.codes[sample]
     constant = 2 * (products[apart] ** 2).mean() * design_effect**2 / pairs if apart.any() else 1.0
     by_unit = by_row - squared if groups is None else groups.sum(by_row - squared)
-    slope = 4 * (by_unit**2).sum() / (((total / n) ** 2).sum() + 1e-300) / n**2
+    slope = 4 * (by_unit**2).sum() / (np.sum((total / n) ** 2) + 1e-300) / n**2
     centre = max(squared, 0) + _NORMAL_95**2 * slope / 2
     half = np.sqrt(max(centre**2 - max(squared, 0) ** 2, 0) + _NORMAL_95**2 * constant)
     return Effect(_root(squared), (_root(centre - half), _root(centre + half)), by_row)

@@ -57,9 +57,10 @@ def plot(table: pd.DataFrame, fields: Sequence[str], path: Path) -> None:
     others = [field for field in varied if field != x]
     figures = [name for name in _PLOTTED if name in table and table[name].notna().any()]
     figure, panels = new_figure(len(figures) + bool(others))
-    figure.set_figheight(max(figure.get_figheight(), 1 + len(_grouped(table, others)) / 5))  # room for the legend
-    if x not in numeric:
-        figure.set_size_inches(figure.get_size_inches() + (len(figures) * table[x].nunique() / 8, 1))
+    width, height = figure.get_size_inches()
+    if x not in numeric:  # room for the labels
+        width, height = width + len(figures) * table[x].nunique() / 8, height + 1
+    figure.set_size_inches(width, max(height, 1 + len(_grouped(table, others)) / 5))  # and for the legend
     for axes, name in zip(panels, figures, strict=False):
         dashes = itertools.cycle(["--", ":", "-."])
         for values, runs in _grouped(table, others):
