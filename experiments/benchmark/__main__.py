@@ -42,6 +42,7 @@ _PLAN: dict[str, list[tuple[dict[str, int], list[str]]]] = {
     "fit": [({"fit_rows": rows}, ["ours"]) for rows in (5898, 1_000_000)],
     "step": [({"batch": 1024}, ["circe", "normalised", "unpenalised", "pytorch"])],
 }
+_ROUNDS = {"step": 3}  # these times are close, so the contestants take turns against the machine's drift
 
 
 def _measure(case: str, who: str, arguments: dict[str, int]) -> dict[str, Any]:
@@ -54,6 +55,15 @@ def _measure(case: str, who: str, arguments: dict[str, int]) -> dict[str, Any]:
         return {"skipped": reason}
     timings = json.loads(worker.stdout.splitlines()[-1])
     return {"cold_process": timings.pop("first_finished") - start, **timings}
+
+
+def _contest(case: str, contestants: list[str], arguments: dict[str, int]) -> list[dict[str, Any]]:
+    """Each contestant's medians over the rounds."""
+    rounds = [[_measure(case, who, arguments) for who in contestants] for _ in range(_ROUNDS.get(case, 1))]
+    return [
+        next((run for run in runs if "skipped" in run), None) or pd.DataFrame(runs).median().to_dict()
+        for runs in zip(*rounds, strict=True)
+    ]
 
 
 def _plot(table: pd.DataFrame, path: Path) -> None:
@@ -93,9 +103,9 @@ def run(arguments: Sequence[str]) -> int:
     rows, failed = [], False
     for case in options.cases or _PLAN:
         for settings, contestants in _PLAN[case]:
-            setting, results = " ".join(f"{k}={v}" for k, v in settings.items()), []
-            for who in contestants:
-                results.append(result := _measure(case, who, settings))
+            setting = " ".join(f"{k}={v}" for k, v in settings.items())
+            results = _contest(case, contestants, settings)
+            for who, result in zip(contestants, results, strict=True):
                 failed |= "skipped" in result and "ModuleNotFoundError" not in result["skipped"]
                 if "warm" in result and "warm" in results[0]:
                     result["ratio"] = result["warm"] / results[0]["warm"]
@@ -104,7 +114,7 @@ def run(arguments: Sequence[str]) -> int:
                 print(f"{case:8}{setting:42}{who:22}{figures}", flush=True)
     table = pd.DataFrame(rows)
     write_csv(table, options.workdir / "benchmark.csv")
-    if "warm" in table:
+    if "warm" in table and {"test", "penalty"} & set(table["case"]):
         _plot(table, options.workdir / "benchmark.png")
     return int(failed)
 
