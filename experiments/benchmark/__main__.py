@@ -40,7 +40,7 @@ _PLAN: dict[str, list[tuple[dict[str, int], list[str]]]] = {
         ({"batch": 16_384, "fit_rows": 5898}, ["ours"]),
     ],
     "fit": [({"fit_rows": rows}, ["ours"]) for rows in (5898, 1_000_000)],
-    "step": [({"batch": 1024}, ["circe", "normalised", "unpenalised", "pytorch"])],
+    "step": [({"batch": 1024, "steps": 5}, ["circe", "normalised", "unpenalised", "pytorch"])],
 }
 _ROUNDS = {"step": 3}  # these times are close, so the contestants take turns against the machine's drift
 
@@ -79,6 +79,7 @@ def _plot(table: pd.DataFrame, path: Path) -> None:
             if len(rows):
                 axes.loglog(rows.sort_values(x)[x], rows.sort_values(x)[y], "o-", label=who)
                 axes.legend(fontsize="small")
+        axes.margins(y=0.2)  # room for the legend
         axes.set(
             xlabel={"fit_rows": "M"}.get(x, x),
             ylabel=label,

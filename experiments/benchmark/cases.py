@@ -81,7 +81,7 @@ def fit(who: str, fit_rows: int) -> Call:
     return lambda: Circe.fit(z=z, y=y)
 
 
-def _pytorch_step(batch: int) -> Call:
+def _pytorch_steps(batch: int, steps: int) -> Call:
     import torch
     from torch import nn
 
@@ -97,18 +97,19 @@ def _pytorch_step(batch: int) -> Call:
         torch.rand(batch, 1),
     )
 
-    def step() -> None:
-        optimizer.zero_grad()
-        nn.functional.mse_loss(model(images), target).backward()
-        optimizer.step()
+    def advance() -> None:
+        for _ in range(steps):
+            optimizer.zero_grad()
+            nn.functional.mse_loss(model(images), target).backward()
+            optimizer.step()
 
-    return step
+    return advance
 
 
-def step(who: str, batch: int) -> Call:
-    """Our step includes drawing the batch; PyTorch's is handed one."""
+def step(who: str, batch: int, steps: int) -> Call:
+    """Several steps a call, as in training. Ours includes drawing the batch; PyTorch's is handed one."""
     if who == "pytorch":
-        return _pytorch_step(batch)
+        return _pytorch_steps(batch, steps)
     import jax
 
     from ci_measures.training import default_config, loop, tasks
@@ -117,7 +118,7 @@ def step(who: str, batch: int) -> Call:
     config.batch_size, config.task.eval_size = batch, 32
     config.regularizer.update(name="none" if who == "unpenalised" else "circe", normalized=who == "normalised")
     state, advance = loop.set_up(config, tasks.dsprites(config))[1:]
-    return lambda: jax.block_until_ready(advance(state, 1))
+    return lambda: jax.block_until_ready(advance(state, steps))
 
 
 CASES: dict[str, Callable[..., Call]] = {case.__name__: case for case in (test, penalty, fit, step)}
