@@ -92,6 +92,13 @@ def test_gradients_match_finite_differences(cls, rng, float64):
     assert float((function(x)[1] * direction).sum()) == pytest.approx(float(slope), rel=1e-4)
 
 
+def test_the_normalized_penalty_has_second_derivatives(rng, float64):
+    (pairs, _, _), (batch, x, direction) = draw(rng, 100), draw(rng, 30)
+    penalty = cim.NormalizedCirce.fit(**pairs)
+    along = jax.jit(jax.value_and_grad(jax.grad(lambda t: penalty(x + t * direction, **batch))))
+    assert float(along(0.0)[1]) == pytest.approx(float(along(1e-5)[0] - along(-1e-5)[0]) / 2e-5, rel=1e-4)
+
+
 @pytest.mark.parametrize("cls", PENALTIES[:4])
 def test_class_labels_can_be_renamed(cls, rng):
     y = rng.integers(0, 3, 600)
