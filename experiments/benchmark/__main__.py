@@ -60,10 +60,11 @@ def _measure(case: str, who: str, arguments: dict[str, int]) -> dict[str, Any]:
 def _contest(case: str, contestants: list[str], arguments: dict[str, int]) -> list[dict[str, Any]]:
     """Each contestant's medians over the rounds."""
     rounds = [[_measure(case, who, arguments) for who in contestants] for _ in range(_ROUNDS.get(case, 1))]
-    return [
-        next((run for run in runs if "skipped" in run), None) or pd.DataFrame(runs).median().to_dict()
-        for runs in zip(*rounds, strict=True)
-    ]
+    results = []
+    for runs in zip(*rounds, strict=True):
+        skipped = [run for run in runs if "skipped" in run]
+        results.append(skipped[0] if skipped else pd.DataFrame(runs).median().to_dict())
+    return results
 
 
 def _plot(table: pd.DataFrame, path: Path) -> None:
