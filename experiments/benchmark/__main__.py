@@ -42,7 +42,7 @@ _PLAN: dict[str, list[tuple[dict[str, int], list[str]]]] = {
     "fit": [({"fit_rows": rows}, ["ours"]) for rows in (5898, 1_000_000)],
     "step": [({"batch": 1024, "steps": 5}, ["circe", "normalised", "unpenalised", "pytorch"])],
 }
-_ROUNDS = {"step": 3}  # these times are close, so the contestants take turns against the machine's drift
+_ROUNDS = {"step": 5}  # these times are close, so the contestants take turns against the machine's drift
 
 
 def _measure(case: str, who: str, arguments: dict[str, int]) -> dict[str, Any]:
