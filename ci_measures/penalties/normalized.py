@@ -19,19 +19,21 @@ _WHITENING_RIDGE = 1e-2
 
 
 @jax.custom_jvp
-def _squared_norm(gram: Gram) -> jax.Array:
-    return Pairing.of(gram)(gram)
+def _squared_norm(pairing: Pairing) -> jax.Array:
+    return pairing(pairing.gram)
 
 
 @_squared_norm.defjvp
-def _squared_norm_jvp(primals: tuple[Gram], tangents: tuple[Gram]) -> tuple[jax.Array, jax.Array]:
+def _squared_norm_jvp(primals: tuple[Pairing], tangents: tuple[Pairing]) -> tuple[jax.Array, jax.Array]:
     # The pairing is symmetric in its two Grams. Not differentiating the centring halves the penalty's cost.
-    value, slope = jax.jvp(Pairing.of(primals[0]), primals, tangents)
+    (pairing,), (tangent,) = primals, tangents
+    value, slope = jax.jvp(pairing, (pairing.gram,), (tangent.gram,))
     return value, 2 * slope
 
 
-def _norm(gram: Gram) -> jax.Array:
-    return safe_sqrt(_squared_norm(gram) + 1e-10)
+def _with_norm(gram: Gram) -> tuple[Pairing, jax.Array]:
+    pairing = Pairing.of(gram)
+    return pairing, safe_sqrt(_squared_norm(pairing) + 1e-10)
 
 
 def _evened_out(residuals: jax.Array) -> jax.Array:
@@ -91,12 +93,11 @@ class NormalizedCirce(base.Penalty):
         _checks.same_length(features=features, y=y)
         centred = features - features.mean(axis=0, keepdims=True)
         residuals = _evened_out(base.unit_scaled(self.regression.smoother(y).residuals(centred)))
-        z_grams = [member.gram(z=z, y=y) for member in self.members]
-        z_sides = [(Pairing.of(gram), _norm(gram)) for gram in z_grams]
+        z_sides = [_with_norm(member.gram(z=z, y=y)) for member in self.members]
         rows = []
         for kernel in self.kernels_x:
             gram = kernel_gram(kernel, residuals).cached()
-            x_norm = _norm(gram)
+            x_norm = _with_norm(gram)[1]
             rows.append([pairing(gram) / (x_norm * z_norm) for pairing, z_norm in z_sides])
         return jnp.array(rows)
 
