@@ -55,15 +55,16 @@ def plot(table: pd.DataFrame, fields: Sequence[str], path: Path) -> None:
     if x not in numeric:
         table[x] = table[x].map(lambda value: literal(str(value)))
     others = [field for field in varied if field != x]
+    lines = _grouped(table, others)
     figures = [name for name in _PLOTTED if name in table and table[name].notna().any()]
     figure, panels = new_figure(len(figures) + bool(others))
     width, height = figure.get_size_inches()
     if x not in numeric:  # room for the labels
         width, height = width + len(figures) * table[x].nunique() / 8, height + 1
-    figure.set_size_inches(width, max(height, 1 + len(_grouped(table, others)) / 5))  # and for the legend
+    figure.set_size_inches(width, max(height, 1 + len(lines) / 5))  # and for the legend
     for axes, name in zip(panels, figures, strict=False):
         dashes = itertools.cycle(["--", ":", "-."])
-        for values, runs in _grouped(table, others):
+        for values, runs in lines:
             label = literal(", ".join(f"{f.rpartition('.')[2]}={v}" for f, v in zip(others, values, strict=True)))
             if x in numeric and not (runs[x] != 0).where(runs[x].notna(), False).any():  # a baseline
                 axes.axhline(runs[name].mean(), linestyle=next(dashes), color="0.4", label=label)

@@ -43,6 +43,11 @@ _PLAN: dict[str, list[tuple[dict[str, int], list[str]]]] = {
     "step": [({"batch": 1024, "steps": 5}, ["circe", "normalised", "unpenalised", "pytorch"])],
 }
 _ROUNDS = {"step": 5}  # these times are close, so the contestants take turns against the machine's drift
+_PANELS = [
+    ("test", "rows", "warm", "seconds"),
+    ("test", "rows", "peak_gb", "peak memory (GB)"),
+    ("penalty", "fit_rows", "warm", "seconds"),
+]
 
 
 def _measure(case: str, who: str, arguments: dict[str, int]) -> dict[str, Any]:
@@ -68,13 +73,8 @@ def _contest(case: str, contestants: list[str], arguments: dict[str, int]) -> li
 
 
 def _plot(table: pd.DataFrame, path: Path) -> None:
-    figure, panels = new_figure(3)
-    layouts = [
-        ("test", "rows", "warm", "seconds"),
-        ("test", "rows", "peak_gb", "peak memory (GB)"),
-        ("penalty", "fit_rows", "warm", "seconds"),
-    ]
-    for axes, (case, x, y, label) in zip(panels, layouts, strict=True):
+    figure, panels = new_figure(len(_PANELS))
+    for axes, (case, x, y, label) in zip(panels, _PANELS, strict=True):
         for who, rows in table[table["case"] == case].groupby("who", sort=False):
             rows = rows[rows["setting"].str.fullmatch(r"rows=\d+|batch=1024 fit_rows=\d+")].dropna(subset=y)
             if len(rows):
@@ -116,7 +116,7 @@ def run(arguments: Sequence[str]) -> int:
                 print(f"{case:8}{setting:42}{who:22}{figures}", flush=True)
     table = pd.DataFrame(rows)
     write_csv(table, options.workdir / "benchmark.csv")
-    if "warm" in table and {"test", "penalty"} & set(table["case"]):
+    if "warm" in table and {case for case, *_ in _PANELS} & set(table["case"]):
         _plot(table, options.workdir / "benchmark.png")
     return int(failed)
 
