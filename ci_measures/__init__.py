@@ -3,6 +3,17 @@
 from ci_measures import kernels
 from ci_measures.inference.api import ci_test
 from ci_measures.inference.result import Result
-from ci_measures.penalties import Circe, Gcm, Hscic, Hsic, NormalizedCirce, Penalty
+from ci_measures.penalties import Circe, CirceConstraint, Gcm, Hscic, Hsic, NormalizedCirce, Penalty
 
-__all__ = ["Circe", "Gcm", "Hscic", "Hsic", "NormalizedCirce", "Penalty", "Result", "ci_test", "kernels"]
+__all__ = [
+    "Circe",
+    "CirceConstraint",
+    "Gcm",
+    "Hscic",
+    "Hsic",
+    "NormalizedCirce",
+    "Penalty",
+    "Result",
+    "ci_test",
+    "kernels",
+]

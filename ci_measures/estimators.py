@@ -188,8 +188,8 @@ class BatchSmoother:
         return values - (fitted if self.right is None else matmul(self.right, fitted))
 
 
-def hscic(x: Gram, z: Gram, smoother: BatchSmoother) -> Array:
-    """The mean over rows of ‖μ̂_XZ(yᵢ) − μ̂_X(yᵢ) ⊗ μ̂_Z(yᵢ)‖²."""
+def _local_covariances(x: Gram, z: Gram, smoother: BatchSmoother) -> Array:
+    """For each row, ‖μ̂_XZ(yᵢ) − μ̂_X(yᵢ) ⊗ μ̂_Z(yᵢ)‖²."""
 
     def per_row(w: Array, kx_w: Array, kz_w: Array, kxz_w: Array) -> Array:
         joint, cross = (w * kxz_w).sum(axis=1), (w * kx_w * kz_w).sum(axis=1)
@@ -198,8 +198,19 @@ def hscic(x: Gram, z: Gram, smoother: BatchSmoother) -> Array:
     left = smoother.left
     parts = [part.T for part in (left, x.times(left), z.times(left), (x * z).times(left))]
     if smoother.right is None:
-        return per_row(*parts).mean()
-    return map_blocks(lambda right: per_row(*(matmul(right, part) for part in parts)), smoother.right).mean()
+        return per_row(*parts)
+    return map_blocks(lambda right: per_row(*(matmul(right, part) for part in parts)), smoother.right)
+
+
+def hscic(x: Gram, z: Gram, smoother: BatchSmoother) -> Array:
+    """The mean over rows of the kernel covariance of X and Z near that row's Y."""
+    return _local_covariances(x, z, smoother).mean()
+
+
+def conditional_distance_correlation(x: Gram, z: Gram, smoother: BatchSmoother) -> Array:
+    """The mean over rows of the squared distance correlation near that row's Y, for matrices of distances."""
+    xz, xx, zz = (_local_covariances(*pair, smoother) for pair in ((x, z), (x, x), (z, z)))
+    return (xz / safe_sqrt(abs(xx * zz) + 1e-12)).mean()  # a row with no neighbour gives 0
 
 
 def t_statistics(terms: Array) -> Array:

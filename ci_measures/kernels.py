@@ -74,7 +74,7 @@ class Kernel:
     __rmul__ = __mul__
 
 
-def _squared_distances(a: Array, b: Array, bandwidth: Array) -> Array:
+def squared_distances(a: Array, b: Array, bandwidth: Array) -> Array:
     xp = namespace(a, b)
     columns = a.shape[1]
     if np.size(bandwidth) not in (1, columns):
@@ -105,7 +105,7 @@ class Radial(Kernel):
             object.__setattr__(self, "bandwidth", float(self.bandwidth))
 
     def gram(self, a: Array, b: Array) -> Array:
-        return self.profile(_squared_distances(a, b, self.bandwidth))
+        return self.profile(squared_distances(a, b, self.bandwidth))
 
     def diagonal(self, a: Array) -> Array:
         return namespace(a).ones(len(a), a.dtype)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy.special
 
 from ci_measures._arrays import as_rows, spread
 
@@ -41,6 +42,19 @@ def standardize(values: np.ndarray) -> np.ndarray:
     centres, scales = _centre_and_scale(values)
     with np.errstate(over="ignore"):
         return np.clip((values - centres) / scales, -_FARTHEST, _FARTHEST)
+
+
+def trimmed_moments(values: np.ndarray) -> tuple[float, float]:
+    """A mean and a standard deviation that one wild value cannot move."""
+    trimmed = np.clip(values, *np.quantile(values, [0.005, 0.995], method="nearest"))
+    return float(trimmed.mean()), float(trimmed.std() or values.std() or 1.0)
+
+
+def normal_scores(column: np.ndarray) -> np.ndarray:
+    """A column, evened out by its mid-ranks to be about standard normal."""
+    _, levels, counts = np.unique(column, return_inverse=True, return_counts=True)
+    scores = scipy.special.ndtri(0.01 + 0.98 * (counts.cumsum() - counts / 2) / len(column))[levels]
+    return (scores - scores.mean()) / scores.std()
 
 
 def default_bandwidth(values: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 _COMMANDS = {
     "test": ("testing", "test conditional independence in a CSV, TSV, Excel or Parquet file"),
-    "train": ("training", "train a model with a penalty"),
+    "train": ("training", "train a model to be independent of Z given Y"),
     "predict": ("prediction", "predict new rows from a finished run"),
     "sweep": ("sweeping", "run a grid of configs"),
 }

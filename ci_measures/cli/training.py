@@ -11,7 +11,7 @@ import jax
 from ml_collections import ConfigDict
 
 from ci_measures.cli.main import Parser
-from ci_measures.training import default_config, evaluation, loop
+from ci_measures.training import default_config, loop, report
 from ci_measures.workflow import overrides
 
 
@@ -33,7 +33,9 @@ def dotted_flags(arguments: Sequence[str], *prefixes: str) -> list[dict[str, str
 
 def config_parser(command: str, description: str | None, workdir: str) -> Parser:
     parser = Parser(f"ci-measures {command}", description)
-    parser.add_argument("--config", metavar="FILE[:VARIANT]", help="default: non-linear dSprites with CIRCE")
+    parser.add_argument(
+        "--config", metavar="FILE[:VARIANT]", help="default: non-linear dSprites with the CIRCE constraint"
+    )
     parser.add_argument("--workdir", type=Path, default=Path(workdir), help="default: %(default)s")
     return parser
 
@@ -91,4 +93,4 @@ def run(arguments: Sequence[str]) -> None:
     set_up_process()
     summary = loop.train_and_evaluate(config, options.workdir)
     if jax.process_index() == 0:
-        print(evaluation.describe(summary), f"Results are in {options.workdir}", sep="\n")
+        print(report.describe(summary), f"Results are in {options.workdir}", sep="\n")

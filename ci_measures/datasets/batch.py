@@ -16,6 +16,9 @@ class Batch(NamedTuple):
     z: Array
     y: Array
 
+    def take(self, rows: Array) -> "Batch":
+        return jax.tree.map(lambda values: values[rows], self)
+
 
 class Source(Protocol):
     """A pytree that draws batches, on the device."""
@@ -41,4 +44,4 @@ class Rows:
         stride = n // size
         offsets = stride * jax.numpy.arange(size) + jax.random.randint(offset_key, (size,), 0, stride)
         indices = (jax.random.randint(start_key, (), 0, n) + offsets) % n
-        return jax.tree.map(lambda values: values[indices], self.rows)
+        return self.rows.take(indices)

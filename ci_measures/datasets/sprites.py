@@ -15,6 +15,7 @@ import numpy as np
 from ci_measures._arrays import Array
 from ci_measures._optional import require
 from ci_measures._pytree import pytree
+from ci_measures.datasets import downloads
 
 SIZE = 64
 POSITIONS = 32
@@ -113,26 +114,6 @@ def read(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def download(data_dir: str | None = None) -> Path:
-    """The real data set's file, through tensorflow-datasets, which verifies its checksum.
-
-    A copy in `<data_dir>/downloads/manual` is used instead of the network. The builder itself is not run,
-    since preparing this data set would import TensorFlow.
-    """
-    tfds = require("tensorflow_datasets", extra="dsprites")
-    url_infos = tfds.builder_cls("dsprites").url_infos
-    downloads = Path(data_dir or tfds.core.constants.DATA_DIR).expanduser() / "downloads"
-    manager = tfds.download.DownloadManager(
-        download_dir=downloads,
-        manual_dir=downloads / "manual",
-        manual_dir_instructions="Put the dSprites .hdf5 file here.",
-        url_infos=url_infos,
-        dataset_name="dsprites",
-    )
-    (url,) = url_infos
-    try:
-        return Path(manager.download(url))
-    except tfds.download.download_manager.NonMatchingChecksumError as error:
-        raise ValueError(f"the dSprites file in {downloads} has the wrong checksum; fetch it again") from error
-    except (OSError, tfds.download.DownloadError) as error:
-        name = url_infos[url].filename
-        raise OSError(f"could not download dSprites; put {name} in {downloads / 'manual'}") from error
+    """The real data set's file."""
+    (path,) = downloads.fetch("dsprites", data_dir)
+    return path

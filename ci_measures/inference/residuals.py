@@ -20,7 +20,7 @@ from ci_measures.embeddings.ridge import Smoother
 from ci_measures.features import times
 from ci_measures.inference import fit_checks, transforms
 from ci_measures.inference.result import Regression
-from ci_measures.scales import standardize
+from ci_measures.scales import normal_scores, standardize
 from ci_measures.tables.columns import Variable
 
 _UNDERSMOOTHING = (10.0, 3.0, 1.0)  # bias, unlike noise, does not average out of the statistic
@@ -108,7 +108,7 @@ def residualize(variable: Variable, covariates: Covariates, y_names: tuple[str, 
                 noise[:, :0], 0, None, Regression(variable.names, kernel, n, 1.0, degrees), degenerate=True
             )
         noise = transforms.squashed(noise[:, ~exact])
-    scores = [transforms.scores(column)[:, None] for column in values.T[is_discrete & ~is_label]]
+    scores = [normal_scores(column)[:, None] for column in values.T[is_discrete & ~is_label]]
     features = np.hstack([noise, *scores, *map(transforms.indicators, values.T[is_label])])
     location = features.shape[1]
     if variable.categorical != (True,):  # one category's indicators say all there is to say

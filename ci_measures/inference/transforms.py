@@ -1,7 +1,6 @@
 """The features that the default test takes of a variable, and their scaling."""
 
 import numpy as np
-import scipy.special
 
 from ci_measures import sharding
 from ci_measures._arrays import spread
@@ -41,13 +40,6 @@ def leading_features(kernel: Kernel, rows: np.ndarray, count: int, landmarks: in
 def has_atom(column: np.ndarray) -> bool:
     counts = np.unique(column[spread(len(column), 8192)], return_counts=True)[1]
     return bool(counts.max() > max(_ATOM_SHARE * counts.sum(), 3))
-
-
-def scores(column: np.ndarray) -> np.ndarray:
-    """A discrete column, evened out by its mid-ranks."""
-    _, levels, counts = np.unique(column, return_inverse=True, return_counts=True)
-    scores = scipy.special.ndtri(0.01 + 0.98 * (counts.cumsum() - counts / 2) / len(column))[levels]
-    return (scores - scores.mean()) / scores.std()
 
 
 def indicators(codes: np.ndarray) -> np.ndarray:

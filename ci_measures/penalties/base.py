@@ -1,6 +1,5 @@
 """What the penalties share: the calling convention, checks at the boundary, and saving."""
 
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -21,7 +20,7 @@ _DENSE_BATCH = 512
 _BATCH_RANK = 512
 
 
-class Penalty:
+class Penalty(storage.Storable):
     """A fitted penalty: a pytree, called as `penalty(features, z=z, y=y)` for a scalar.
 
     Each argument has one row per example, and further axes are flattened into columns.
@@ -29,18 +28,6 @@ class Penalty:
 
     def __call__(self, features: Any, *, z: Any, y: Any) -> jax.Array:
         raise NotImplementedError
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the penalty to an `.npz` archive at exactly `path`."""
-        storage.save(self, path)
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read what `save` wrote. `Penalty.load` accepts every kind of penalty."""
-        penalty = storage.load(path)
-        if not isinstance(penalty, cls):
-            raise ValueError(f"{path} holds a {type(penalty).__name__}, not a {cls.__name__}")
-        return penalty
 
 
 class HeldOut(NamedTuple):

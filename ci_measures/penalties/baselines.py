@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ci_measures import _checks, estimators
-from ci_measures._arrays import Array, matmul, namespace, to_device, to_host
+from ci_measures._arrays import Array, matmul, namespace, safe_sqrt, to_device, to_host
 from ci_measures._pytree import pytree, static
 from ci_measures.embeddings.conditional_mean import ConditionalMean, default_candidates, fit_conditional_mean
-from ci_measures.estimators import Pairing, kernel_gram
+from ci_measures.estimators import BatchSmoother, Gram, Pairing, kernel_gram
 from ci_measures.features import TOLERANCE, factorize
-from ci_measures.kernels import Kernel
+from ci_measures.kernels import Kernel, squared_distances
 from ci_measures.penalties import base
 
 
@@ -84,6 +84,42 @@ class Hscic(base.Penalty):
 
 
 @pytree
+class Cdcor(base.Penalty):
+    """Conditional distance correlation, the measure that DISCO (arXiv:2506.11653) penalises.
+
+    Each row weights the batch by the kernel on Y, and the penalty is the mean of the weighted squared distance
+    correlations. Class labels in Z count as indicators. It holds batch × batch arrays.
+    """
+
+    kernel_y: Kernel
+    classes: tuple[tuple[float, ...], ...] = static()
+    columns: tuple[int, int] = static()
+
+    @classmethod
+    def fit(
+        cls,
+        *,
+        z: Any,
+        y: Any,
+        kernel_y: Kernel | None = None,
+        z_labels: Sequence[bool] | bool | None = None,
+        y_labels: Sequence[bool] | bool | None = None,
+    ) -> Self:
+        zs, ys = base.held_out_pair(z, y, (z_labels, y_labels), (None, kernel_y))
+        columns = zs.values.shape[1], ys.values.shape[1]
+        # Narrow, because a local average, unlike a regression, takes Y's own slope for dependence.
+        return to_device(cls(kernel_y or ys.default_kernel(0.25), _classes(zs), columns))
+
+    def __call__(self, features: Any, *, z: Any, y: Any) -> jax.Array:
+        features, z, y = _batches(features, z, y, self.columns)
+        sides = base.unit_scaled(features), base.unit_scaled(_with_indicators(z, self.classes))
+        x_distances, z_distances = (Gram.of(safe_sqrt(squared_distances(side, side, 1.0))) for side in sides)
+        nearness = self.kernel_y.gram(y, y)
+        smoother = BatchSmoother(nearness / nearness.sum(axis=0, keepdims=True), None)
+        return estimators.conditional_distance_correlation(x_distances, z_distances, smoother)
+
+
+@pytree
 class Gcm(base.Penalty):
     """The generalised covariance measure (Shah and Peters, arXiv:1804.07203).
 
@@ -111,10 +147,7 @@ class Gcm(base.Penalty):
     ) -> Self:
         zs, ys = base.held_out_pair(z, y, (z_labels, y_labels), (None, kernel_y))
         regression = base.BatchRegression.fit(ys.values, to_host(kernel_y or ys.default_kernel()), ridge, 0.01)
-        classes = tuple(
-            tuple(np.unique(column).tolist()) if is_label else ()
-            for column, is_label in zip(zs.values.T, zs.categorical, strict=True)
-        )
+        classes = _classes(zs)
         targets = _with_indicators(zs.values, classes)
         centre = targets.mean(axis=0, keepdims=True) * (kernel_y is None)  # a given kernel has no intercept
         z_mean = fit_conditional_mean(
@@ -136,6 +169,12 @@ class Gcm(base.Penalty):
             weights = jnp.linalg.solve(kernel(old_y) + len(old) * ridge * jnp.eye(len(old)), old)
             residuals = features - matmul(kernel(y, old_y), weights)
         return estimators.gcm(residuals, _with_indicators(z, self.classes) - self.z_centre - self.z_mean(y))
+
+
+def _classes(z: base.HeldOut) -> tuple[tuple[float, ...], ...]:
+    """For each column its class labels, or none for a quantity."""
+    columns = zip(z.values.T, z.categorical, strict=True)
+    return tuple(tuple(np.unique(column).tolist()) if is_label else () for column, is_label in columns)
 
 
 def _with_indicators(z: Array, classes: tuple[tuple[float, ...], ...]) -> Array:

@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from typing import Any
+from typing import Any, BinaryIO, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 def _encode(node: Any, arrays: dict[str, Any]) -> Any:
     if node is None or isinstance(node, bool | int | float | str):
         return node
-    if isinstance(node, tuple):
+    if isinstance(node, tuple) and not hasattr(node, "_asdict"):
         return [_encode(item, arrays) for item in node]
     if isinstance(node, np.ndarray | np.generic | jax.Array):
         name = f"leaf_{len(arrays)}"
@@ -26,7 +26,8 @@ def _encode(node: Any, arrays: dict[str, Any]) -> Any:
         return {"array": name}
     if CLASSES.get(type(node).__name__) is not type(node):
         raise ValueError(f"cannot save a {type(node).__name__}: only the library's own kernels can be stored")
-    return {"class": type(node).__name__, "fields": {k: _encode(v, arrays) for k, v in vars(node).items()}}
+    fields = node._asdict() if isinstance(node, tuple) else vars(node)
+    return {"class": type(node).__name__, "fields": {k: _encode(v, arrays) for k, v in fields.items()}}
 
 
 def _decode(node: Any, arrays: Any) -> Any:
@@ -39,19 +40,42 @@ def _decode(node: Any, arrays: Any) -> Any:
     return CLASSES[node["class"]](**{k: _decode(v, arrays) for k, v in node["fields"].items()})
 
 
-def save(tree: Any, path: str | os.PathLike[str]) -> None:
+def write(tree: Any, file: BinaryIO) -> None:
     arrays: dict[str, Any] = {}
     header = json.dumps({"format_version": FORMAT_VERSION, "tree": _encode(tree, arrays)})
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, header=np.array(header), **arrays)
+    np.savez(file, header=np.array(header), **arrays)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def read(file: BinaryIO, name: object) -> Any:
     try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             header = json.loads(str(arrays["header"]))
             if header["format_version"] <= FORMAT_VERSION:
                 return _decode(header["tree"], arrays)
     except (KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path} is not a saved penalty, or is damaged ({error})") from error
-    raise ValueError(f"{path} has format version {header['format_version']}: upgrade ci-measures to open it")
+        raise ValueError(f"{name} is not a saved penalty or constraint, or is damaged ({error})") from error
+    raise ValueError(f"{name} has format version {header['format_version']}: upgrade ci-measures to open it")
+
+
+def save(tree: Any, path: str | os.PathLike[str]) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        write(tree, file)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    with open(path, "rb") as file:
+        return read(file, path)
+
+
+class Storable:
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an `.npz` archive at exactly `path`."""
+        save(self, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read what `save` wrote. `Penalty.load` accepts every kind of penalty."""
+        loaded = load(path)
+        if not isinstance(loaded, cls):
+            raise ValueError(f"{path} holds a {type(loaded).__name__}, not a {cls.__name__}")
+        return loaded

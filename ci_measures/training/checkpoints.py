@@ -24,7 +24,7 @@ class Checkpoints:
         self._checkpointer.save(step, _named(state), force=True)
 
     def restore(self, like: State) -> State | None:
-        """The latest state, placed on devices as `like` is, whatever devices saved it."""
+        """The parts of the latest state that `like` has, placed on devices as they are there."""
         if self._checkpointer.latest is None:
             return None
         shapes = {k: jax.ShapeDtypeStruct(v.shape, v.dtype, sharding=v.sharding) for k, v in _named(like).items()}
@@ -34,9 +34,14 @@ class Checkpoints:
 
 @contextlib.contextmanager
 def opened(workdir: Path, *, writing: bool) -> Iterator[Checkpoints]:
-    with ocp.training.Checkpointer(
-        workdir.resolve() / "checkpoints",
-        preservation_policy=ocp.training.preservation_policies.LatestN(2),
-        cleanup_tmp_directories=writing,
-    ) as checkpointer:
+    context = ocp.Context()
+    context.pytree.loading.partial_load = True  # a prediction needs no multipliers
+    with (
+        context,
+        ocp.training.Checkpointer(
+            workdir.resolve() / "checkpoints",
+            preservation_policy=ocp.training.preservation_policies.LatestN(2),
+            cleanup_tmp_directories=writing,
+        ) as checkpointer,
+    ):
         yield Checkpoints(checkpointer)

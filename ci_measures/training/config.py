@@ -9,11 +9,11 @@ from ml_collections.config_dict import placeholder
 from ci_measures import _checks
 from ci_measures.datasets.dsprites import LAWS
 
-DEFAULT_GAMMA = {"circe": 100.0, "hscic": 10.0, "gcm": 0.03, "hsic": 1.0, "none": 0.0}
+DEFAULT_GAMMA = {"circe": 100.0, "hscic": 10.0, "gcm": 0.03, "hsic": 1.0, "cdcor": 1.0, "none": 0.0}
 
 
 def default_config() -> ConfigDict:
-    """Non-linear dSprites with CIRCE, sized for two CPU cores. docs/training.md explains every field."""
+    """Non-linear dSprites with the CIRCE constraint, sized for two CPU cores. docs/training.md explains every field."""
     return ConfigDict(
         {
             "seed": 0,
@@ -26,11 +26,13 @@ def default_config() -> ConfigDict:
                 "name": "dsprites",
                 "holdout": 5898,
                 "eval_size": 4096,
+                "data_dir": "",
                 # dsprites
                 "law": "nonlinear",
                 "sprites": "rendered",
                 "real_sprites": "",
-                "data_dir": "",
+                # fashion
+                "shortcut": 0.9,
                 # counterfactual
                 "z_columns": 1,
                 "y_columns": 1,
@@ -58,6 +60,7 @@ def default_config() -> ConfigDict:
             "regularizer": {
                 "name": "circe",
                 "gamma": placeholder(float),
+                "tolerance": 0.0,
                 "normalized": True,
                 "layer": "prediction",
                 "bandwidth_x": placeholder(float),
@@ -75,7 +78,7 @@ def default_config() -> ConfigDict:
 
 
 _CHOICES = {
-    "task.name": ("dsprites", "counterfactual", "table", "arrays"),
+    "task.name": ("dsprites", "fashion", "counterfactual", "table", "arrays"),
     "task.law": LAWS,
     "task.loss": ("auto", "squared", "classification"),
     "regularizer.name": tuple(DEFAULT_GAMMA),
@@ -88,15 +91,23 @@ _RANGES: dict[str, tuple[float, float]] = {
     "checkpoint_every": (1, math.inf),
     "task.holdout": (20, 10**7),
     "task.eval_size": (20, 10**6),
+    "task.shortcut": (0, 1),
     "task.z_columns": (1, 256),
     "task.y_columns": (1, 256),
     "task.validation_fraction": (0.01, 0.45),
     "task.test_fraction": (0.01, 0.5),
     "regularizer.gamma": (0, math.inf),
+    "regularizer.tolerance": (0, 0.99),
     "optimizer.weight_decay": (0, math.inf),
     "optimizer.warmup_steps": (0, math.inf),
 }
 _POSITIVE = ("bandwidth_x", "bandwidth_y", "bandwidth_z", "ridge", "random_features")
+
+
+def penalty_settings(regularizer: Any) -> list[str]:
+    """The fields that were changed and that only a penalty has. With none, the regulariser is the constraint."""
+    defaults = default_config().regularizer
+    return [key for key in defaults if key not in ("layer", "tolerance") and regularizer[key] != defaults[key]]
 
 
 def check(config: Any) -> None:
@@ -110,3 +121,8 @@ def check(config: Any) -> None:
     for field in ("optimizer.learning_rate", *(f"regularizer.{name}" for name in _POSITIVE)):
         if config[field] is not None:
             _checks.positive(field, config[field])
+    if config.regularizer.tolerance and (settings := penalty_settings(config.regularizer)):
+        raise ValueError(
+            f"regularizer.tolerance belongs to the constraint, but regularizer.{settings[0]} asks for a penalty "
+            "instead: leave one of them out"
+        )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ci_measures import _checks
+from ci_measures.scales import trimmed_moments
 from ci_measures.tables.columns import Column
 
 Encoding = dict[str, Any]
@@ -13,9 +14,7 @@ _INPUT_LIMIT = 10.0  # standard deviations
 
 
 def moments(values: np.ndarray) -> Encoding:
-    """A centre and a scale that one wild value cannot move."""
-    trimmed = np.clip(values, *np.quantile(values, [0.005, 0.995], method="nearest"))
-    return {"centre": float(trimmed.mean()), "scale": float(trimmed.std() or values.std() or 1.0)}
+    return dict(zip(("centre", "scale"), trimmed_moments(values), strict=True))
 
 
 def learn(column: Column, rows: np.ndarray) -> Encoding:

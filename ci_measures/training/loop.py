@@ -15,16 +15,20 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from ci_measures import sharding
+from ci_measures._files import read_json
 from ci_measures._optional import require
-from ci_measures.training import checkpoints, evaluation, metrics, models, regularizer, step, tasks, user_data
-from ci_measures.training.config import check, default_config
+from ci_measures.penalties import CirceConstraint
+from ci_measures.training import checkpoints, evaluation, metrics, models, regularizer, report, step, tasks, user_data
+from ci_measures.training.config import DEFAULT_GAMMA, check, default_config
 from ci_measures.workflow import overrides, run_folder
 
 Advance = Callable[[step.State, int], tuple[step.State, dict[str, jax.Array]]]
 
 _logger = logging.getLogger(__name__)
+_CONSTRAINT_FILE = "constraint.npz"
 _TASKS = {
     "dsprites": tasks.dsprites,
+    "fashion": tasks.fashion,
     "counterfactual": tasks.counterfactual,
     "table": user_data.table,
     "arrays": user_data.arrays,
@@ -49,14 +53,37 @@ def _all_finite(tree: Any) -> jax.Array:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
-def set_up(config: Any, task: tasks.Task) -> tuple[Any, step.State, Advance]:
+def _as_begun(config: ConfigDict, workdir: Path) -> ConfigDict:
+    """A folder from before the constraint has no tolerance, and its missing γ stood for the penalty's default."""
+    stored = workdir / "config.json"
+    if not (stored.exists() and regularizer.is_constraint(config.regularizer)):
+        return config
+    if "tolerance" in read_json(stored)["regularizer"]:
+        return config
+    if config.regularizer.tolerance:
+        raise ValueError(f"{workdir} was begun with a penalty, which has no tolerance; choose another --workdir")
+    return overrides.updated(config, {"regularizer.gamma": DEFAULT_GAMMA["circe"]})
+
+
+def _fitted(config: Any, task: tasks.Task, workdir: Path) -> step.Regularizer:
+    """Multipliers belong to one fit's principal components, which another machine might turn or flip."""
+    path = workdir / _CONSTRAINT_FILE
+    fitted = CirceConstraint.load(path) if path.exists() else regularizer.fit(config.regularizer, task)
+    if isinstance(fitted, CirceConstraint) and jax.process_count() > 1:
+        return multihost_utils.broadcast_one_to_all(fitted)
+    return fitted
+
+
+def set_up(config: Any, task: tasks.Task, fitted: step.Regularizer) -> tuple[Any, step.State, Advance]:
     """The model's graph, its first state, and the function that takes steps, all placed on the mesh."""
     numbers, mesh = numbers_of(config, regularizer.strength(config.regularizer, task)), sharding.row_mesh()
     model = models.build(config.model.name, config.model.kwargs.to_dict(), task.input_shape, task.outputs, config.seed)
     graph, state = step.initial(model, numbers)
     structure = step.Structure(graph, config.batch_size, bool(task.classes), config.regularizer.layer, mesh)
-    penalty = regularizer.fit(config.regularizer, task)
-    state, *constants = sharding.replicated((state, task.source, penalty, numbers), mesh)
+    unseen = None
+    if isinstance(fitted, CirceConstraint):
+        state, unseen = step.with_constraint(state, fitted, task.splits["test"].inputs[:4], structure), task.unseen
+    state, *constants = sharding.replicated((state, (task.source, unseen), fitted, numbers), mesh)
     step.advance.trace(state, np.int32(1), *constants, structure)  # finds a bad layer or shape at once
     return graph, state, lambda state, count: step.advance(state, np.int32(count), *constants, structure)
 
@@ -84,7 +111,9 @@ def _train(config: Any, workdir: Path, state: step.State, advance: Advance, prog
             if not sharding.local(_all_finite((means, state.params))):
                 raise FloatingPointError(
                     f"the loss became non-finite between steps {done} and {done + count}; the checkpoint of step "
-                    f"{last_saved} is kept. Try a smaller optimizer.learning_rate or regularizer.gamma"
+                    f"{last_saved} is kept. Try a smaller optimizer.learning_rate"
+                    + " or regularizer.gamma"
+                    * (state.constraint is None)
                 )
             done += count
             line = {name: float(value) for name, value in sharding.local(means).items()}
@@ -113,23 +142,32 @@ def train_and_evaluate(config: Any, workdir: str | os.PathLike[str], *, progress
             return run_folder.read(workdir / "summary.json")
     _logger.info("Training on %s, on %d %s device(s)", task.description, jax.device_count(), jax.default_backend())
 
-    graph, state, advance = set_up(config, task)
+    begun = _as_begun(config, workdir)
+    fitted = _fitted(begun, task, workdir)
+    graph, state, advance = set_up(begun, task, fitted)
 
     is_writer = jax.process_index() == 0
     multihost_utils.sync_global_devices("folder checked")
     with run_folder.claimed(workdir, config) if is_writer else contextlib.nullcontext():
         if is_writer:
             run_folder.write(workdir / "model.json", record)
+            if isinstance(fitted, CirceConstraint):
+                fitted.save(workdir / _CONSTRAINT_FILE)
         multihost_utils.sync_global_devices("folder claimed")
         state = _train(config, workdir, state, advance, progress)
         scores, predictions = evaluation.score(task, step.predictor(graph, state), config.seed)
         run = {
+            "method": regularizer.method(begun.regularizer),
             "penalty": config.regularizer.name,
-            "gamma": regularizer.gamma(config.regularizer),
+            "gamma": regularizer.gamma(begun.regularizer),
+            "tolerance": None if state.constraint is None else config.regularizer.tolerance,
             "steps": config.steps,
         }
         summary = {"format_version": run_folder.FORMAT_VERSION, "data": task.description, **run, **scores}
+        multihost_utils.sync_global_devices("curves written")
+        curves = metrics.read(workdir)
+        summary["warnings"] = report.warnings(summary, task, predictions["test"], curves)
         if is_writer:
-            evaluation.plot(workdir, task, predictions)
+            report.plot(workdir / "training.png", task, predictions, curves)
             run_folder.write(workdir / "summary.json", summary)  # last: it marks the run as finished
     return summary

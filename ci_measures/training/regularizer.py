@@ -1,11 +1,27 @@
-"""From a config to a fitted penalty and its strength."""
+"""From a config to a fitted constraint, or to a fitted penalty and its strength."""
 
+import warnings
 from typing import Any
 
 from ci_measures.kernels import Gaussian, Kernel
-from ci_measures.penalties import Circe, Gcm, Hscic, Hsic, NormalizedCirce, Penalty
-from ci_measures.training.config import DEFAULT_GAMMA
+from ci_measures.penalties import Circe, CirceConstraint, Gcm, Hscic, Hsic, NormalizedCirce, Penalty
+from ci_measures.penalties.baselines import Cdcor
+from ci_measures.penalties.constraint.circe import OverlapWarning
+from ci_measures.training.config import DEFAULT_GAMMA, penalty_settings
 from ci_measures.training.tasks import Task
+
+_METHODS = {
+    "circe": "CIRCE",
+    "hscic": "HSCIC",
+    "gcm": "GCM",
+    "hsic": "HSIC",
+    "cdcor": "conditional distance correlation",
+    "none": "no penalty",
+}
+
+
+def is_constraint(regularizer: Any) -> bool:
+    return not penalty_settings(regularizer)
 
 
 def _is_normalized(regularizer: Any) -> bool:
@@ -14,21 +30,41 @@ def _is_normalized(regularizer: Any) -> bool:
     return regularizer.name == "circe" and regularizer.normalized and standard and not regularizer.select_bandwidth_y
 
 
-def gamma(regularizer: Any) -> float:
+def method(regularizer: Any) -> str:
+    """The name of what really runs."""
+    if is_constraint(regularizer):
+        return "CIRCE constraint"
+    return "normalised CIRCE" if _is_normalized(regularizer) else _METHODS[regularizer.name]
+
+
+def gamma(regularizer: Any) -> float | None:
+    if is_constraint(regularizer):
+        return None
     return DEFAULT_GAMMA[regularizer.name] if regularizer.gamma is None else regularizer.gamma
 
 
 def strength(regularizer: Any, task: Task) -> float:
     """What the penalty is multiplied by. A normalised γ counts in losses of the best constant prediction."""
-    return gamma(regularizer) * (task.baseline_loss if _is_normalized(regularizer) else 1.0)
+    weight = gamma(regularizer)
+    return 1.0 if weight is None else weight * (task.baseline_loss if _is_normalized(regularizer) else 1.0)
 
 
-def fit(regularizer: Any, task: Task) -> Penalty | None:
+def fit(regularizer: Any, task: Task) -> CirceConstraint | Penalty | None:
+    z: dict[str, Any] = {"z": task.fit_rows.z, "z_labels": task.z_labels}
+    if is_constraint(regularizer):
+        with warnings.catch_warnings(action="ignore", category=OverlapWarning):  # the summary says it, with names
+            return CirceConstraint.fit(
+                **z,
+                y=task.fit_rows.y,
+                y_labels=task.y_labels,
+                tolerance=regularizer.tolerance,
+                training_rows=task.training_rows,
+            )
+
     def kernel(role: str) -> Kernel | None:
         bandwidth = regularizer[f"bandwidth_{role}"]
         return None if bandwidth is None else Gaussian(bandwidth)
 
-    z: dict[str, Any] = {"z": task.fit_rows.z, "z_labels": task.z_labels}
     y: dict[str, Any] = {
         "y": task.fit_rows.y,
         "y_labels": task.y_labels,
@@ -47,6 +83,8 @@ def fit(regularizer: Any, task: Task) -> Penalty | None:
             return Hscic.fit(**z, **y, **kernels)
         case "gcm":
             return Gcm.fit(**z, **y)
+        case "cdcor":
+            return Cdcor.fit(**z, y=y["y"], y_labels=y["y_labels"], kernel_y=y["kernel_y"])
         case "hsic":
             return Hsic.fit(**z, **kernels, biased=regularizer.biased)
     return None

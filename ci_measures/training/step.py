@@ -14,10 +14,14 @@ from jax.sharding import Mesh
 from ci_measures import _checks, sharding
 from ci_measures._arrays import Array
 from ci_measures.datasets.batch import Batch, Source
-from ci_measures.penalties import Penalty
+from ci_measures.penalties import CirceConstraint, Penalty
+from ci_measures.penalties.constraint.circe import ConstraintState
 from ci_measures.training import models
 
 _PREDICTED_ROWS = 512
+_UNSEEN_STREAM = 2**31  # beyond the keys that a source splits from a step's key
+
+Regularizer = CirceConstraint | Penalty | None
 
 
 class Structure(NamedTuple):
@@ -44,6 +48,7 @@ class State(NamedTuple):
     params: Any
     buffers: Any  # the model's other variables: batch statistics and random streams
     optimizer: Any
+    constraint: ConstraintState | None = None
 
 
 def _optimizer(numbers: Numbers) -> optax.GradientTransformation:
@@ -88,39 +93,86 @@ def task_loss(prediction: Array, target: Array, classification: bool) -> jax.Arr
     return optax.squared_error(prediction, target).mean()
 
 
-def _objective(
-    params: Any, buffers: Any, structure: Structure, batch: Batch, penalty: Penalty | None, gamma: Array
-) -> tuple[jax.Array, tuple[dict[str, jax.Array], Any]]:
-    model = _merge(structure.graph, params, buffers)
-    layers = models.layers(model, batch.inputs)
+def _outputs(model: Any, inputs: Array, structure: Structure, regularizer: Regularizer) -> tuple[Array, Array]:
+    """The prediction, and the features that should not depend on Z."""
+    layers = models.layers(model, inputs)
+    prediction = layers["prediction"]
+    if structure.classification:
+        layers = {"probabilities": jax.nn.softmax(prediction), **layers}
+        if isinstance(regularizer, CirceConstraint):
+            # Square roots of probabilities: logits vary where no decision does, and probabilities hide small odds.
+            layers["prediction"] = jnp.exp(jax.nn.log_softmax(prediction) / 2)
     _checks.one_of("regularizer.layer", structure.layer, layers)
-    error = task_loss(layers["prediction"], batch.target, structure.classification)
+    return prediction, layers[structure.layer]
+
+
+def with_constraint(state: State, constraint: CirceConstraint, inputs: Array, structure: Structure) -> State:
+    """`state` with the first multipliers for the constrained layer."""
+
+    def features(state: State) -> Array:
+        return _outputs(_merge(structure.graph, state.params, state.buffers), inputs, structure, constraint)[1]
+
+    return state._replace(constraint=constraint.init(jax.eval_shape(features, state)))
+
+
+def _objective(
+    params: Any,
+    state: State,
+    structure: Structure,
+    batch: Batch,
+    unseen: Batch | None,
+    regularizer: Regularizer,
+    gamma: Array,
+) -> tuple[jax.Array, tuple[dict[str, jax.Array], State]]:
+    model = _merge(structure.graph, params, state.buffers)
+    prediction, features = _outputs(model, batch.inputs, structure, regularizer)
+    error, watched = task_loss(prediction, batch.target, structure.classification), {}
+    state = state._replace(buffers=_split(model)[2])
     # The arrays are those of the whole batch, however it is sharded, and so is the penalty.
-    dependence = jnp.zeros(()) if penalty is None else penalty(layers[structure.layer], z=batch.z, y=batch.y)
-    loss = error + gamma * dependence
-    metrics = {"loss": loss, "task_loss": error, "penalty": dependence}
-    return loss, (metrics, _split(model)[2])
+    if isinstance(regularizer, CirceConstraint):
+        assert state.constraint is not None
+        held_out = None
+        if unseen is not None:  # after the buffers were read, so that these rows leave no trace in them
+            held_out = _outputs(model, unseen.inputs, structure, regularizer)[1], unseen.z, unseen.y
+        term, constraint = regularizer(features, state.constraint, z=batch.z, y=batch.y, held_out=held_out)
+        state, watched = state._replace(constraint=constraint), {"dependence": constraint.dependence}
+    else:
+        term = jnp.zeros(()) if regularizer is None else regularizer(features, z=batch.z, y=batch.y)
+    loss = error + gamma * term
+    return loss, ({"loss": loss, "task_loss": error, "penalty": term, **watched}, state)
 
 
 @functools.partial(jax.jit, static_argnames="structure")
 def advance(
-    state: State, count: Array, source: Source, penalty: Penalty | None, numbers: Numbers, structure: Structure
+    state: State,
+    count: Array,
+    sources: tuple[Source, Source | None],
+    regularizer: Regularizer,
+    numbers: Numbers,
+    structure: Structure,
 ) -> tuple[State, dict[str, jax.Array]]:
-    """Take `count` steps without leaving the device. Returns the state and the steps' mean metrics."""
+    """Take `count` steps without leaving the device. Returns the state and the steps' mean metrics.
+
+    `sources` are the training rows, and any that the constraint checks itself on but the model never learns from.
+    """
 
     def one_step(_: Array, carry: tuple[State, dict[str, jax.Array]]) -> tuple[State, dict[str, jax.Array]]:
         state, means = carry
         key = jax.random.fold_in(jax.random.key(numbers.seed), state.step)
-        batch = sharding.split_rows(source.sample(key, structure.batch_size), structure.mesh)
-        gradients, (metrics, buffers) = jax.grad(_objective, has_aux=True)(
-            state.params, state.buffers, structure, batch, penalty, numbers.gamma
+        batch, unseen = (
+            None if source is None else sharding.split_rows(source.sample(k, structure.batch_size), structure.mesh)
+            for source, k in zip(sources, (key, jax.random.fold_in(key, _UNSEEN_STREAM)), strict=True)
+        )
+        gradients, (metrics, state) = jax.grad(_objective, has_aux=True)(
+            state.params, state, structure, batch, unseen, regularizer, numbers.gamma
         )
         updates, optimizer = _optimizer(numbers).update(gradients, state.optimizer, state.params)
-        state = State(state.step + 1, optax.apply_updates(state.params, updates), buffers, optimizer)
+        params = optax.apply_updates(state.params, updates)
+        state = state._replace(step=state.step + 1, params=params, optimizer=optimizer)
         return state, {name: means[name] + metrics[name] / count for name in means}
 
-    zeros = dict.fromkeys(("loss", "task_loss", "penalty"), jnp.zeros(()))
-    result = jax.lax.fori_loop(0, count, one_step, (state, zeros))
+    names = ["loss", "task_loss", "penalty", *["dependence"] * (state.constraint is not None)]
+    result = jax.lax.fori_loop(0, count, one_step, (state, dict.fromkeys(names, jnp.zeros(()))))
     return jax.lax.with_sharding_constraint(result, jax.NamedSharding(structure.mesh, jax.P()))
 
 

@@ -2,18 +2,21 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
 from ci_measures._arrays import spread
+from ci_measures.datasets import fashion as fashion_mnist
 from ci_measures.datasets import sprites
-from ci_measures.datasets.batch import Batch, Source
+from ci_measures.datasets.batch import Batch, Rows, Source
 from ci_measures.datasets.counterfactual import Counterfactual
 from ci_measures.datasets.dsprites import DSprites
 
 _CHUNK = 1024
+_FASHION_VALIDATION_ROWS = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +29,17 @@ class Task:
     y_labels: tuple[bool, ...] | bool = False
     classes: int = 0  # 0 for regression
     encodings: dict[str, Any] = dataclasses.field(default_factory=dict)  # for a user's own data
+    z_names: tuple[str, ...] = ()  # by default z, or z[0], z[1] and so on
+    y_names: tuple[str, ...] = ()
+
+    @property
+    def training_rows(self) -> float:
+        return len(self.source.rows.target) if isinstance(self.source, Rows) else math.inf
+
+    @property
+    def unseen(self) -> Source | None:
+        """Rows on which memorising would show. A stream never repeats a row, and needs none."""
+        return Rows(self.splits["validation"]) if isinstance(self.source, Rows) else None
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -88,6 +102,30 @@ def dsprites(config: Any) -> Task:
     if task.real_sprites:
         scored["real_ood"] = DSprites.of("ood", sprites.Stored.of(*_real_sprites(task.real_sprites, task.data_dir)))
     return _sampled(config, DSprites.of(task.law, seen), scored, f"{task.law} dSprites, sprites from {origin}")
+
+
+def fashion(config: Any) -> Task:
+    task, rng = config.task, np.random.default_rng(config.seed)
+    seen, unseen = fashion_mnist.read(fashion_mnist.locate(task.path, task.data_dir))
+    tinted = fashion_mnist.tinted(seen, task.shortcut, rng)
+    order = rng.permutation(len(tinted.target))
+    validation, train = map(tinted.take, np.split(order, [min(_FASHION_VALIDATION_ROWS, len(order) // 5)]))
+    splits = {
+        "validation": validation,
+        "test": fashion_mnist.tinted(unseen, task.shortcut, rng),
+        "ood": fashion_mnist.tinted(unseen, 0.0, rng),
+    }
+    description = f"tinted Fashion-MNIST, the hue follows the class in {task.shortcut:.0%} of {len(train.y):,} images"
+    return Task(
+        Rows(train),
+        train.take(np.arange(min(task.holdout, len(train.y)))),
+        splits,
+        description,
+        y_labels=True,
+        classes=fashion_mnist.CLASSES,
+        z_names=("cos(hue)", "sin(hue)"),
+        y_names=("class",),
+    )
 
 
 def counterfactual(config: Any) -> Task:

@@ -5,7 +5,6 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from ci_measures import _checks
@@ -69,13 +68,14 @@ def _task(
         np.where(labels[r], values[r], encoding.bounded(values[r])).astype(np.float32) for r in ("protected", "given")
     )
     data = Batch(inputs, values["target"].astype(np.int32 if classes else np.float32), z, y)
-    parts = {name: jax.tree.map(lambda array, part=part: array[part], data) for name, part in rows.items()}
+    parts = {name: data.take(part) for name, part in rows.items()}
     digest = hashlib.sha256()
     for array in data:
         digest.update(np.ascontiguousarray(array).data)
     record = {**input_record, "targets": encodings["target"], "data_sha256": digest.hexdigest()}
     train = parts.pop("train")
-    return Task(Rows(train), train, parts, description, labels["protected"], labels["given"], classes, record)
+    names = (tuple(column.name for column in roles[role]) for role in ("protected", "given"))
+    return Task(Rows(train), train, parts, description, labels["protected"], labels["given"], classes, record, *names)
 
 
 def read_table(task: Any, path: str, needed: Sequence[str]) -> files.Table:

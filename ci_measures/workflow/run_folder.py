@@ -59,5 +59,6 @@ def claimed(workdir: Path, config: ConfigDict) -> Iterator[None]:
         check_owner(workdir, config)  # another process may have claimed it in between
         for leftover in workdir.glob(f"{PARTIAL_PREFIX}*"):
             leftover.unlink()
-        write_json(workdir / "config.json", config.to_dict())
+        if not (workdir / "config.json").exists():  # the fields that an older one lacks say which release began it
+            write_json(workdir / "config.json", config.to_dict())
         yield

@@ -1,0 +1,1 @@
+"""Conditional independence as a constraint, with one Lagrange multiplier for each entry of CIRCE's covariance."""

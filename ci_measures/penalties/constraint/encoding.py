@@ -1,0 +1,133 @@
+"""Columns of numbers and class labels as one matrix of unit scale, and regressions on that matrix."""
+
+from typing import Self
+
+import numpy as np
+
+from ci_measures._arrays import Array, namespace, spread
+from ci_measures._pytree import pytree, static
+from ci_measures.embeddings.conditional_mean import ConditionalMean, fit_conditional_mean
+from ci_measures.features import TOLERANCE, Landmarks, pivoted_cholesky
+from ci_measures.kernels import Gaussian, Kernel
+from ci_measures.penalties.base import HeldOut, padded
+from ci_measures.scales import normal_scores, robust_scale, trimmed_moments
+
+_FARTHEST = 10.0  # standard deviations; a wilder value counts as this far out
+_NEARLY_NORMAL = 0.9  # correlation with its normal scores, at which one bandwidth suits a whole column
+_KNEES = 10.0 ** np.array([4, 0.5, 0, -0.5, -1, -2, -3])  # in robust scales; the first leaves a column straight
+_REGRESSION_WIDTHS = 2.0 ** np.arange(3, -5, -1)  # the widest are nearly linear, and so extrapolate
+_REGRESSION_RANK = 256  # beyond one feature a column; it bounds the cost of a batch
+_LANDMARK_ROWS = 8192
+
+
+def _bend(column: np.ndarray) -> tuple[float, float]:
+    """The origin and knee of the mildest asinh((value − origin) / knee) that makes `column` nearly normal."""
+    median, scale = np.median(column), robust_scale(column[:, None])[0]
+    bends = [(origin, knee * scale) for knee in _KNEES for origin in (median, column.min(), column.max())]
+    if np.ptp(column) == 0:
+        return bends[0]
+    scores = normal_scores(column)
+    fits = np.array([np.corrcoef(np.arcsinh((column - origin) / knee), scores)[0, 1] for origin, knee in bends])
+    return bends[np.argmax(fits >= min(_NEARLY_NORMAL, fits.max() - 0.01))]
+
+
+@pytree
+class Standardizer:
+    """Columns less their centres, over their scales, and bounded."""
+
+    centre: Array
+    scale: Array
+
+    @classmethod
+    def fit(cls, values: np.ndarray) -> Self:
+        medians = np.median(values, axis=0)  # taken off first, or a constant's round-off would be its scale
+        centres, scales = np.reshape([trimmed_moments(column) for column in (values - medians).T], (-1, 2)).T
+        return cls(medians + centres, scales)
+
+    def __call__(self, values: Array) -> Array:
+        return namespace(values).clip((values - self.centre[None]) / self.scale[None], -_FARTHEST, _FARTHEST)
+
+
+@pytree
+class Encoding:
+    """Numbers, with long tails drawn in and standardised, and then one indicator for each class."""
+
+    origins: Array
+    knees: Array
+    bent: Standardizer
+    straight: Standardizer
+    levels: Array
+    number_columns: tuple[int, ...] = static()
+    level_columns: tuple[int, ...] = static()  # the column that each level belongs to
+
+    @classmethod
+    def fit(cls, rows: HeldOut) -> Self:
+        labels, numbers = np.flatnonzero(rows.categorical), np.flatnonzero(np.logical_not(rows.categorical))
+        values = rows.values[:, numbers]
+        sample = values[spread(len(values), _LANDMARK_ROWS)]
+        origins, knees = np.reshape([_bend(column) for column in sample.T], (-1, 2)).T
+        levels = [(int(column), level) for column in labels for level in np.unique(rows.values[:, column])]
+        return cls(
+            origins,
+            knees,
+            Standardizer.fit(np.arcsinh((values - origins) / knees)),
+            Standardizer.fit(values),
+            np.array([level for _, level in levels]),
+            tuple(numbers.tolist()),
+            tuple(column for column, _ in levels),
+        )
+
+    @property
+    def numbers(self) -> int:
+        return len(self.number_columns)
+
+    @property
+    def columns(self) -> int:
+        return self.numbers + len(set(self.level_columns))
+
+    def unbent(self, rows: Array) -> Array:
+        """The numbers, standardised and no more."""
+        return self.straight(rows[:, np.array(self.number_columns, int)])
+
+    def __call__(self, rows: Array) -> Array:
+        xp = namespace(rows)
+        numbers = (rows[:, np.array(self.number_columns, int)] - self.origins[None]) / self.knees[None]
+        indicators = rows[:, np.array(self.level_columns, int)] == self.levels[None]
+        return xp.concatenate([self.bent(xp.arcsinh(numbers)), indicators.astype(rows.dtype)], axis=1)
+
+
+def landmarks(kernel: Kernel, rows: np.ndarray, rank: int) -> Landmarks:
+    """At most `rank` features of `kernel`, padded so that runs on other rows share a compilation."""
+    return padded(pivoted_cholesky(kernel, rows[spread(len(rows), _LANDMARK_ROWS)], TOLERANCE, rank)[0])
+
+
+@pytree
+class MeanGiven:
+    """Kernel ridge regression with an intercept on encoded rows, at the bandwidth of least leave-one-out error."""
+
+    intercept: Array
+    rest: ConditionalMean
+
+    @classmethod
+    def fit(cls, encoded: np.ndarray, columns: int, targets: np.ndarray) -> Self:
+        intercept = targets.mean(axis=0, keepdims=True)
+        rest = fit_conditional_mean(
+            encoded,
+            lambda rows: targets[rows] - intercept,
+            [Gaussian(width * columns**0.5) for width in _REGRESSION_WIDTHS],
+            feature_map=lambda kernel, rows: landmarks(kernel, rows, _REGRESSION_RANK + rows.shape[1]),
+        )
+        return cls(intercept, rest)
+
+    def __call__(self, encoded: Array) -> Array:
+        return self.intercept + self.rest(encoded)
+
+
+def share_explained(y: HeldOut, z: HeldOut) -> float:
+    """The leave-one-out R² of Y on Z alone; for classes, of their indicators."""
+    rows = spread(len(y.values), _LANDMARK_ROWS)
+    targets, inputs = (Encoding.fit(side)(side.values[rows]) for side in (y, z))
+    variance = targets.var(axis=0).sum()
+    if variance == 0:
+        return 0.0
+    return float(1 - MeanGiven.fit(inputs, z.values.shape[1], targets).rest.loo_error / variance)

@@ -1,0 +1,158 @@
+"""The factors of C = E[φ(X) ⊗ (ψ(Z) − μ(Y)) ⊗ χ(Y)] that are fitted once: those of Z and of Y.
+
+Each is a set of uncorrelated features. Their variances fall from 1, for the plainest ways in which X could
+depend on Z, so that those are corrected first and most exactly.
+"""
+
+from typing import Self
+
+import numpy as np
+
+from ci_measures._arrays import Array, matmul, namespace
+from ci_measures._pytree import pytree
+from ci_measures.features import Landmarks
+from ci_measures.kernels import Gaussian
+from ci_measures.penalties.base import HeldOut
+from ci_measures.penalties.constraint.encoding import Encoding, MeanGiven, landmarks
+
+_LANDMARKS = 64
+_Z_BOUND, _Y_BOUND = 3.0, 5.0  # standard deviations, so that no single row can carry a multiplier
+_Z_SHAPE_VARIANCE, _Y_VARIANCE = 0.7, 0.5  # of the leading non-linear feature of Z, and of Y
+_HALF_STRENGTH = 0.1  # a direction with this share of the leading one's variance keeps about half its weight
+_WEAKEST = 1e-2  # share of the leading variance below which a direction is not worth its multipliers
+_WEAKEST_IN_BASIS = 1e-5  # the same for a regression, where only single precision sets the limit
+_LEAST_NOISE = 1e-3  # of a standardised Z given Y; less than this is the regression's own error
+_RAREST = 0.05  # deviation of an indicator beyond which a rare class is not magnified further
+_NO_VARIANCE = 1e-6
+_PADDING = 4  # widths come in steps, so that runs on other rows share a compilation
+
+
+def _squashed(values: Array, bound: float) -> Array:
+    return bound * namespace(values).tanh(values / bound)
+
+
+def _whitening(values: np.ndarray, weakest: float, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The map to the leading principal components at variance 1, and the weight that each deserves."""
+    variances, vectors = np.linalg.eigh(values.T @ values / len(values))
+    top = max(variances[-1], _NO_VARIANCE)
+    kept = np.flatnonzero(variances > max(weakest * top, _NO_VARIANCE))[::-1][:count]
+    shares = variances[kept] / top
+    return vectors[:, kept] / np.sqrt(variances[kept]), (1 + _HALF_STRENGTH) * shares / (shares + _HALF_STRENGTH)
+
+
+def _padded(matrix: np.ndarray, after: int = 0) -> np.ndarray:
+    return np.pad(matrix, ((0, 0), (0, -max(matrix.shape[1] + after, 1) % _PADDING + (not matrix.shape[1] + after))))
+
+
+def _with_constant(values: Array) -> Array:
+    xp = namespace(values)
+    return xp.concatenate([xp.ones((len(values), 1), values.dtype), values], axis=1)
+
+
+def _y_terms(encoding: Encoding, smooth: Landmarks, y: Array) -> Array:
+    encoded = encoding(y)
+    return namespace(y).concatenate([smooth(encoded), encoded, encoding.unbent(y)], axis=1)
+
+
+@pytree
+class YSide:
+    """Functions of Y: a basis to regress the features on, and χ, along which a dependence may change."""
+
+    encoding: Encoding
+    smooth: Landmarks
+    centre: Array
+    to_basis: Array
+    to_weights: Array
+    weight_scales: Array
+    basis_rank: Array
+
+    @classmethod
+    def fit(cls, y: HeldOut) -> Self:
+        encoding = Encoding.fit(y)
+        encoded, columns, numbers = encoding(y.values), encoding.columns, encoding.numbers
+        # Wider than √columns, or with many columns each feature would be a bump on one row.
+        smooth = landmarks(Gaussian(0.6 * columns**0.75), encoded, _LANDMARKS)
+        terms = _y_terms(encoding, smooth, y.values)
+        centre = terms.mean(axis=0, keepdims=True)
+        to_basis = _whitening(terms - centre, _WEAKEST_IN_BASIS)[0]
+
+        classes = encoded.shape[1] - numbers
+        # Numbers are scaled to about the variance of a smooth feature or an indicator.
+        parts = np.repeat([1.0, 0.3, 1.0, 0.0], [smooth.rank, numbers, classes, numbers])
+        to_weights, strengths = _whitening((terms - centre) * parts, _WEAKEST, 6 + 2 * columns + classes)
+        scales = _padded(np.sqrt(_Y_VARIANCE * strengths)[None], after=1)
+        to_weights = _padded(parts[:, None] * to_weights, after=1)
+        return cls(encoding, smooth, centre, _padded(to_basis, after=1), to_weights, scales, 1.0 + to_basis.shape[1])
+
+    def __call__(self, y: Array) -> tuple[Array, Array]:
+        """The basis, which is orthonormal on the fitted rows, and χ. The first column of each is 1."""
+        terms = _y_terms(self.encoding, self.smooth, y) - self.centre
+        weights = _squashed(matmul(terms, self.to_weights), _Y_BOUND) * self.weight_scales
+        return _with_constant(matmul(terms, self.to_basis)), _with_constant(weights)
+
+
+@pytree
+class ZNoise:
+    """Z's numbers less their mean given Y, at the scale of what is left, and then its indicators."""
+
+    encoding: Encoding
+    location: MeanGiven | None  # None where Z has classes alone
+    scale: Array
+
+    @classmethod
+    def fit(cls, z: HeldOut, encoded_y: np.ndarray, y_columns: int) -> Self:
+        encoding = Encoding.fit(z)
+        if not encoding.numbers:
+            return cls(encoding, None, 1.0)
+        numbers = encoding(z.values)[:, : encoding.numbers]
+        location = MeanGiven.fit(encoded_y, y_columns, numbers)
+        return cls(encoding, location, (numbers - location(encoded_y)).std(axis=0, keepdims=True).clip(_LEAST_NOISE))
+
+    def __call__(self, z: Array, encoded_y: Array) -> Array:
+        encoded, numbers = self.encoding(z), self.encoding.numbers
+        if self.location is None:
+            return encoded
+        noise = _squashed((encoded[:, :numbers] - self.location(encoded_y)) / self.scale, _Z_BOUND)
+        return namespace(z).concatenate([noise, encoded[:, numbers:]], axis=1)
+
+
+def _z_terms(encoding: Encoding, smooth: Landmarks, noise: Array) -> Array:
+    """The noise, a kernel on all its columns, and a bump on each number, which that kernel would blur among many."""
+    xp = namespace(noise)
+    bumps = xp.exp(-0.5 * noise[:, : encoding.numbers] ** 2) / encoding.columns**0.5
+    return xp.concatenate([noise, smooth(noise), bumps], axis=1)
+
+
+@pytree
+class ZSide:
+    """ψ(Z) − μ(Y): linear features of Z's noise and then non-linear ones, all less their mean given Y."""
+
+    noise: ZNoise
+    smooth: Landmarks
+    mean: MeanGiven
+    to_features: Array
+    norm: Array  # what an effect size divides by: the fourth root of the number of linear features
+
+    @classmethod
+    def fit(cls, z: HeldOut, encoded_y: np.ndarray, y_columns: int) -> Self:
+        noise = ZNoise.fit(z, encoded_y, y_columns)
+        values, columns = noise(z.values, encoded_y), noise.encoding.columns
+        smooth = landmarks(Gaussian(0.8 * columns**0.5), values, _LANDMARKS)
+        terms = _z_terms(noise.encoding, smooth, values)
+        mean = MeanGiven.fit(encoded_y, y_columns, terms)
+        linear, shape = np.hsplit(terms - mean(encoded_y), [values.shape[1]])
+
+        scales = linear.std(axis=0).clip(_RAREST)
+        to_linear, linear_strengths = _whitening(linear / scales, _WEAKEST**2)
+        to_linear /= scales[:, None]
+        overlap = to_linear @ ((linear @ to_linear).T @ shape / len(shape))
+        to_shape, shape_strengths = _whitening(shape - linear @ overlap, _WEAKEST, min(8 + 4 * columns, 24 + columns))
+        to_features = np.block(
+            [[to_linear, -overlap @ to_shape], [np.zeros((len(to_shape), to_linear.shape[1])), to_shape]]
+        )
+        to_features *= np.sqrt(np.concatenate([linear_strengths, _Z_SHAPE_VARIANCE * shape_strengths]))
+        return cls(noise, smooth, mean, _padded(to_features), max((linear_strengths**2).sum(), 1.0) ** 0.25)
+
+    def __call__(self, z: Array, encoded_y: Array) -> Array:
+        terms = _z_terms(self.noise.encoding, self.smooth, self.noise(z, encoded_y))
+        return matmul(terms - self.mean(encoded_y), self.to_features)
