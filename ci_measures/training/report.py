@@ -38,7 +38,7 @@ def _no_better_than_a_constant(summary: dict[str, Any], task: Task, prediction: 
     if gain.mean() <= _STANDARD_ERRORS * _standard_error(gain):
         yield (
             f"The model is no better than a constant prediction, within noise: its test MSE is {model.mean():.4g}, "
-            f"against {constant.mean():.4g}. A constant is independent of everything, so independence is no success here."
+            f"against {constant.mean():.4g}. A constant is independent of everything, so that is no success."
         )
     elif task.classes and summary["test_accuracy"] <= summary["test_constant_accuracy"]:
         yield (

@@ -111,6 +111,7 @@ def execute(run: Run, jobs: Sequence[Job], *, workers: int = 1, slurm: Mapping[s
         error = errors.get(job.workdir, "")
         summary = {} if error else run_folder.read(job.workdir / "summary.json")
         figures = {k: v for k, v in summary.items() if isinstance(v, int | float) and k != "format_version"}
+        figures |= {"method": summary["method"]} if "method" in summary else {}
         settings = {field: job.config.get(field) for field in fields}
         rows.append(
             {**figures, **settings, "status": "failed" if error else "ok", "error": error, "run": job.workdir.name}

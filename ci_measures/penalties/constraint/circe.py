@@ -21,9 +21,12 @@ from ci_measures.penalties.constraint.multipliers import Controller, Multipliers
 from ci_measures.penalties.constraint.sides import YSide, ZSide
 
 _MOST_MULTIPLIERS = 2**26  # three copies in single precision are 0.8 GB
+_MOST_COLUMNS = 4096  # each batch factorises their covariance
 _MOST_CLASSES = 2000  # in Z or in Y: their indicators are whitened as a dense matrix
 _GIVEN_AWAY = 0.9  # R² of Y on Z
 _SAMPLING_NOISE = 0.35  # the share of the training rows' own chance dependence that is left alone
+# The held-out rows' weight for each unit by which their variance exceeds the training rows', and its bound.
+# Without the bound, dependence that no multiplier can remove from them would be chased without end.
 _MEMORY_GAIN, _LARGEST_MEMORY_GAIN = 1.5, 4.0
 
 
@@ -120,7 +123,11 @@ class CirceConstraint(storage.Storable):
         if not np.shape(features):
             raise ValueError("init needs a batch of features, with one row per example")
         columns = math.prod(np.shape(features)[1:])
-        if not 0 < (count := math.prod(self._shape(columns))) <= _MOST_MULTIPLIERS:
+        if not 0 < columns <= _MOST_COLUMNS:
+            raise ValueError(
+                f"features must have from 1 to {_MOST_COLUMNS:,} columns, got {columns:,}: pool or project a wider layer"
+            )
+        if (count := math.prod(self._shape(columns))) > _MOST_MULTIPLIERS:
             raise ValueError(
                 f"{columns:,} columns of features need {count:,} multipliers, and the limit is {_MOST_MULTIPLIERS:,}: "
                 "constrain the prediction or a narrower layer"
@@ -221,7 +228,7 @@ def _estimate(constraint: CirceConstraint, batch: _Batch, past: Moments) -> tupl
     basis, y_weights = constraint.y_side(y)
     z_residuals = constraint.z_side(z, constraint.y_side.encoding(y))
     factors = Factors(z_residuals, y_weights, basis, constraint.y_side.basis_rank, weights)
-    return covariance.estimate(features, jax.lax.stop_gradient(factors), past, constraint.controller.shape)
+    return covariance.estimate(features, jax.lax.stop_gradient(factors), past)
 
 
 def _memorised(state: ConstraintState, unseen: jax.Array, patience: Array) -> tuple[jax.Array, jax.Array]:
@@ -253,9 +260,14 @@ def _advance(
         scale = jnp.maximum(scale, unseen_moments.scale)
 
     unit = scale * batch.features.shape[1] ** 0.25  # as in `ci_test`'s effect size
-    by_chance = _SAMPLING_NOISE * jnp.sqrt(moments.noise * constraint.row_share) / unit
-    allowed = jnp.maximum(constraint.tolerance * constraint.z_side.norm, by_chance)
-    multipliers = constraint.controller.step(past.multipliers, estimate / unit, allowed, scale, past.moments.batches)
+    multipliers = constraint.controller.step(
+        past.multipliers,
+        estimate / unit,
+        tolerance=constraint.tolerance * constraint.z_side.norm,
+        chance=_SAMPLING_NOISE * jnp.sqrt(moments.noise * constraint.row_share) / unit,
+        scale=scale,
+        steps=past.moments.batches,
+    )
     dependence = jnp.minimum(safe_sqrt(multipliers.squared_dependence) / constraint.z_side.norm, 1)
     state = jax.lax.stop_gradient(state._replace(multipliers=multipliers, dependence=dependence))
 

@@ -85,7 +85,7 @@ def _whitening(covariance: jax.Array) -> jax.Array:
     return solve_triangular(jnp.linalg.cholesky(ridged / (1 + _WHITENING_RIDGE)), identity, lower=True)
 
 
-def estimate(features: jax.Array, factors: Factors, past: Moments, sw=1.0) -> tuple[jax.Array, Moments]:
+def estimate(features: jax.Array, factors: Factors, past: Moments) -> tuple[jax.Array, Moments]:
     """Ĉ in the features' units, of shape (4 · columns, Z features, Y features), and the moments with this batch."""
     frozen, basis, weights = jax.lax.stop_gradient, factors.basis, factors.row_weights
     rows, first_batches = weights.sum(), 1 / (past.batches + 1)
@@ -109,7 +109,7 @@ def estimate(features: jax.Array, factors: Factors, past: Moments, sw=1.0) -> tu
     residuals, mean = corrected(knee * jnp.arcsinh(misses / knee), past.mean)
     covariance = running(past.covariance, matmul(residuals.T, shares * residuals))
     scales = jnp.sqrt(_with_floor(jnp.diagonal(covariance)))
-    shapes = sw * _shapes(residuals / scales) * jnp.tile(scales, SHAPES)
+    shapes = _shapes(residuals / scales) * jnp.tile(scales, SHAPES)
     shapes, shape_mean = corrected(shapes - matmul(basis, past.shape_mean), past.shape_mean)
 
     stacked = jnp.concatenate([residuals, shapes], axis=1).reshape(-1, features.shape[1])

@@ -1,7 +1,7 @@
 """How the multipliers move: proportional-integral control, with steps in proportion to their own size.
 
 The size that the multipliers need depends on the loss and on the shortcut's pull, which are unknown. Stepping
-them by a fraction of their norm finds it in a time that is logarithmic in the first guess's error. The guess is the
+them by a fraction of their size finds it in a time that is logarithmic in the first guess's error. The guess is the
 features' own scale, which is about right for a mean squared error in any units.
 """
 
@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from ci_measures._arrays import Array
+from ci_measures._arrays import Array, safe_sqrt
 from ci_measures._pytree import pytree
 
 _LARGEST = 1e8  # times the features' scale: a model that cannot respond must not drive them to infinity
@@ -33,43 +33,54 @@ class Controller:
     """The constants of the control law. All but `horizon` are free of units.
 
     Attributes:
-      rate: the step of Λ for a correlation of 1, as a fraction of its norm. It falls like 1 / √steps.
+      rate: the step of Λ for a correlation of 1, as a fraction of its size. It falls like 1 / √steps.
       horizon: the steps after which `rate` starts to fall and `first_guess` to fade.
       proportional: the recent violation's weight beside Λ. Without it a model that learns slowly overshoots.
       largest_swing: that term's greatest size beside Λ. Both gains fall to keep it so, when batches are small,
         entries are many or the model oscillates; otherwise their noise would drown the loss's gradient.
-      first_guess: the norm that Λ is taken to need at first, in the features' scales.
+      first_guess: the size that Λ is taken to need at first, in the features' scales.
       recency: the weight of a new batch in the recent violation. More lag than this feeds oscillation.
       patience: the same for the running norms.
+      alignment: Λ grows only while the violation's cosine with it is above this. Multipliers that are too large
+        shake the model, which makes dependence in ever new directions; chasing that ends in a constant model.
     """
 
     rate: Array = 0.4
     horizon: Array = 200.0
     proportional: Array = 5.0
     largest_swing: Array = 0.6
-    first_guess: Array = 0.6
+    first_guess: Array = 1.0
     recency: Array = 0.2
     patience: Array = 0.05
-    jitter: Array = 0.3
-    shape: Array = 1.0
+    alignment: Array = 0.3
 
-    def step(self, past: Multipliers, correlation: Array, allowed: Array, scale: Array, steps: Array) -> Multipliers:
-        """One step towards ‖correlation‖ ≤ `allowed`, for features of size `scale`."""
-        age, norm = 1 + steps / self.horizon, jnp.linalg.norm(past.integral)
-        reach = norm + self.first_guess * scale / age
-        direction = past.integral / reach
-        allowed += self.jitter * jnp.sqrt(jnp.maximum(past.squared_dependence - allowed**2, 0))
+    def step(
+        self, past: Multipliers, correlation: Array, *, tolerance: Array, chance: Array, scale: Array, steps: Array
+    ) -> Multipliers:
+        """One step towards ‖correlation‖ ≤ `tolerance`, for features of size `scale`.
+
+        `chance` is a correlation that the training rows show by accident, and that is not worth removing.
+        """
+        age = 1 + steps / self.horizon
+        integral, guess = past.integral / scale, self.first_guess / age
+        norm = jnp.linalg.norm(integral) + guess
+        direction = integral / norm
+        # The 4-norm follows the largest multipliers, so that thousands of small ones do not make the steps large.
+        focus = (direction**4).sum() ** 0.25 + guess / norm
+
+        allowed = jnp.maximum(tolerance, chance / focus)
+        allowed += self.alignment * safe_sqrt(past.squared_dependence - allowed**2)
         recent = past.recent + self.recency * (correlation - past.recent)
         violation, recent_violation = correlation - allowed * direction, recent - allowed * direction
         unrest = past.unrest + self.patience * ((recent_violation**2).sum() - past.unrest)
-        calm = jax.lax.rsqrt(1 + unrest * (self.proportional / self.largest_swing) ** 2)
+        gain = focus / jnp.sqrt(1 + unrest * (self.proportional / self.largest_swing) ** 2)
 
-        move = calm * self.rate / jnp.sqrt(age) * violation
+        move = gain * self.rate / jnp.sqrt(age) * violation
         # A sideways move would lengthen Λ too, so that noise alone made the steps grow.
-        sideways = (move**2).sum() - jnp.vdot(move, direction) ** 2
-        integral = (past.integral + reach * move) * jax.lax.rsqrt(1 + sideways * norm / reach)
-        integral /= jnp.maximum(1, norm / (_LARGEST * scale))
-        applied = integral + reach * calm * self.proportional * recent_violation
+        sideways = ((move**2).sum() - jnp.vdot(move, direction) ** 2) * (1 - guess / norm)
+        size = scale * jnp.minimum(norm, _LARGEST)
+        integral = size * (direction + move) / jnp.sqrt(1 + sideways)
+        applied = integral + size * gain * self.proportional * recent_violation
         agreement = jnp.vdot(past.recent, correlation)  # of different batches, whose noise is independent
         squared = past.squared_dependence + self.patience * (agreement - past.squared_dependence)
         return Multipliers(integral, applied, recent, unrest, squared)
