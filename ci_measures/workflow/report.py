@@ -55,6 +55,8 @@ def plot(table: pd.DataFrame, fields: Sequence[str], path: Path) -> None:
     if x not in numeric:
         table[x] = table[x].map(lambda value: literal(str(value)))
     others = [field for field in varied if field != x]
+    if x == GAMMA and "method" in table and table[GAMMA].isna().any():  # the constraint has no place along γ
+        others.append("method")
     lines = _grouped(table, others)
     figures = [name for name in _PLOTTED if name in table and table[name].notna().any()]
     figure, panels = new_figure(len(figures) + bool(others))

@@ -39,8 +39,12 @@ _PLAN: dict[str, list[tuple[dict[str, int], list[str]]]] = {
         ({"batch": 1024, "fit_rows": 5898, "y_columns": 20}, ["ours", "dense"]),
         ({"batch": 16_384, "fit_rows": 5898}, ["ours"]),
     ],
+    "constraint": [({"batch": batch, "fit_rows": 5898}, ["constraint", "circe"]) for batch in (1024, 16_384)],
     "fit": [({"fit_rows": rows}, ["ours"]) for rows in (5898, 1_000_000)],
-    "step": [({"batch": 1024, "steps": 5}, ["circe", "normalised", "unpenalised", "pytorch"])],
+    "step": [({"batch": 1024, "steps": 5}, ["constraint", "pytorch"])],
+    "overhead": [
+        ({"batch": batch, "steps": 5}, ["unpenalised", "constraint", "circe", "normalised"]) for batch in (256, 1024)
+    ],
 }
 _ROUNDS = {"step": 5}  # these times are close, so the contestants take turns against the machine's drift
 _PANELS = [
@@ -50,20 +54,27 @@ _PANELS = [
 ]
 
 
-def _measure(case: str, who: str, arguments: dict[str, int]) -> dict[str, Any]:
-    request, start = json.dumps({"case": case, "who": who, **arguments}), time.time()
+def _ask_worker(request: dict[str, Any]) -> Any:
     worker = subprocess.run(
-        [sys.executable, "-m", "experiments.benchmark.worker", request], capture_output=True, text=True
+        [sys.executable, "-m", "experiments.benchmark.worker", json.dumps(request)], capture_output=True, text=True
     )
     if worker.returncode:
         reason = (worker.stderr.strip().splitlines() or [f"exit status {worker.returncode}"])[-1]
         return {"skipped": reason}
-    timings = json.loads(worker.stdout.splitlines()[-1])
-    return {"cold_process": timings.pop("first_finished") - start, **timings}
+    return json.loads(worker.stdout.splitlines()[-1])
+
+
+def _measure(case: str, who: str, arguments: dict[str, int]) -> dict[str, Any]:
+    start = time.time()
+    timings = _ask_worker({"case": case, "who": who, **arguments})
+    return timings if "skipped" in timings else {"cold_process": timings.pop("first_finished") - start, **timings}
 
 
 def _contest(case: str, contestants: list[str], arguments: dict[str, int]) -> list[dict[str, Any]]:
     """Each contestant's medians over the rounds."""
+    if case == "overhead":
+        answer = _ask_worker({"case": "step", "contestants": contestants, **arguments})
+        return answer if isinstance(answer, list) else [answer] * len(contestants)
     rounds = [[_measure(case, who, arguments) for who in contestants] for _ in range(_ROUNDS.get(case, 1))]
     results = []
     for runs in zip(*rounds, strict=True):
@@ -110,7 +121,7 @@ def run(arguments: Sequence[str]) -> int:
             for who, result in zip(contestants, results, strict=True):
                 failed |= "skipped" in result and "ModuleNotFoundError" not in result["skipped"]
                 if "warm" in result and "warm" in results[0]:
-                    result["ratio"] = result["warm"] / results[0]["warm"]
+                    result.setdefault("ratio", result["warm"] / results[0]["warm"])
                 rows.append({"case": case, "setting": setting, "who": who, **settings, **result})
                 figures = "  ".join(f"{k} {v if isinstance(v, str) else format(v, '.3g')}" for k, v in result.items())
                 print(f"{case:8}{setting:42}{who:22}{figures}", flush=True)

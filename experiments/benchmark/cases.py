@@ -74,6 +74,24 @@ def penalty(who: str, batch: int, fit_rows: int, y_columns: int = 1, x_columns: 
     return lambda: jax.block_until_ready(step(arrays[0], fitted, *arrays[1:]))
 
 
+def constraint(who: str, batch: int, fit_rows: int) -> Call:
+    """The value and gradient at each one's defaults; the constraint's includes the step of its state."""
+    import jax
+
+    from ci_measures import Circe, CirceConstraint
+
+    x, z, y = _null_sample(fit_rows + batch, 1)
+    arrays = [jax.numpy.asarray(v[:batch]) for v in (x, z, y)]
+    if who == "circe":
+        fitted = Circe.fit(z=z[batch:], y=y[batch:])
+        penalised = jax.jit(jax.value_and_grad(lambda x, z, y, fitted: fitted(x, z=z, y=y)))
+        return lambda: jax.block_until_ready(penalised(*arrays, fitted))
+    ours = CirceConstraint.fit(z=z[batch:], y=y[batch:])
+    state = ours.init(x)
+    step = jax.jit(jax.value_and_grad(lambda x, z, y, ours, state: ours(x, state, z=z, y=y), has_aux=True))
+    return lambda: jax.block_until_ready(step(*arrays, ours, state))
+
+
 def fit(who: str, fit_rows: int) -> Call:
     from ci_measures import Circe
 
@@ -112,13 +130,16 @@ def step(who: str, batch: int, steps: int) -> Call:
         return _pytorch_steps(batch, steps)
     import jax
 
-    from ci_measures.training import default_config, loop, tasks
+    from ci_measures.training import default_config, loop, regularizer, tasks
 
     config = default_config()
     config.batch_size, config.task.eval_size = batch, 32
-    config.regularizer.update(name="none" if who == "unpenalised" else "circe", normalized=who == "normalised")
-    state, advance = loop.set_up(config, tasks.dsprites(config))[1:]
+    if who != "constraint":
+        name = "none" if who == "unpenalised" else "circe"
+        config.regularizer.update(name=name, normalized=who == "normalised", gamma=100.0)
+    task = tasks.dsprites(config)
+    state, advance = loop.set_up(config, task, regularizer.fit(config.regularizer, task))[1:]
     return lambda: jax.block_until_ready(advance(state, steps))
 
 
-CASES: dict[str, Callable[..., Call]] = {case.__name__: case for case in (test, penalty, fit, step)}
+CASES: dict[str, Callable[..., Call]] = {case.__name__: case for case in (test, penalty, constraint, fit, step)}

@@ -5,11 +5,13 @@ import resource
 import statistics
 import sys
 import time
+import timeit
 from pathlib import Path
 
 from experiments.benchmark.cases import CASES
 
 _WARM_SECONDS, _FEWEST_CALLS, _MOST_CALLS = 3.0, 3, 50
+_TURNS = 30
 
 
 def _peak_bytes() -> int:
@@ -32,5 +34,20 @@ def measure(case: str, **arguments: object) -> dict[str, float]:
     return {"first_finished": first_finished, "first": times[0], **warm, "peak_gb": _peak_bytes() / 1e9}
 
 
+def take_turns(case: str, contestants: list[str], **arguments: object) -> list[dict[str, float]]:
+    """Times that differ by a few percent: the contestants share a process, and the machine's drift."""
+    calls = [CASES[case](who=who, **arguments) for who in contestants]
+    times = [[timeit.timeit(call, number=1) for call in calls] for _ in range(1 + _TURNS)][1:]
+    return [
+        {
+            "warm": statistics.median(turn[i] for turn in times),
+            "warm_calls": _TURNS,
+            "ratio": statistics.median(turn[i] / turn[0] for turn in times),
+        }
+        for i in range(len(calls))
+    ]
+
+
 if __name__ == "__main__":
-    print(json.dumps(measure(**json.loads(sys.argv[1]))))
+    request = json.loads(sys.argv[1])
+    print(json.dumps(take_turns(**request) if "contestants" in request else measure(**request)))

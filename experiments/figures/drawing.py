@@ -122,6 +122,8 @@ def counterfactual(table: pd.DataFrame) -> Figure:
     for name, runs in table.groupby("regularizer.name"):
         means = runs.groupby(GAMMA)[["vcf", "test_mse"]].mean()
         axes.plot(means["vcf"], means["test_mse"], "o-", label=name, color=_COLOURS.get(str(name), "k"))
+    constrained = table[table[GAMMA].isna()]
+    axes.plot(constrained["vcf"].mean(), constrained["test_mse"].mean(), "*", markersize=12, label="constraint")
     axes.set(xscale="log", xlabel="VCF", ylabel="MSE", title="counterfactual task, one point for each γ")
     axes.legend()
     return figure

@@ -125,7 +125,7 @@ class CirceConstraint(storage.Storable):
         columns = math.prod(np.shape(features)[1:])
         if not 0 < columns <= _MOST_COLUMNS:
             raise ValueError(
-                f"features must have from 1 to {_MOST_COLUMNS:,} columns, got {columns:,}: pool or project a wider layer"
+                f"features must have from 1 to {_MOST_COLUMNS:,} columns, got {columns:,}: pool a wider layer"
             )
         if (count := math.prod(self._shape(columns))) > _MOST_MULTIPLIERS:
             raise ValueError(
