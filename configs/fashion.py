@@ -23,12 +23,11 @@ def get_config(variant: str = "tinted") -> ConfigDict:
 
 def get_sweep() -> list[dict[str, list]]:
     seeds = {"seed": [0, 1, 2]}
-    # A penalty on the logits does much worse.
     penalty = {"regularizer.layer": ["probabilities"], **seeds}
     return [
         {"regularizer.name": ["none"], "regularizer.gamma": [0], "task.shortcut": [0.9, 0.0], **seeds},
         {"regularizer.name": ["circe"], "regularizer.gamma": [None], **seeds},  # the constraint
-        {"regularizer.name": ["circe"], "regularizer.gamma": [0.3, 1, 3, 10], **penalty},
-        {"regularizer.name": ["hscic"], "regularizer.gamma": [10, 30, 100, 300], **penalty},
-        {"regularizer.name": ["cdcor"], "regularizer.gamma": [0.3, 1, 3, 10], **penalty},
+        {"regularizer.name": ["circe"], "regularizer.gamma": [1, 3, 10], **penalty},
+        {"regularizer.name": ["hscic"], "regularizer.gamma": [100, 300, 1000], **penalty},
+        {"regularizer.name": ["cdcor"], "regularizer.gamma": [0.3, 1, 3], **penalty},
     ]

@@ -1,3 +1,5 @@
+import colorsys
+import gzip
 import hashlib
 
 import h5py
@@ -5,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from ci_measures.datasets import rat, sprites
+from ci_measures.datasets import fashion, rat, sprites
 from ci_measures.datasets.batch import Batch, Rows
 from ci_measures.datasets.counterfactual import Counterfactual
 from ci_measures.datasets.dsprites import DSprites, outcomes
@@ -91,3 +93,41 @@ def test_the_rat_shares_noise_only_under_the_alternative(rng):
     assert np.std(recording.head - recording.other_head) == pytest.approx(0.1 * 2**0.5, rel=0.3)
     x, z, _ = recording.sample(rng, 40, dependent=True)
     assert x.shape == z.shape == (40, 100)
+
+
+def write_fashion(folder, rng):
+    folder.mkdir(parents=True)
+    images, labels = rng.integers(256, size=(2000, 28, 28), dtype=np.uint8), np.arange(2000, dtype=np.uint8) % 10
+    for name, values in zip(fashion.FILES, (images[:50], labels[:50], images, labels), strict=True):
+        header = np.array([2048 + values.ndim, *values.shape], ">u4")
+        (folder / name).write_bytes(gzip.compress(header.tobytes() + values.tobytes(), 1))
+    return images, labels
+
+
+def test_fashion_images_are_tinted_by_a_hue_that_follows_the_class(tmp_path, rng):
+    images, labels = write_fashion(tmp_path / "f", rng)
+    train, test = fashion.read(fashion.locate(str(tmp_path / "f"), ""))
+    assert len(test.labels) == 50
+    for shortcut, near in ((0.9, 0.92), (0.0, 0.2)):
+        batch = fashion.tinted(train, shortcut, rng)
+        hue = np.arctan2(batch.z[:, 1], batch.z[:, 0]) / (2 * np.pi) % 1
+        assert (abs((hue - labels / 10 + 0.5) % 1 - 0.5) < 0.1).mean() == pytest.approx(near, abs=0.03)
+        corner = [colorsys.hsv_to_rgb(h, 1, image[:2, 2:4].mean() / 255) for h, image in zip(hue, images, strict=True)]
+        np.testing.assert_allclose(batch.inputs[:, 0, 1], corner, atol=1e-4)
+    path = tmp_path / "f" / fashion.FILES[2]
+    path.write_bytes(path.read_bytes()[:1000])
+    with pytest.raises(ValueError, match="damaged"):
+        fashion.read(fashion.locate(str(tmp_path / "f"), ""))
+
+
+def test_fashion_comes_through_tensorflow_datasets(tmp_path, rng, monkeypatch):
+    import tensorflow_datasets as tfds
+
+    folder = tmp_path / "downloads" / "manual"
+    write_fashion(folder, rng)
+    url_infos = tfds.builder_cls("fashion_mnist").url_infos
+    for url, info in list(url_infos.items()):
+        data = (folder / info.filename).read_bytes()
+        patched = type(info)(tfds.core.utils.Size(len(data)), hashlib.sha256(data).hexdigest(), info.filename)
+        monkeypatch.setitem(url_infos, url, patched)
+    assert [len(part.labels) for part in fashion.read(fashion.locate("", str(tmp_path)))] == [2000, 50]

@@ -1,13 +1,16 @@
 """One device, four simulated devices, and two real processes on loopback give the same results."""
 
+import functools
 import json
 import shutil
 import socket
 
 import pytest
+from conftest import ROOT
 
 from ci_measures.training import metrics
 
+STORED = ROOT / "tests" / "stored"
 SETTINGS = {
     "steps": 4,
     "log_every": 2,
@@ -15,7 +18,6 @@ SETTINGS = {
     "batch_size": 64,
     "task.holdout": 200,
     "task.eval_size": 64,
-    "regularizer.gamma": 10,
 }
 LARGE_TEST = """
 import sys
@@ -37,16 +39,21 @@ def loopback():
         return f"127.0.0.1:{listener.getsockname()[1]}"
 
 
-def train(workdir):
-    return ("-m", "experiments.train", f"--workdir={workdir}", *(f"--config.{k}={v}" for k, v in SETTINGS.items()))
+def command(settings, workdir):
+    return ("-m", "experiments.train", f"--workdir={workdir}", *(f"--config.{k}={v}" for k, v in settings.items()))
 
 
 def figures(workdir):
     curves = [line[name] for line in metrics.read(workdir) for name in ("task_loss", "penalty")]
-    return [*curves, json.loads((workdir / "summary.json").read_text())["ood_mse"]]
+    summary = json.loads((workdir / "summary.json").read_text())
+    return [*curves, summary["test_mse"], summary["ood_mse"] or 0]
 
 
-def test_training_agrees_and_resumes_on_another_device_count(tmp_path, start, finish):
+@pytest.mark.parametrize("method", ["penalty", "constraint"])
+def test_training_agrees_and_resumes_on_another_device_count(method, tmp_path, start, finish):
+    table = {"task.name": "table", "task.path": STORED / "table.csv", "task.target": "t", "task.protected": "b"}
+    changes = {"regularizer.gamma": 10} if method == "penalty" else {**table, "batch_size": 16}
+    train = functools.partial(command, SETTINGS | changes)
     one, four, two, moved = (tmp_path / name for name in ("one", "four", "two", "moved"))
     cpu, cluster = {"JAX_PLATFORMS": "cpu"}, (f"--coordinator={loopback()}", "--processes=2")
     finish(start(*train(four), JAX_NUM_CPU_DEVICES="4", **cpu))

@@ -10,6 +10,7 @@ import pytest
 import ci_measures as cim
 from ci_measures import estimators
 from ci_measures.kernels import Gaussian
+from ci_measures.penalties.baselines import Cdcor
 
 PENALTIES = [cim.Circe, cim.NormalizedCirce, cim.Hscic, cim.Gcm, cim.Hsic]
 FORMS = list(itertools.product([True, False], repeat=2))
@@ -180,3 +181,18 @@ def test_importing_is_light_and_changes_no_setting(start, finish):
         "print(sorted(heavy), before.items() <= jax.config.values.items())"
     )
     assert finish(start("-c", code)).strip() == "[] True"
+
+
+def test_conditional_distance_correlation_equals_its_definition(float64, rng):
+    x, z, y = rng.normal(size=(3, 25, 2))
+    z = z + x**2
+    distances = [np.linalg.norm(side[:, None] - side, axis=2) for side in (x, z)]
+    correlations = []
+    for row in y:
+        w = np.exp(-((y - row) ** 2).sum(axis=1) / 2)
+        w /= w.sum()
+        a, b = (d - (d @ w)[:, None] - d @ w + w @ d @ w for d in distances)
+        correlations.append(w @ (a * b) @ w / np.sqrt(w @ a**2 @ w * (w @ b**2 @ w)))
+    penalty = Cdcor.fit(z=z, y=y, kernel_y=cim.kernels.Gaussian(1.0))
+    assert float(penalty(x, z=z, y=y)) == pytest.approx(np.mean(correlations), rel=1e-5)
+    assert np.isfinite(jax.grad(lambda x: penalty(x, z=z, y=100 * y))(0 * x)).all()

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import ci_measures as cim
-from ci_measures.training import predict, train_and_evaluate
+from ci_measures.cli.main import main
+from ci_measures.training import predict, report, train_and_evaluate
 
 STORED = Path(__file__).parent / "stored"
 VALUES = json.loads((STORED / "v1-values.json").read_text())
@@ -27,3 +28,22 @@ def test_a_run_folder_predicts_and_resumes(tmp_path, monkeypatch):
     config, summary = (json.loads(Path("v1-run", name).read_text()) for name in ("config.json", "summary.json"))
     Path("v1-run", "summary.json").unlink()
     assert train_and_evaluate(config, "v1-run")["test_mse"] == pytest.approx(summary["test_mse"], rel=1e-4)
+
+
+def test_an_unfinished_run_resumes_with_the_penalty_that_it_began_with(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    task = (f"--config.task.{flag}" for flag in ("name=table", "path=table.csv", "target=t", "protected=b"))
+    settings = "--config.steps=40", "--config.checkpoint_every=20", "--config.model.kwargs.hidden=[2]"
+    command = ["train", "--workdir=v1-unfinished", *task, *settings]
+    assert main([*command, "--config.regularizer.tolerance=0.1"]) == 1
+    for _ in range(2):  # as if it were killed again
+        assert main(command) == 0
+        summary = json.loads(Path("v1-unfinished/summary.json").read_text())
+        assert summary["test_mse"] == pytest.approx(VALUES["unfinished_test_mse"], rel=1e-4)
+        assert "normalised CIRCE, γ = 100" in capsys.readouterr().out
+        Path("v1-unfinished/summary.json").unlink()
+        shutil.rmtree("v1-unfinished/checkpoints/40")
+
+
+def test_a_stored_summary_is_described():
+    assert "circe, γ = 100" in report.describe(json.loads((STORED / "v1-run" / "summary.json").read_text()))

@@ -113,6 +113,10 @@ def test_a_killed_run_resumes_to_the_same_result(tmp_path, start):
     assert list((tmp_path / "whole" / "tensorboard").iterdir())
 
 
+def test_a_tolerance_beside_a_penalty_is_refused(tmp_path, refused):
+    refused(flags(tmp_path, {"regularizer.tolerance": 0.1, "regularizer.gamma": 1}), "regularizer.gamma asks for")
+
+
 def test_folders_are_never_overwritten(tmp_path, refused):
     settings = {**SMALL, "regularizer.name": "none"}
     (tmp_path / "notes.txt").write_text("mine")
@@ -140,6 +144,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(tmp_path, refu
         ("--config.regularizer.gamma=nan", "must be a number"),
         ("--config.batch_size=2", "batch_size must be from 4"),
         ("--config.regularizer.layer=hiden1", "did you mean 'hidden1'"),
+        ("--config.regularizer.tolerance=2", "tolerance must be from 0"),
         ("config.steps=5", "unknown argument"),
         ("--config=absent.py", "no config file"),
     ],

@@ -72,7 +72,7 @@ def default_config() -> ConfigDict:
                 "biased": False,
                 "random_features": placeholder(int),
             },
-            "optimizer": {"learning_rate": 2e-3, "weight_decay": 0.5, "warmup_steps": 20},
+            "optimizer": {"learning_rate": 2e-3, "weight_decay": 0.5, "warmup_steps": 20, "adaptive_decay": True},
         }
     )
 

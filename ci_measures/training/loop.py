@@ -83,6 +83,8 @@ def set_up(config: Any, task: tasks.Task, fitted: step.Regularizer) -> tuple[Any
     unseen = None
     if isinstance(fitted, CirceConstraint):
         state, unseen = step.with_constraint(state, fitted, task.splits["test"].inputs[:4], structure), task.unseen
+    if unseen is not None and config.optimizer.adaptive_decay:
+        state = state._replace(extra_decay=jnp.zeros(()))
     state, *constants = sharding.replicated((state, (task.source, unseen), fitted, numbers), mesh)
     step.advance.trace(state, np.int32(1), *constants, structure)  # finds a bad layer or shape at once
     return graph, state, lambda state, count: step.advance(state, np.int32(count), *constants, structure)

@@ -37,8 +37,8 @@ def _no_better_than_a_constant(summary: dict[str, Any], task: Task, prediction: 
     gain = constant - model
     if gain.mean() <= _STANDARD_ERRORS * _standard_error(gain):
         yield (
-            f"The model is no better than a constant prediction, within noise: its test MSE is {model.mean():.4g}, "
-            f"against {constant.mean():.4g}. A constant is independent of everything, so that is no success."
+            f"The model is no better than a constant, as far as the test rows can tell: its MSE is {model.mean():.4g}, "
+            f"against {constant.mean():.4g}. A constant is independent of everything."
         )
     elif task.classes and summary["test_accuracy"] <= summary["test_constant_accuracy"]:
         yield (
@@ -62,8 +62,9 @@ def _constraint_unmet(summary: dict[str, Any], curves: Curves) -> Iterator[str]:
     if test["pvalue"] <= 0.05 and test["effect_interval"][0] > summary["tolerance"] + _NEGLIGIBLE_EFFECT:
         yield (
             f"The constraint is not met on the test rows: the effect size is {test['effect_size']:.2f}, and the "
-            f"tolerance {summary['tolerance']:g}. It was {in_training:.2f} in training. If the model has memorised its "
-            "rows, raise optimizer.weight_decay or take fewer steps; if the dependence was still falling, take more."
+            f"tolerance {summary['tolerance']:g}. It was {in_training:.2f} in training. If still falling, take more "
+            "steps. Otherwise the rows are too few for this model, or for so many classes: use a smaller model, "
+            "or merge rare classes."
         )
 
 

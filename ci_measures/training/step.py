@@ -16,7 +16,7 @@ from ci_measures._arrays import Array
 from ci_measures.datasets.batch import Batch, Source
 from ci_measures.penalties import CirceConstraint, Penalty
 from ci_measures.penalties.constraint.circe import ConstraintState
-from ci_measures.training import models
+from ci_measures.training import memorising, models
 
 _PREDICTED_ROWS = 512
 _UNSEEN_STREAM = 2**31  # beyond the keys that a source splits from a step's key
@@ -49,14 +49,16 @@ class State(NamedTuple):
     buffers: Any  # the model's other variables: batch statistics and random streams
     optimizer: Any
     constraint: ConstraintState | None = None
+    extra_decay: Array | None = None
+
+
+def _learning_rate(numbers: Numbers, step: Array) -> Array:
+    warmup = jnp.minimum(1.0, (step + 1) / (numbers.warmup_steps + 1))
+    return numbers.learning_rate * warmup * optax.cosine_decay_schedule(1.0, 1)(step / numbers.steps)
 
 
 def _optimizer(numbers: Numbers) -> optax.GradientTransformation:
-    def schedule(step: Array) -> Array:
-        warmup = jnp.minimum(1.0, (step + 1) / (numbers.warmup_steps + 1))
-        return numbers.learning_rate * warmup * optax.cosine_decay_schedule(1.0, 1)(step / numbers.steps)
-
-    return optax.adamw(schedule, weight_decay=numbers.weight_decay)
+    return optax.adamw(functools.partial(_learning_rate, numbers), weight_decay=numbers.weight_decay)
 
 
 def _is_key(leaf: Any) -> bool:
@@ -168,10 +170,15 @@ def advance(
         )
         updates, optimizer = _optimizer(numbers).update(gradients, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
+        if state.constraint is not None and state.extra_decay is not None:
+            decay = memorising.next_decay(state.extra_decay, state.constraint.memorisation, numbers.learning_rate)
+            params = memorising.shrunk(params, decay * _learning_rate(numbers, state.step))
+            state, metrics = state._replace(extra_decay=decay), {**metrics, "extra_decay": decay}
         state = state._replace(step=state.step + 1, params=params, optimizer=optimizer)
         return state, {name: means[name] + metrics[name] / count for name in means}
 
-    names = ["loss", "task_loss", "penalty", *["dependence"] * (state.constraint is not None)]
+    optional = {"dependence": state.constraint, "extra_decay": state.extra_decay}
+    names = ["loss", "task_loss", "penalty", *(name for name, part in optional.items() if part is not None)]
     result = jax.lax.fori_loop(0, count, one_step, (state, dict.fromkeys(names, jnp.zeros(()))))
     return jax.lax.with_sharding_constraint(result, jax.NamedSharding(structure.mesh, jax.P()))
 

@@ -1,5 +1,6 @@
 """`CirceConstraint`: the checks at its boundary, and its parts put together."""
 
+import hashlib
 import math
 import os
 import warnings
@@ -12,7 +13,7 @@ import numpy as np
 
 from ci_measures import _checks
 from ci_measures._arrays import Array, safe_sqrt, to_device
-from ci_measures._pytree import pytree
+from ci_measures._pytree import pytree, static
 from ci_measures.penalties import base, storage
 from ci_measures.penalties.constraint import covariance
 from ci_measures.penalties.constraint.covariance import TINY, Factors, Moments
@@ -24,7 +25,8 @@ _MOST_MULTIPLIERS = 2**26  # three copies in single precision are 0.8 GB
 _MOST_COLUMNS = 4096  # each batch factorises their covariance
 _MOST_CLASSES = 2000  # in Z or in Y: their indicators are whitened as a dense matrix
 _GIVEN_AWAY = 0.9  # R² of Y on Z
-_SAMPLING_NOISE = 0.35  # the share of the training rows' own chance dependence that is left alone
+_CHANCE = 0.85  # of the least dependence that the training rows could reveal; below it, they would be overfitted
+_MANY_CLASSES = 20  # more integer values than this are as likely to be ages or prices
 # The held-out rows' weight for each unit by which their variance exceeds the training rows', and its bound.
 # Without the bound, dependence that no multiplier can remove from them would be chased without end.
 _MEMORY_GAIN, _LARGEST_MEMORY_GAIN = 1.5, 4.0
@@ -54,6 +56,11 @@ class ConstraintState(NamedTuple):
     held_out_excess: jax.Array  # running covariance of the held-out rows, along the multipliers
     dependence: jax.Array  # the running effect size on the training batches
 
+    @property
+    def memorisation(self) -> jax.Array:
+        """The residuals' variance on the held-out rows over that in training; 0 where none were given."""
+        return self.held_out_moments.variance.sum() / (self.moments.variance.sum() + TINY)
+
 
 @pytree
 class CirceConstraint(storage.Storable):
@@ -79,6 +86,7 @@ class CirceConstraint(storage.Storable):
     tolerance: Array
     row_share: Array  # 1 / training rows
     controller: Controller
+    conditional: bool = static()
 
     @classmethod
     def fit(
@@ -104,16 +112,25 @@ class CirceConstraint(storage.Storable):
             raise ValueError(f"tolerance is an effect size: it must be at least 0 and below 1, got {tolerance}")
         if training_rows is not None and not training_rows >= 1:
             raise ValueError(f"training_rows must be at least 1, got {training_rows}")
-        zs, ys = base.held_out_pair(z, _or_constant(y, z), (z_labels, y_labels), (None, None))
-        for name, side in (("z", zs), ("y", ys)):
-            classes = sum(len(np.unique(column)) for column in side.values.T[side.categorical])
+        given = np.zeros(np.shape(z)[:1]) if y is None else y
+        zs, ys = base.held_out_pair(z, given, (z_labels, y_labels), (None, None))
+        for name, side, labels in (("z", zs, z_labels), ("y", ys, y_labels)):
+            counts = [len(np.unique(column)) for column in side.values.T[side.categorical]]
+            classes = sum(counts)
             if classes > _MOST_CLASSES:
                 raise ValueError(f"{name} has {classes:,} classes, and the limit is {_MOST_CLASSES:,}: merge rare ones")
+            if labels is None and max(counts, default=0) > _MANY_CLASSES:
+                warnings.warn(
+                    f"{name} holds integers, which are read as {max(counts):,} unordered classes. Pass "
+                    f"{name}_labels=False if it is a quantity, or {name}_labels=True to confirm.",
+                    stacklevel=2,
+                )
         if message := overlap_warning(ys, zs):
             warnings.warn(message, OverlapWarning, stacklevel=2)
         y_side = YSide.fit(ys)
         z_side = ZSide.fit(zs, y_side.encoding(ys.values), y_side.encoding.columns)
-        return to_device(cls(z_side, y_side, tolerance, 1 / (training_rows or len(zs.values)), Controller()))
+        row_share = 1 / (training_rows or len(zs.values))
+        return to_device(cls(z_side, y_side, tolerance, row_share, Controller(), conditional=y is not None))
 
     def _shape(self, columns: int) -> tuple[int, int, int]:
         return (1 + covariance.SHAPES) * columns, self.z_side.to_features.shape[1], 1 + self.y_side.to_weights.shape[1]
@@ -160,6 +177,8 @@ class CirceConstraint(storage.Storable):
         A batch that is not finite gives a NaN term and leaves the state as it was.
         """
         self._check(state)
+        if held_out is not None and not (isinstance(held_out, tuple | list) and len(held_out) == 3):
+            raise ValueError("held_out must be a tuple (features, z, y)")
         batch = self._batch(features, z, y, mask, weights, state)
         unseen = None if held_out is None else self._batch(*held_out, None, None, state)
         return _advance(self, state, batch, unseen)
@@ -167,15 +186,20 @@ class CirceConstraint(storage.Storable):
     def save_state(self, path: str | os.PathLike[str], state: ConstraintState) -> None:
         """Write `state` to an `.npz` archive. It has a meaning only beside this very constraint, so save both."""
         self._check(state)
-        storage.save(state, path)
+        storage.save((state, self._fingerprint()), path)
 
     def load_state(self, path: str | os.PathLike[str]) -> ConstraintState:
         """Read what `save_state` wrote."""
-        state = storage.load(path)
-        if not isinstance(state, ConstraintState):
-            raise ValueError(f"{path} holds a {type(state).__name__}, not a constraint's state")
-        self._check(state)
-        return state
+        saved = storage.load(path)
+        if not isinstance(saved, tuple):
+            raise ValueError(f"{path} holds a {type(saved).__name__}, not a constraint's state")
+        if saved[1] != self._fingerprint():
+            raise ValueError(f"{path} is the state of another constraint: load the one that was saved beside it")
+        return saved[0]
+
+    def _fingerprint(self) -> str:
+        axes = self.z_side.to_features, self.y_side.to_weights, self.y_side.to_basis
+        return hashlib.sha256(b"".join(np.asarray(matrix, np.float32).tobytes() for matrix in axes)).hexdigest()
 
     def _check(self, state: ConstraintState) -> None:
         if not isinstance(state, ConstraintState):
@@ -193,7 +217,7 @@ class CirceConstraint(storage.Storable):
         if len(features) < 2:
             raise ValueError(f"a batch of {len(features)} rows is too small: the constraint needs at least 2")
         z = base.batch("z", z, self.z_side.noise.encoding.columns)
-        y = base.batch("y", _or_constant(y, z), self.y_side.encoding.columns)
+        y = base.batch("y", y if self.conditional else np.zeros(len(z)), self.y_side.encoding.columns)
         given = {name: base.batch(name, v) for name, v in (("mask", mask), ("weights", weights)) if v is not None}
         _checks.same_length(features=features, z=z, y=y, **given)
         for name, values in given.items():
@@ -215,10 +239,6 @@ class _Batch(NamedTuple):
     weights: jax.Array
 
 
-def _or_constant(y: Any, z: Any) -> Any:
-    return np.zeros(len(z)) if y is None else y
-
-
 def _estimate(constraint: CirceConstraint, batch: _Batch, past: Moments) -> tuple[jax.Array, Moments]:
     features, z, y = (jnp.where(batch.weights == 0, 0, values) for values in batch[:3])
     # Bounds and indicators would turn these faults into ordinary numbers.
@@ -238,9 +258,9 @@ def _memorised(state: ConstraintState, unseen: jax.Array, patience: Array) -> tu
     They count only as far as the model's residuals are larger on them, which is the mark of memorising.
     """
     direction = state.multipliers.integral / (jnp.linalg.norm(state.multipliers.integral) + TINY)
-    excess = state.held_out_excess + patience * (jnp.vdot(direction, unseen) - state.held_out_excess)
-    inflation = state.held_out_moments.variance.sum() / (state.moments.variance.sum() + TINY) - 1
-    return jnp.clip(_MEMORY_GAIN * inflation, 0, _LARGEST_MEMORY_GAIN) * jnp.maximum(excess, 0) * direction, excess
+    excess = state.held_out_excess + patience * ((direction * unseen).sum() - state.held_out_excess)
+    gain = jnp.clip(_MEMORY_GAIN * (state.memorisation - 1), 0, _LARGEST_MEMORY_GAIN)
+    return gain * jnp.maximum(excess, 0) * direction, excess
 
 
 @jax.jit
@@ -264,7 +284,8 @@ def _advance(
         past.multipliers,
         estimate / unit,
         tolerance=constraint.tolerance * constraint.z_side.norm,
-        chance=_SAMPLING_NOISE * jnp.sqrt(moments.noise * constraint.row_share) / unit,
+        # Among D entries of unit noise, n rows reveal a norm of about D^¼ / √n.
+        chance=_CHANCE * (moments.noise / unit**2) ** 0.25 * jnp.sqrt(constraint.row_share),
         scale=scale,
         steps=past.moments.batches,
     )

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from ci_measures._arrays import Array, safe_sqrt
 from ci_measures._pytree import pytree
+from ci_measures.penalties.constraint.covariance import TINY
 
 _LARGEST = 1e8  # times the features' scale: a model that cannot respond must not drive them to infinity
 
@@ -68,19 +69,22 @@ class Controller:
         # The 4-norm follows the largest multipliers, so that thousands of small ones do not make the steps large.
         focus = (direction**4).sum() ** 0.25 + guess / norm
 
-        allowed = jnp.maximum(tolerance, chance / focus)
-        allowed += self.alignment * safe_sqrt(past.squared_dependence - allowed**2)
         recent = past.recent + self.recency * (correlation - past.recent)
-        violation, recent_violation = correlation - allowed * direction, recent - allowed * direction
+        # Where the correlation should lie: within the tolerance, and on its edge as long as Λ has work to do.
+        target = (recent + direction) * jnp.minimum(1, tolerance / (jnp.linalg.norm(recent + direction) + TINY))
+        allowed = jnp.maximum(tolerance, chance / focus)
+        allowed += self.alignment * jnp.maximum(safe_sqrt(past.squared_dependence) - allowed, 0)
+        target += (allowed - tolerance) * direction
+        violation, recent_violation = correlation - target, recent - target
         unrest = past.unrest + self.patience * ((recent_violation**2).sum() - past.unrest)
         gain = focus / jnp.sqrt(1 + unrest * (self.proportional / self.largest_swing) ** 2)
 
         move = gain * self.rate / jnp.sqrt(age) * violation
         # A sideways move would lengthen Λ too, so that noise alone made the steps grow.
-        sideways = ((move**2).sum() - jnp.vdot(move, direction) ** 2) * (1 - guess / norm)
+        sideways = ((move**2).sum() - (move * direction).sum() ** 2) * (1 - guess / norm)
         size = scale * jnp.minimum(norm, _LARGEST)
         integral = size * (direction + move) / jnp.sqrt(1 + sideways)
         applied = integral + size * gain * self.proportional * recent_violation
-        agreement = jnp.vdot(past.recent, correlation)  # of different batches, whose noise is independent
+        agreement = (past.recent * correlation).sum()  # of different batches, whose noise is independent
         squared = past.squared_dependence + self.patience * (agreement - past.squared_dependence)
         return Multipliers(integral, applied, recent, unrest, squared)

@@ -41,7 +41,9 @@ def _whitening(values: np.ndarray, weakest: float, count: int | None = None) -> 
 
 
 def _padded(matrix: np.ndarray, after: int = 0) -> np.ndarray:
-    return np.pad(matrix, ((0, 0), (0, -max(matrix.shape[1] + after, 1) % _PADDING + (not matrix.shape[1] + after))))
+    """With columns of zeros, so that it ends on a whole step when it stands `after` other columns."""
+    width = matrix.shape[1] + after
+    return np.pad(matrix, ((0, 0), (0, -width % _PADDING if width else _PADDING)))
 
 
 def _with_constant(values: Array) -> Array:

@@ -1,0 +1,26 @@
+"""Extra weight decay for a constrained model that is memorising its rows.
+
+Such a model meets the constraint on those rows for nothing, and no multiplier can then steer it on others.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ci_measures._arrays import Array
+
+_ACCEPTED_MEMORISATION = 1.5  # held-out over training variance; below it the held-out rows' correction suffices
+_RATE = 0.1  # the decay's relative change in a step, at most
+_LARGEST_SHRINK = 0.02  # of the weights in a step; more makes the model underfit
+
+
+def next_decay(decay: Array, memorisation: Array, learning_rate: Array) -> jax.Array:
+    """Rises from 0 while the model memorises, and falls back when it does not."""
+    excess = jnp.clip(jnp.log(memorisation / _ACCEPTED_MEMORISATION), -1, 1)
+    return jnp.clip(decay + _RATE * (1 + decay) * excess, 0, _LARGEST_SHRINK / learning_rate)
+
+
+def shrunk(params: Any, share: Array) -> Any:
+    """Matrices and filters lose `share` of their size. Biases and scales hold no rows, and are left."""
+    return jax.tree.map(lambda leaf: leaf - (share * leaf).astype(leaf.dtype) if leaf.ndim > 1 else leaf, params)
