@@ -22,6 +22,14 @@ def test_a_saved_penalty(name):
     assert float(cim.Penalty.load(STORED / f"v1-{name}.npz")(z + y, z=z, y=y)) == pytest.approx(VALUES[name], rel=1e-3)
 
 
+def test_a_saved_constraint_and_its_state():
+    y = np.linspace(-1, 1, 24)
+    z = np.cos(7 * y) + np.sin(40 * y)
+    constraint = cim.CirceConstraint.load(STORED / "v1-CirceConstraint.npz")
+    term, _ = constraint(z + y, constraint.load_state(STORED / "v1-ConstraintState.npz"), z=z, y=y)
+    assert float(term) == pytest.approx(VALUES["CirceConstraint"], rel=1e-3)
+
+
 def test_a_run_folder_predicts_and_resumes(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
     assert predict("v1-run", "table.csv")["t"][:3].tolist() == pytest.approx(VALUES["predictions"], rel=1e-4)

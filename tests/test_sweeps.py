@@ -76,3 +76,15 @@ def test_a_figure_is_made_and_one_without_data_is_skipped(tmp_path, capsys):
 def test_the_documented_figures_draw_from_their_numbers(name):
     figure = DRAWINGS[name](pd.read_csv(ROOT / "docs" / "figures" / f"{name}.csv"))
     assert all(axes.has_data() for axes in figure.axes)
+
+
+def test_the_constraint_is_swept_and_drawn_beside_a_penalty(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(report, "save", lambda figure, _: drawn.append(figure))
+    grid = "--sweep.regularizer.gamma=None,0,1", "--config.task.name=counterfactual"
+    assert main(["sweep", f"--workdir={tmp_path}", *SMALL, *grid]) == 0
+    table = pd.read_csv(tmp_path / "results.csv")
+    assert table["method"].tolist() == ["CIRCE constraint", "normalised CIRCE", "normalised CIRCE"]
+    level, curve = drawn[0].axes[0].lines
+    assert "constraint" in level.get_label() and level.get_ydata()[0] == pytest.approx(table["test_mse"][0])
+    assert len(curve.get_xdata()) == 2

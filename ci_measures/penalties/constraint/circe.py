@@ -25,7 +25,6 @@ _MOST_MULTIPLIERS = 2**26  # three copies in single precision are 0.8 GB
 _MOST_COLUMNS = 4096  # each batch factorises their covariance
 _MOST_CLASSES = 2000  # in Z or in Y: their indicators are whitened as a dense matrix
 _GIVEN_AWAY = 0.9  # R² of Y on Z
-_CHANCE = 0.85  # of the least dependence that the training rows could reveal; below it, they would be overfitted
 _MANY_CLASSES = 20  # more integer values than this are as likely to be ages or prices
 # The held-out rows' weight for each unit by which their variance exceeds the training rows', and its bound.
 # Without the bound, dependence that no multiplier can remove from them would be chased without end.
@@ -284,8 +283,8 @@ def _advance(
         past.multipliers,
         estimate / unit,
         tolerance=constraint.tolerance * constraint.z_side.norm,
-        # Among D entries of unit noise, n rows reveal a norm of about D^¼ / √n.
-        chance=_CHANCE * (moments.noise / unit**2) ** 0.25 * jnp.sqrt(constraint.row_share),
+        # Among D entries of unit noise, n rows reveal a norm of about D^¼ / √n. Chasing less would overfit them.
+        chance=(moments.noise / unit**2) ** 0.25 * jnp.sqrt(constraint.row_share),
         scale=scale,
         steps=past.moments.batches,
     )
