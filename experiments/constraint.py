@@ -20,7 +20,7 @@ from experiments import keep_flags
 _CONFIGS = Path(__file__).parents[1] / "configs"
 _FIGURES = ("test_mse", "ood_mse", "test_accuracy", "ood_accuracy", "vcf", "test_effect_size")
 _SEEDS = {"seed": [0, 1, 2]}
-_LAWS = {"task.law": ["nonlinear", "linear"], **_SEEDS}
+_LAWS: dict[str, list[Any]] = {"task.law": ["nonlinear", "linear"], **_SEEDS}
 _AND_NONE = {"regularizer.name": ["circe", "none"]}
 
 

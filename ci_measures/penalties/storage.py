@@ -26,7 +26,7 @@ def _encode(node: Any, arrays: dict[str, Any]) -> Any:
         return {"array": name}
     if CLASSES.get(type(node).__name__) is not type(node):
         raise ValueError(f"cannot save a {type(node).__name__}: only the library's own kernels can be stored")
-    fields = node._asdict() if isinstance(node, tuple) else vars(node)
+    fields = node._asdict() if hasattr(node, "_asdict") else vars(node)
     return {"class": type(node).__name__, "fields": {k: _encode(v, arrays) for k, v in fields.items()}}
 
 

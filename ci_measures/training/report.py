@@ -70,7 +70,9 @@ def _constraint_unmet(summary: dict[str, Any], curves: Curves) -> Iterator[str]:
 
 def _z_gives_y_away(task: Task) -> Iterator[str]:
     def held_out(values: np.ndarray, labels: Any, columns: Any = slice(None)) -> HeldOut:
-        return HeldOut(np.float64(values)[:, columns], np.broadcast_to(labels, values.shape[1])[columns].tolist())
+        return HeldOut(
+            np.asarray(values, float)[:, columns], np.broadcast_to(labels, values.shape[1])[columns].tolist()
+        )
 
     rows = task.fit_rows
     names = column_names("y", task.y_names, rows.y)

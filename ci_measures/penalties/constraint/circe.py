@@ -148,8 +148,8 @@ class CirceConstraint(storage.Storable):
                 f"{columns:,} columns of features need {count:,} multipliers, and the limit is {_MOST_MULTIPLIERS:,}: "
                 "constrain the prediction or a narrower layer"
             )
-        moments = (Moments.zeros(columns, 1 + self.y_side.to_basis.shape[1]) for _ in range(2))
-        return ConstraintState(Multipliers.zeros(self._shape(columns)), *moments, jnp.zeros(()), jnp.zeros(()))
+        seen, unseen = (Moments.zeros(columns, 1 + self.y_side.to_basis.shape[1]) for _ in range(2))
+        return ConstraintState(Multipliers.zeros(self._shape(columns)), seen, unseen, jnp.zeros(()), jnp.zeros(()))
 
     def __call__(
         self,

@@ -133,7 +133,7 @@ class ZSide:
     smooth: Landmarks
     mean: MeanGiven
     to_features: Array
-    norm: Array  # what an effect size divides by: the fourth root of the number of linear features
+    norm: Array  # what an effect size divides by: the fourth root of the effective number of linear features
 
     @classmethod
     def fit(cls, z: HeldOut, encoded_y: np.ndarray, y_columns: int) -> Self:
