@@ -41,7 +41,7 @@ _PLAN: dict[str, list[tuple[dict[str, int], list[str]]]] = {
     ],
     "constraint": [({"batch": batch, "fit_rows": 5898}, ["constraint", "circe"]) for batch in (1024, 16_384)],
     "fit": [({"fit_rows": rows}, ["ours"]) for rows in (5898, 1_000_000)],
-    "step": [({"batch": 1024, "steps": 5}, ["constraint", "pytorch"])],
+    "step": [({"batch": 1024, "steps": 5}, ["circe", "normalised", "unpenalised", "pytorch"])],
     "overhead": [
         ({"batch": batch, "steps": 5}, ["unpenalised", "constraint", "circe", "normalised"]) for batch in (256, 1024)
     ],
@@ -124,7 +124,7 @@ def run(arguments: Sequence[str]) -> int:
                     result.setdefault("ratio", result["warm"] / results[0]["warm"])
                 rows.append({"case": case, "setting": setting, "who": who, **settings, **result})
                 figures = "  ".join(f"{k} {v if isinstance(v, str) else format(v, '.3g')}" for k, v in result.items())
-                print(f"{case:8}{setting:42}{who:22}{figures}", flush=True)
+                print(f"{case:11}{setting:42}{who:22}{figures}", flush=True)
     table = pd.DataFrame(rows)
     write_csv(table, options.workdir / "benchmark.csv")
     if "warm" in table and {case for case, *_ in _PANELS} & set(table["case"]):
