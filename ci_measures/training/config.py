@@ -22,6 +22,7 @@ def default_config() -> ConfigDict:
             "log_every": 25,
             "checkpoint_every": 100,
             "tensorboard": False,
+            "margin": 0.1,
             "task": {
                 "name": "dsprites",
                 "holdout": task.HOLDOUT,
@@ -50,6 +51,7 @@ def default_config() -> ConfigDict:
                 "drop_missing": False,
                 "validation_fraction": splitting.SHARES["validation"],
                 "test_fraction": splitting.SHARES["test"],
+                "weights": "",
                 "groups": (),
                 "time": "",
                 "split_by": "auto",
@@ -73,6 +75,7 @@ def default_config() -> ConfigDict:
                 "name": "circe",
                 "gamma": placeholder(float),
                 "tolerance": 0.0,
+                "criterion": "equalized_odds",
                 "normalized": True,
                 "layer": "prediction",
                 "bandwidth_x": placeholder(float),

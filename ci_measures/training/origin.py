@@ -18,6 +18,7 @@ class Origin:
     groups: np.ndarray | None = None  # a code for each row's unit
     time: np.ndarray | None = None
     columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # in the user's own units and labels
+    weights: np.ndarray | None = None  # how much each row counts, in the loss, the constraint and the figures
 
     @classmethod
     def from_columns(
@@ -26,8 +27,9 @@ class Origin:
         return cls(rows, query.units_of(groups).codes if groups else None, time[0].values if time else None, columns)
 
     def take(self, rows: np.ndarray) -> Self:
-        groups, time = (None if values is None else values[rows] for values in (self.groups, self.time))
-        return type(self)(self.rows[rows], groups, time, {name: values[rows] for name, values in self.columns.items()})
+        groups, time, weights = (None if v is None else v[rows] for v in (self.groups, self.time, self.weights))
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        return type(self)(self.rows[rows], groups, time, columns, weights)
 
     @property
     def group_count(self) -> int | None:
