@@ -232,7 +232,7 @@ def test_fit_asks_whether_many_integers_are_classes(rng):
         (lambda c, s, x, z, y: c.fit(z=z, y=y, tolerance=5), "tolerance is an effect size"),
         (lambda c, s, x, z, y: c.fit(z=z, y=y, training_rows=0), "training_rows"),
         (lambda c, s, x, z, y: c.fit(z=z * np.nan, y=y), "missing or infinite"),
-        (lambda c, s, x, z, y: c.fit(z=np.arange(9000) % 3000, y=None), "3,000 classes"),
+        (lambda c, s, x, z, y: c.fit(z=np.arange(9000) % 3000, y=None, z_labels=True), "3,000 classes"),
         (lambda c, s, x, z, y: c.init(np.zeros((2, 5000))), "4,096 columns"),
         (lambda c, s, x, z, y: c(x, None, z=z, y=y), "constraint.init"),
         (lambda c, s, x, z, y: c(z, s, z=z, y=y), "state was made for 2"),

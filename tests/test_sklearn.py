@@ -114,7 +114,7 @@ def test_a_fit_without_sensitive_features_warns_and_a_failed_one_leaves_no_model
         ({"model": "mlp", "model_params": {"hiden": [4]}}, None, "did you mean 'hidden'"),
         ({}, lambda x, y, z: (x, y, z[::-1]), "different indexes"),
         ({}, lambda x, y, z: (x, y, z.to_numpy()[1:]), "different lengths"),
-        ({}, lambda x, y, z: (x, y, z.assign(age=z.age.shift())), "age has 1 missing"),
+        ({}, lambda x, y, z: (x, y, z.assign(age=np.nan)), "age is constant or missing"),
         ({}, lambda x, y, z: (x[:30], y[:30], z[:30]), "too few rows"),
         ({}, lambda x, y, z: (x.assign(name=x.plain.map("id{}".format)), y, z), "identifiers"),
         ({}, lambda x, y, z: (0 * x, y, None), "no column of X varies"),

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures import _checks
+from ci_measures import _checks, integers
 from ci_measures._arrays import Array, Scalar, as_rows, is_traced, safe_sqrt, to_device, to_host
 from ci_measures._pytree import Module
 from ci_measures.estimators import BatchSmoother, Gram, kernel_gram
@@ -31,7 +31,6 @@ LIGHT_RIDGE = 0.01  # rows · ridge, where a batch's mean given Y should be remo
 _MIN_FIT_ROWS = 4
 _DENSE_BATCH = 512  # up to here a dense solve is as quick as a factored one
 _BATCH_RANK = 512
-_MANY_CLASSES = 20  # more integer values than this are as likely to be ages or prices
 _LARGEST_LABEL = 2**24  # float32 merges larger integers
 
 
@@ -85,26 +84,19 @@ class HeldOut(NamedTuple):
         return mean.padded() if isinstance(mean, ConditionalMean) else mean
 
 
-def _guess_labels(name: str, integers: np.ndarray) -> list[bool]:
-    """Integers are classes if they are few, or count from 0 or 1 as codes do. Others, such as ages, are quantities."""
-    guesses = []
-    for column in integers.T:
-        count = len(np.unique(column))
-        guesses.append(count <= _MANY_CLASSES or column.min() in (0, 1))
-        if count > _MANY_CLASSES and not (guesses[-1] and count > len(column) / 2):  # identifiers are refused
-            warnings.warn(
-                f"{name} holds {count:,} different integers, which are read as "
-                f"{'unordered classes' if guesses[-1] else 'a quantity'}. Pass {name}_labels=False for a quantity, "
-                f"or {name}_labels=True for classes.",
-                stacklevel=5,
-            )
-    return guesses
+def _guess_labels(name: str, matrix: np.ndarray) -> list[bool]:
+    for question in filter(None, (integers.question(name, column) for column in matrix.T)):
+        warnings.warn(
+            f"{question} Pass {name}_labels=False for a quantity, or {name}_labels=True for classes.", stacklevel=5
+        )
+    # Row numbers are taken for labels, so that they are refused as identifiers.
+    return [integers.are_classes(c) or bool(c.min() in (0, 1) and len(np.unique(c)) > len(c) / 2) for c in matrix.T]
 
 
 def _refuse_identifiers(name: str, rows: HeldOut) -> None:
     for column in rows.values.T[rows.categorical]:
         classes = len(np.unique(column))
-        if classes > max(_MANY_CLASSES, len(column) / 2) or np.abs(column).max() > _LARGEST_LABEL:
+        if classes > max(integers.FEW_CLASSES, len(column) / 2) or np.abs(column).max() > _LARGEST_LABEL:
             raise ValueError(
                 f"{name} holds integers, which are read as class labels, but its {classes} values in "
                 f"{len(column)} rows look like identifiers; cast it to float if it is a quantity"

@@ -29,15 +29,16 @@ def notation(column: Column) -> Encoding:
 def learn(column: Column, rows: np.ndarray) -> Encoding:
     """Scales come from the training `rows`. Levels are in order of appearance, so their names do not matter."""
     if column.levels is None:
-        return {"name": column.name, **moments(column.values[rows]), **notation(column)}
-    return {"name": column.name, "levels": list(dict.fromkeys(column.labels()))}
+        seen = column.values[rows]
+        return {"name": column.name, **moments(seen[~np.isnan(seen)]), **notation(column)}
+    return {"name": column.name, "levels": list(dict.fromkeys(filter(None, column.labels())))}
 
 
 def new_levels(column: Column, encoding: Encoding) -> list[str]:
     if "levels" not in encoding:
         return []
     known = set(encoding["levels"])
-    return [label for label in dict.fromkeys(column.labels()) if label not in known]
+    return [label for label in dict.fromkeys(column.labels()) if label and label not in known]
 
 
 def extended(column: Column, encoding: Encoding) -> Encoding:
@@ -57,13 +58,13 @@ def labels(encoding: Encoding) -> Any:
 
 
 def codes(column: Column, encoding: Encoding) -> np.ndarray:
-    """Standardised numbers, or the indices of levels."""
+    """Standardised numbers, or the indices of levels. A missing value is NaN."""
     if "levels" not in encoding:
         return (column.values - encoding["centre"]) / encoding["scale"]
     index, labels = {level: code for code, level in enumerate(encoding["levels"])}, column.labels()
-    for label in set(labels) - set(index):
+    for label in set(labels) - {*index, ""}:
         raise _checks.unknown(f"level of {column.name}", label, index)
-    return np.array([index[label] for label in labels])
+    return np.array([index.get(label, np.nan) for label in labels])
 
 
 def clipped(column: Column, encoding: Encoding) -> list[str]:

@@ -26,7 +26,7 @@ _INDEX_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.1")
 class Examples(NamedTuple):
     path: str
     inputs: list[Column] | np.ndarray
-    roles: dict[str, list[Column]]  # the three of `ROLES`, and "groups", "time" and "split", which may be empty
+    roles: dict[str, list[Column]]  # the three of `ROLES`, and "groups", "time", "split" and "weights" if given
     origin: Origin
     dropped: int
     notes: tuple[str, ...] = ()
@@ -44,12 +44,15 @@ def _role_names(task: Any) -> dict[str, list[str]]:
             raise ValueError(f"column {name!r} is in two roles, protected and {role}")
     for name in set(task.inputs) & set(task.target):
         raise ValueError(f"column {name!r} is in two roles, inputs and target")
+    for role, names in {"inputs": task.inputs, **roles}.items():
+        if task.weights in names:
+            raise ValueError(f"column {task.weights!r} is in two roles, weights and {role}")
     return roles
 
 
 def _design_names(task: Any, present: Container[str] | None = None) -> dict[str, list[str]]:
     """The columns that describe rows instead of being learned from. A scored file needs only those `present`."""
-    design = {"groups": task.groups, "time": [task.time], "keys": task.key_columns}
+    design = {"groups": task.groups, "time": [task.time], "keys": task.key_columns, "weights": [task.weights]}
     design["split"] = [task.split] if present is None else []
     return {role: [n for n in names if n and (present is None or n in present)] for role, names in design.items()}
 
@@ -68,7 +71,18 @@ def _type_of(column: Column) -> str:
 
 
 def _as_given(column: Column) -> np.ndarray:
-    return column.values if column.levels is None else np.array(column.levels, object)[column.values.astype(int)]
+    if column.levels is None:
+        return column.values
+    return np.array([*column.levels, None], object)[np.nan_to_num(column.values, nan=-1).astype(int)]
+
+
+def _weights(found: Sequence[Column]) -> np.ndarray | None:
+    if not found:
+        return None
+    (column,) = found
+    if column.levels is not None or (column.values < 0).any() or not column.values.any():
+        raise ValueError(f"the weights in {column.name} must be numbers that are not negative, and not all zero")
+    return column.values
 
 
 def _complete(
@@ -77,11 +91,13 @@ def _complete(
     is_table = isinstance(inputs, list)
     used = inputs if isinstance(inputs, list) else [finite_rows(task.inputs[0], inputs)]
     hint = f"--config.task.drop to leave columns out, or {_DROP_HINT}" if is_table else _DROP_HINT
-    complete = columns.complete_rows([*used, *(c for found in roles.values() for c in found)], task.drop_missing, hint)
+    needed = [c for role, found in roles.items() if task.drop_missing or role != "protected" for c in found]
+    complete = columns.complete_rows([*used, *needed], task.drop_missing, hint)
     roles = {role: [column.take(complete) for column in found] for role, found in roles.items()}
     shown = {name: np.asarray(values)[complete] for name, values in keys.items()}
     shown |= {column.name: _as_given(column) for role in ("protected", "given", "target") for column in roles[role]}
     origin = Origin.from_columns(np.flatnonzero(complete), roles["groups"], roles["time"], shown)
+    origin = dataclasses.replace(origin, weights=_weights(roles["weights"]))
     inputs = [column.take(complete) for column in inputs] if isinstance(inputs, list) else inputs[complete]
     return Examples(path, inputs, roles, origin, int((~complete).sum()))
 
@@ -164,6 +180,14 @@ def _input_names(task: Any, cells: files.Table) -> tuple[list[str], tuple[str, .
     return inputs, tuple(map(note.format, indexes))
 
 
+def _without_gappy(task: Any, inputs: list[str], typed: Mapping[str, Column]) -> tuple[list[str], tuple[str, ...]]:
+    """A protected column may have missing values, but an input may not."""
+    gappy = [n for n in task.protected if n in inputs and not task.drop_missing and np.isnan(typed[n].values).any()]
+    if not (inputs := [name for name in inputs if name not in gappy]):
+        raise ValueError("no columns are left to be the model's inputs")
+    return inputs, tuple(f"{name} has missing values, so it was left out of the model's inputs." for name in gappy)
+
+
 def from_table(task: Any, path: str, like: Examples | None = None) -> Examples:
     """A file to train on, or one to score on, whose columns are then typed `like` the first."""
     names = _role_names(task)
@@ -171,6 +195,8 @@ def from_table(task: Any, path: str, like: Examples | None = None) -> Examples:
     if like is None:
         (input_names, notes), design = _input_names(task, cells), _design_names(task)
         typed = cells.columns([*input_names, *_listed(names)], _types(task))
+        input_names, left_out = _without_gappy(task, input_names, typed)
+        notes += left_out
     else:
         known = [*like.inputs, *(column for role in ROLES for column in like.roles[role])]
         input_names, notes, design = [column.name for column in like.inputs], (), _design_names(task, cells.names)
@@ -178,6 +204,7 @@ def from_table(task: Any, path: str, like: Examples | None = None) -> Examples:
     roles = {role: [typed[name] for name in found] for role, found in names.items()}
     roles |= {role: [cells.column(name, "category") for name in design[role]] for role in ("groups", "split")}
     roles["time"] = resolve_time(cells.column(task.time), None) if design["time"] else []
+    roles["weights"] = [cells.column(name, "number") for name in design["weights"]]
     keys = {name: np.array(cells.text(name), object) for role in ("keys", "groups", "time") for name in design[role]}
     read = _complete(task, path, [typed[name] for name in input_names], roles, keys)
     used = [*typed.values(), *roles["groups"], *roles["time"]]
@@ -246,6 +273,7 @@ def from_arrays(task: Any, path: str, like: Examples | None = None) -> Examples:
             raise ValueError(f"{', '.join(names[role])} must have the columns and types that it has in {like.path}")
     roles |= {r: [columns.from_values(n, flat[n], labels=True)[0] for n in design[r]] for r in ("groups", "split")}
     roles["time"] = [c for name in design["time"] for c in resolve_time(columns.from_values(name, flat[name])[0], None)]
+    roles["weights"] = [columns.from_values(name, flat[name])[0] for name in design["weights"]]
     inputs = input_array(key, loaded[key], None if like is None else np.asarray(like.inputs).shape[1:])
     read = _complete(task, path, inputs, roles, {n: flat[n] for r in ("keys", "groups", "time") for n in design[r]})
     return read._replace(has_text_target=loaded[names["target"][0]].dtype.kind == "U")

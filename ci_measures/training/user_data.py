@@ -68,6 +68,8 @@ def _ood_notes(task: Any, read: Examples, encodings: Sequence[Encoding]) -> Iter
         yield f"{read.dropped:,} rows of {read.path} were dropped for missing values."
     if len(read.roles["groups"]) < len(task.groups):
         yield f"{read.path} lacks the groups' columns, so its intervals may be too narrow."
+    if task.weights and read.origin.weights is None:
+        yield f"{read.path} lacks the column {task.weights}, so its rows count equally."
     for column, known in zip(read.inputs, encodings, strict=True) if isinstance(read.inputs, list) else ():
         yield from (f"{read.path}: {warning}" for warning in encoding.clipped(column, known))
         if new := encoding.new_levels(column, known):
@@ -95,6 +97,15 @@ def _check_columns(read: Examples) -> None:
             raise ValueError(f"the target {column.name} is constant")
         if column.levels is not None and len(read.roles["target"]) > 1:
             raise ValueError("a classification task takes one target column")
+
+
+def _check_sets(read: Examples, sets: splitting.Sets) -> None:
+    for name, rows in sets.items():
+        if read.origin.weights is not None and not read.origin.weights[rows].any():
+            raise ValueError(f"the weights in {read.roles['weights'][0].name} are all zero in the {name} set")
+    for column in read.roles["protected"]:
+        if np.isnan(column.values[sets["train"]]).all():
+            raise ValueError(f"the protected column {column.name} is missing in every training row")
 
 
 def _learned(read: Examples, rows: np.ndarray) -> dict[str, list[Encoding]]:
@@ -138,6 +149,7 @@ def _task(config: Any, reader: Callable[..., Examples]) -> Task:
         read = reader(task, task.path)
     sets = _split(config, read)
     _check_columns(read)
+    _check_sets(read, sets)
     encodings = _learned(read, sets["train"])
     whole = _encoded(read, encodings)
     batches = {name: whole.take(rows) for name, rows in sets.items()}
@@ -146,7 +158,7 @@ def _task(config: Any, reader: Callable[..., Examples]) -> Task:
     # The seed alone settles a split that no column has a say in.
     digested: list[Sequence[Any]] = [
         whole,
-        [read.origin.groups, read.origin.time, *(sets.values() if task.split else ())],
+        [read.origin.groups, read.origin.time, read.origin.weights, *(sets.values() if task.split else ())],
     ]
     for name, path in zip(_ood_names(task.ood), task.ood, strict=True):
         with _explained(f"in task.ood, {path}: "):
@@ -154,7 +166,7 @@ def _task(config: Any, reader: Callable[..., Examples]) -> Task:
             _checks.count("the number of complete rows", len(other.origin.rows), splitting.MIN_SPLIT_ROWS)
             batches[name], origins[name] = _encoded(other, encodings), other.origin
         notes += _ood_notes(task, other, encodings["inputs"])
-        digested += [batches[name], [other.origin.groups, other.origin.time]]
+        digested += [batches[name], [other.origin.groups, other.origin.time, other.origin.weights]]
     train = batches.pop("train")
     return Task(
         Rows(train),

@@ -6,11 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ci_measures import scales
+from ci_measures import integers, scales
 from ci_measures.tables import columns
 from ci_measures.tables.columns import Column
-
-_MOST_GROUPS = 20  # as for the penalties: more whole numbers than this are as likely to be ages
 
 
 def is_frame(table: Any) -> bool:
@@ -71,26 +69,29 @@ class Schema(NamedTuple):
         return np.column_stack([_codes(column, levels) for column, levels in zip(typed, self.levels, strict=True)])
 
 
-def _is_groups(column: Column) -> bool:
-    values = np.unique(column.values)
-    return column.levels is not None or (len(values) <= _MOST_GROUPS and bool((values == np.rint(values)).all()))
+def _protected(column: Column) -> tuple[np.ndarray, bool]:
+    is_present = ~np.isnan(column.values)
+    present, encoded = column.values[is_present], column.values.copy()
+    if not len(present) or np.ptp(present) == 0:
+        raise ValueError(f"{column.name} is constant or missing throughout, so there is nothing to be independent of")
+    columns.check_levels(column.take(is_present))
+    is_groups = column.levels is not None or integers.are_classes(present)
+    if not is_groups and (question := integers.question(column.name, present)):
+        warnings.warn(f"{question} If they are codes, make them text or a categorical.", stacklevel=2)
+    codes = np.unique(present, return_inverse=True)[1]
+    encoded[is_present] = codes if is_groups else scales.standardize(present[:, None])[:, 0]
+    return encoded, is_groups
 
 
 def sensitive(values: Any) -> tuple[np.ndarray, list[bool]]:
-    """The sensitive features, in units that survive single precision, and which of them are groups."""
+    """The sensitive features, in units that survive single precision, and which of them are groups.
+
+    A missing value is NaN.
+    """
     if isinstance(values, str | Mapping):
         raise ValueError("sensitive_features must be the values themselves, as a series, a frame or an array")
     found = columns.from_values("sensitive_features", values)
     if not found:
         raise ValueError("sensitive_features is empty")
-    for column in found:
-        if missing := int(np.isnan(column.values).sum()):
-            raise ValueError(
-                f"{column.name} has {missing:,} missing or infinite values: drop those rows, or make them a group"
-            )
-        if np.ptp(column.values) == 0:
-            raise ValueError(f"{column.name} is constant, so there is nothing to be independent of")
-        columns.check_levels(column)
-    labels = list(map(_is_groups, found))
-    codes = np.column_stack([np.unique(column.values, return_inverse=True)[1] for column in found])
-    return np.where(labels, codes, scales.standardize(np.column_stack([column.values for column in found]))), labels
+    encoded, labels = zip(*map(_protected, found), strict=True)
+    return np.column_stack(encoded), list(labels)
