@@ -1,20 +1,25 @@
 """The built-in tasks, from a config."""
 
+import dataclasses
 import functools
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from ci_measures._arrays import sample_indices
+from ci_measures.datasets import dominoes as domino_images
+from ci_measures.datasets import edos as edos_posts
 from ci_measures.datasets import fashion as fashion_mnist
 from ci_measures.datasets import sprites
-from ci_measures.datasets.batch import Rows, Source
+from ci_measures.datasets.batch import Batch, Rows, Source
 from ci_measures.datasets.counterfactual import Counterfactual
 from ci_measures.datasets.dsprites import DSprites
 from ci_measures.training.task import HOLDOUT, Data, Task, make_task
 
 _FASHION_VALIDATION_ROWS = 2000
+_DATA_DIR = "~/.cache/ci-measures"  # for embeddings, unless task.data_dir names another
 
 
 def sized_by(config: Any, train: Data, **options: Any) -> Task:
@@ -72,6 +77,26 @@ def fashion(config: Any) -> Task:
         y_names=("class",),
         unseen=Rows(validation),
     )
+
+
+def _two_by_two(sets: dict[str, Batch], description: str, z_name: str) -> Task:
+    train, validation, test = (sets.pop(name) for name in ("train", "validation", "test"))
+    task = make_task(train, validation=validation, test=test, scored=sets, z_labels=True, y_labels=True)
+    return dataclasses.replace(task, description=description, z_names=(z_name,), y_names=("class",))
+
+
+def dominoes(config: Any) -> Task:
+    photographs, _ = fashion_mnist.read(fashion_mnist.locate(config.task.path, config.task.data_dir))
+    sets = domino_images.sets(photographs, np.random.default_rng(config.seed))
+    return _two_by_two(sets, "dominoes: a pullover or a coat, beside a sneaker or a bag", "bag")
+
+
+def edos(config: Any) -> Task:
+    if not config.task.path:
+        raise ValueError(f"task.path must be {edos_posts.FILE}, from github.com/rewire-online/edos, or its folder")
+    cache = Path(config.task.data_dir or _DATA_DIR).expanduser()
+    sets = edos_posts.sets(Path(config.task.path), cache, np.random.default_rng(config.seed))
+    return _two_by_two(sets, f"EDOS posts, embedded by {edos_posts.ENCODER}", "names women")
 
 
 def counterfactual(config: Any) -> Task:

@@ -26,6 +26,8 @@ _logger = logging.getLogger(__name__)
 _TASKS = {
     "dsprites": builtin_tasks.dsprites,
     "fashion": builtin_tasks.fashion,
+    "dominoes": builtin_tasks.dominoes,
+    "edos": builtin_tasks.edos,
     "counterfactual": builtin_tasks.counterfactual,
     "table": user_data.table,
     "arrays": user_data.arrays,

@@ -1,0 +1,34 @@
+"""Sets in which a binary Z agrees with a binary Y on a chosen number of rows."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from ci_measures.datasets.batch import Batch
+
+Sizes: TypeAlias = Mapping[str, tuple[int, int]]  # by set: the rows of each cell where Y and Z agree, and disagree
+
+
+def labels(sizes: Sizes, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Y and Z of every row, set after set, and in random order within each."""
+    cells = [rng.permutation(np.repeat([0, 3, 1, 2], np.repeat(size, 2))) for size in sizes.values()]
+    return np.divmod(np.concatenate(cells), 2)
+
+
+def deal(wanted: np.ndarray, available: np.ndarray, rng: np.random.Generator, what: str) -> np.ndarray:
+    """For each entry of `wanted`, a random position in `available` that has its value. None is dealt twice."""
+    positions = np.empty(len(wanted), int)
+    for value, count in zip(*np.unique(wanted, return_counts=True), strict=True):
+        candidates = np.flatnonzero(available == value)
+        if len(candidates) < count:
+            raise ValueError(f"the task needs {count:,} {what} of one kind, and the data has {len(candidates):,}")
+        positions[wanted == value] = rng.choice(candidates, count, replace=False)
+    return positions
+
+
+def sets(inputs: np.ndarray, y: np.ndarray, z: np.ndarray, sizes: Sizes) -> dict[str, Batch]:
+    """Cut rows that are in the order of `labels` into their sets."""
+    rows = Batch(inputs, y[:, None].astype(np.int32), z[:, None].astype(np.float32), y[:, None].astype(np.float32))
+    ends = np.cumsum([2 * sum(size) for size in sizes.values()])
+    return dict(zip(sizes, map(rows.take, np.split(np.arange(len(y)), ends[:-1])), strict=True))
