@@ -38,7 +38,7 @@ def test_edos_embeds_its_posts_once_for_every_seed(tmp_path, monkeypatch):
     def embed(posts):
         calls.append(len(posts))
         rows = np.array([int(post.split()[0]) for post in posts])
-        return np.column_stack([rows, cell[rows] // 2, cell[rows] % 2]).astype(np.float32)
+        return np.column_stack([rows, cell[rows] // 2, cell[rows] % 2, 0 * rows]).astype(np.float32)
 
     monkeypatch.setattr(edos, "embed", embed)
     fields = {"name": "edos", "path": str(tmp_path), "data_dir": str(tmp_path / "cache")}
@@ -47,7 +47,7 @@ def test_edos_embeds_its_posts_once_for_every_seed(tmp_path, monkeypatch):
     assert cell_counts(first.fit_rows) == [1250, 94, 94, 1250]
     assert calls == [len(np.unique(np.concatenate([batch.inputs[:, 0] for batch in sets])))]
     for batch in sets:
-        np.testing.assert_array_equal(batch.inputs[:, 1:] > 0, np.hstack([batch.target, batch.z]))
+        np.testing.assert_array_equal(batch.inputs[:, 1:3] > 0, np.hstack([batch.target, batch.z]))
     assert not np.array_equal(first.fit_rows.inputs, second.fit_rows.inputs)
     (tmp_path / edos.FILE).write_text("text,label\na,b\n")
     with pytest.raises(ValueError, match="label_sexist"):
