@@ -7,16 +7,18 @@ from ci_measures.inference.api import ci_test
 from ci_measures.inference.lags import lagged
 from ci_measures.inference.result import Result
 from ci_measures.inference.screening import Screening, screen
-from ci_measures.penalties import Circe, CirceConstraint, Gcm, Hscic, Hsic, NormalizedCirce, Penalty
+from ci_measures.penalties import Circe, CirceConstraint, Forward, Gcm, Hscic, Hsic, NormalizedCirce, Objective, Penalty
 
 __all__ = [
     "Circe",
     "CirceConstraint",
+    "Forward",
     "Gcm",
     "Hscic",
     "Hsic",
     "Module",
     "NormalizedCirce",
+    "Objective",
     "Penalty",
     "Result",
     "Screening",

@@ -94,14 +94,24 @@ class Rows(Module):
     """
 
     rows: Batch
+    weights: Any = None  # of each row, with mean 1
 
-    def sample(self, key: jax.Array, size: int) -> Batch:
+    def positions(self, key: jax.Array, size: int) -> Any:
         n = len(self.rows.target)
         if size >= n:
-            return self.rows
+            return slice(None)
         # One row from each of `size` strata of the shuffled data, which needs no sort.
         start_key, offset_key = jax.random.split(key)
         stride = n // size
         offsets = stride * jax.numpy.arange(size) + jax.random.randint(offset_key, (size,), 0, stride)
-        indices = (jax.random.randint(start_key, (), 0, n) + offsets) % n
-        return self.rows.take(indices)
+        return (jax.random.randint(start_key, (), 0, n) + offsets) % n
+
+    def sample(self, key: jax.Array, size: int) -> Batch:
+        return self.rows.take(self.positions(key, size))
+
+
+def weighted_sample(source: Source, key: jax.Array, size: int) -> tuple[Batch, jax.Array | None]:
+    """A batch, and its rows' weights if the source has any."""
+    if isinstance(source, Rows) and source.weights is not None:
+        return source.sample(key, size), source.weights[source.positions(key, size)]
+    return source.sample(key, size), None

@@ -8,7 +8,7 @@ from ml_collections.config_dict import placeholder
 
 from ci_measures import _checks
 from ci_measures.datasets.dsprites import LAWS
-from ci_measures.training import optimizers, splitting, task
+from ci_measures.training import optimizers, splitting, strength, task
 from ci_measures.workflow import overrides
 
 
@@ -23,6 +23,7 @@ def default_config() -> ConfigDict:
             "checkpoint_every": 100,
             "tensorboard": False,
             "margin": 0.1,
+            "init_from": "",
             "task": {
                 "name": "dsprites",
                 "holdout": task.HOLDOUT,
@@ -75,7 +76,7 @@ def default_config() -> ConfigDict:
                 "name": "circe",
                 "gamma": placeholder(float),
                 "tolerance": 0.0,
-                "criterion": "equalized_odds",
+                "criterion": strength.CRITERIA[0],
                 "normalized": True,
                 "layer": "prediction",
                 "bandwidth_x": placeholder(float),
@@ -137,6 +138,9 @@ def completed(config: Any) -> ConfigDict:
     config = overrides.updated(default_config(), dict(overrides.flatten(config)))
     _checks.one_of("task.law", config.task.law, LAWS)
     _checks.one_of("task.split_by", config.task.split_by, ("auto", "groups", "time"))
+    _checks.one_of("regularizer.criterion", config.regularizer.criterion, strength.CRITERIA)
+    if not 0 < config.margin < 1:
+        raise ValueError(f"margin must be above 0 and below 1, got {config.margin}")
     for field, (low, high) in _RANGES.items():
         value = config[field]
         if value is not None and not (low <= value <= high and math.isfinite(value)):

@@ -23,7 +23,7 @@ from ci_measures import _checks, sharding
 from ci_measures._arrays import as_rows
 from ci_measures.datasets.batch import Rows
 from ci_measures.kernels import validity
-from ci_measures.penalties import CirceConstraint, NormalizedCirce
+from ci_measures.penalties import CirceConstraint, NormalizedCirce, Objective
 from ci_measures.penalties.base import unit_scaled
 from ci_measures.training import checkpoints, metrics, optimizers, step, stream, strength, tracing
 from ci_measures.training.folder import Folder
@@ -31,6 +31,7 @@ from ci_measures.training.task import Task, check_batch
 from ci_measures.training.trained import Trained
 
 Advance: TypeAlias = Callable[[step.State, int, int], tuple[step.State, step.Metrics]]  # (state, steps done, count)
+Callback: TypeAlias = Callable[[dict[str, float]], object]
 
 _logger = logging.getLogger(__name__)
 _MIN_BATCH = 4  # the unbiased estimators' least
@@ -45,6 +46,12 @@ def _all_finite(tree: Any) -> jax.Array:
 def _on_mesh(tree: Any, mesh: Any) -> Any:
     arrays, rest = eqx.partition(tree, eqx.is_array)
     return eqx.combine(sharding.replicated(arrays, mesh), rest)
+
+
+def _weighted(source: Any, weights: np.ndarray | None) -> Any:
+    if weights is None or source is None:
+        return source
+    return Rows(source.rows, (weights / weights.mean()).astype(jax.dtypes.canonicalize_dtype(float)))
 
 
 def _stepper(task: Task, sources: tuple[Any, Any], recipe: step.Recipe) -> Advance:
@@ -116,7 +123,10 @@ def set_up(
         state, unseen = state._replace(constraint=regularizer.init(features)), task.unseen
     if unseen is not None and adaptive_decay:
         state = state._replace(extra_decay=jnp.zeros(()))
-    return graph, sharding.replicated(state, structure.mesh), _stepper(task, (task.source, unseen), recipe)
+    if isinstance(regularizer, Objective):
+        state = state._replace(objective=regularizer.init(step.trained_model(graph, state)))
+    sources = _weighted(task.source, task.weights("train")), _weighted(unseen, task.weights("validation"))
+    return graph, sharding.replicated(state, structure.mesh), _stepper(task, sources, recipe)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,13 +136,18 @@ class _Cadence:
     checkpoint_every: int
     tensorboard: bool
     progress: bool
+    callback: Callback | None
 
     def next_count(self, done: int) -> int:
         return min(*(every - done % every for every in (self.log_every, self.checkpoint_every)), self.steps - done)
 
 
 def _run(
-    state: step.State, advance: Advance, cadence: _Cadence, workdir: Path | None
+    state: step.State,
+    advance: Advance,
+    finish: Callable[[step.State], step.State],
+    cadence: _Cadence,
+    workdir: Path | None,
 ) -> tuple[step.State, metrics.Curves]:
     """Go on from the latest checkpoint, if there is one. The host is consulted once per logged line."""
     is_writer, save, log, curves = jax.process_index() == 0, None, None, []
@@ -163,6 +178,8 @@ def _run(
                     "sqrt, log and norm have one at 0, even in the branch of a jnp.where that is not taken"
                 )
             done += count
+            if done == cadence.steps:
+                state = finish(state)  # before the last checkpoint, from which predictions are made
             curves.append({"step": done, **line})
             if log is not None:
                 log(curves[-1])
@@ -171,6 +188,8 @@ def _run(
             if save is not None and (done % cadence.checkpoint_every == 0 or done == cadence.steps):
                 save(done, state)
                 last_saved = done
+            if cadence.callback is not None and is_writer:
+                cadence.callback(dict(curves[-1]))
     return state, curves
 
 
@@ -179,11 +198,13 @@ def _check_parts(task: Any, model: Any, regularizer: Any, optimizer: Any) -> Non
     for name, value, is_right, wanted in (
         ("task", task, isinstance(task, Task), "come from make_task"),
         ("model", model, isinstance(model, nnx.Module), "be a Flax NNX module"),
-        ("regularizer", regularizer, is_fitted, "be a fitted constraint or penalty, or None"),
+        ("regularizer", regularizer, is_fitted, "be a fitted constraint or penalty, an Objective, or None"),
         ("optimizer", optimizer, optimizers.is_optimizer(optimizer), "be an Optax optimiser"),
     ):
         if not is_right:
             raise ValueError(f"{name} must {wanted}, got {value if isinstance(value, type) else type(value)}")
+    if task.weights("train") is not None and not isinstance(regularizer, CirceConstraint | Objective | None):
+        raise ValueError("a penalty cannot weigh rows: use the constraint or a baseline, or leave the weights out")
 
 
 def train(
@@ -203,15 +224,17 @@ def train(
     checkpoint_every: int = 100,
     tensorboard: bool = False,
     progress: bool = False,
+    callback: Callback | None = None,
 ) -> Trained:
-    """Minimise the task's loss plus γ times a penalty, or under the constraint, on all of JAX's devices.
+    """Minimise the task's loss under the constraint or plus γ times a penalty, or an objective, on all devices.
 
     Args:
       task: from `make_task`.
       model: a Flax NNX module that returns the prediction, or a dict of "prediction" and named layers. It is
-        not changed.
-      regularizer: a fitted `CirceConstraint` or `Penalty`, a function `(features, *, z, y)`, or None. Fit it on
-        `task.fit_rows`.
+        not changed. To go on from another run's weights, give its `Trained.model`, after `model.train()` if it has
+        dropout or batch statistics.
+      regularizer: a fitted `CirceConstraint`, `Penalty` or `Objective`, a function `(features, *, z, y)`, or None.
+        Fit it on `task.fit_rows`.
       optimizer: from Optax.
       steps: batches to train on.
       batch_size: rows in each, over all devices.
@@ -227,6 +250,7 @@ def train(
       checkpoint_every: steps between checkpoints.
       tensorboard: whether `workdir` gets TensorBoard's files too.
       progress: whether to show a bar.
+      callback: called in process 0 with each new line of the curves, a dict of `step` and the figures.
     """
     _check_parts(task, model, regularizer, optimizer)
     for name, value in {"steps": steps, "log_every": log_every, "checkpoint_every": checkpoint_every}.items():
@@ -238,7 +262,7 @@ def train(
     if workdir is None or isinstance(workdir, Folder):
         folder = workdir
     else:
-        identity = {**settings, **{key: run[key] for key in ("method", "gamma", "tolerance")}}
+        identity = {**settings, **{key: run[key] for key in ("method", "gamma", "tolerance", "criterion")}}
         folder = Folder(Path(workdir), ConfigDict(identity), task.encodings)
     if folder is not None:
         folder.check()
@@ -249,8 +273,12 @@ def train(
     weight = 1.0 if run["gamma"] is None else run["gamma"] * run["gamma_unit"]
     graph, state, advance = set_up(task, model, regularizer, optimizer, weight=weight, **settings)
     advance(state, 0, 1)  # a step that is thrown away, so that a mistake leaves no folder behind
-    cadence = _Cadence(steps, log_every, checkpoint_every, tensorboard, progress)
+    cadence = _Cadence(steps, log_every, checkpoint_every, tensorboard, progress, callback)
+
+    def finish(last: step.State) -> step.State:
+        return step.finished(graph, last, regularizer, task) if isinstance(regularizer, Objective) else last
+
     with contextlib.nullcontext() if folder is None else folder.claimed(regularizer):
-        state, curves = _run(state, advance, cadence, None if folder is None else folder.path)
+        state, curves = _run(state, advance, finish, cadence, None if folder is None else folder.path)
     run |= {"steps": steps, "parts": strength.own_parts(regularizer, task)}
     return Trained(step.trained_model(graph, state), curves, task, run, seed)

@@ -6,7 +6,9 @@ import warnings
 from typing import Any
 
 from ci_measures import _checks, kernels, plugins, regression
-from ci_measures.penalties import Circe, CirceConstraint, Gcm, Hscic, Hsic, NormalizedCirce, Penalty
+from ci_measures._arrays import sample_indices
+from ci_measures.datasets.batch import Rows
+from ci_measures.penalties import Circe, CirceConstraint, Gcm, Hscic, Hsic, NormalizedCirce, Objective, Penalty
 from ci_measures.penalties.baselines import Cdcor
 from ci_measures.penalties.constraint.circe import OverlapWarning
 from ci_measures.training.config import changed_fields
@@ -22,9 +24,9 @@ _BUILT_IN: dict[str, Any] = {
     "cdcor": Cdcor,
     "none": None,
 }
-_CONSTRAINT_FIELDS = ("name", "layer", "tolerance", "regressor")
+_CONSTRAINT_FIELDS = ("name", "layer", "tolerance", "criterion", "regressor")
 _PLAIN_FIELDS = ("centered", "biased", "random_features", "select_bandwidth_y")
-_PASSED_AS_THEY_ARE = ("ridge", "rank", "centered", "biased", "random_features", "tolerance")
+_PASSED_AS_THEY_ARE = ("ridge", "rank", "centered", "biased", "random_features", "tolerance", "criterion")
 
 
 def _penalty_fields(section: Any) -> list[str]:
@@ -49,13 +51,20 @@ def find(section: Any) -> Any:
         _checks.one_of("regularizer.name", name, ["circe", *_BUILT_IN, "FILE.py:Name"])
     found = plugins.load(name) if plugins.is_reference(name) else _BUILT_IN[name]
     if not (found is None or callable(found)):
-        raise ValueError(f"{name} must be a Penalty, or a function (features, *, z, y); got a {type(found).__name__}")
-    if section.tolerance and not is_constraint(found):
+        raise ValueError(
+            f"{name} must be an Objective, a Penalty, or a function (features, *, z, y); got a {type(found).__name__}"
+        )
+    changed = changed_fields(section, "regularizer")
+    # An unpenalised run may be judged by any criterion.
+    misplaced = [field for field in changed if field == "tolerance" or (field == "criterion" and found is not None)]
+    if misplaced and not is_constraint(found):
         cause = "name" if section.name != "circe" else _penalty_fields(section)[0]
         raise ValueError(
-            f"regularizer.tolerance belongs to the constraint, but regularizer.{cause} asks for a penalty "
-            "instead: leave one of them out"
+            f"regularizer.{misplaced[0]} belongs to the constraint, but regularizer.{cause} asks for "
+            f"{name if is_objective(found) else 'a penalty'} instead: leave one of them out"
         )
+    if is_objective(found) and section.gamma is not None:
+        raise ValueError(f"regularizer.name={name} has no gamma: leave regularizer.gamma out")
     foreign = {"constraint": _penalty_fields, "normalized_circe": _plain_fields}.get(name)
     for field in foreign(section) if foreign else ():
         raise ValueError(f"regularizer.name={name} has no {field}: leave regularizer.{field} out")
@@ -64,6 +73,10 @@ def find(section: Any) -> Any:
 
 def is_constraint(found: Any) -> bool:
     return inspect.isclass(found) and issubclass(found, CirceConstraint)
+
+
+def is_objective(found: Any) -> bool:
+    return isinstance(found, Objective) or (inspect.isclass(found) and issubclass(found, Objective))
 
 
 def _component(field: str, name: str, library: Any, **required: Any) -> Any:
@@ -111,14 +124,20 @@ def fit(section: Any, task: Task) -> Any:
     found, chosen, required = find(section), settings(section), section.kwargs.to_dict()
     if found is None:
         return None
+    rows, weights = task.fit_rows, task.weights("train")
     facts: dict[str, Any] = {"z_labels": task.z_labels, "y_labels": task.y_labels}
-    facts |= {"training_rows": task.training_rows} if is_constraint(found) else {}
+    if is_constraint(found):
+        facts["training_rows"] = task.training_rows
+        facts |= {} if weights is None else {"weights": weights[sample_indices(len(weights), len(rows.target))]}
+    elif is_objective(found):  # it may need to count rare cells, and so gets every row that is in memory
+        rows = task.source.rows if isinstance(task.source, Rows) else rows
+        facts |= {"target": rows.target, "classes": task.classes, "weights": weights}
     if not isinstance(found, type):  # a function, or a penalty that is already fitted
         plugins.warn_unused(section.name, [f"regularizer.{key}" for key in chosen])
         return functools.partial(found, **required) if required else found
     make: Any = found  # with nothing to fit, the settings are its fields
     if inspect.getattr_static(found, "fit", None) not in (None, vars(Penalty)["fit"]):
-        make, required = make.fit, {"z": task.fit_rows.z, "y": task.fit_rows.y, **required}
+        make, required = make.fit, {"z": rows.z, "y": rows.y, **required}
     if plugins.takes_any_keyword(make):
         required = {**facts, **chosen, **required}
     unused = chosen.keys() - plugins.parameters(make) - required.keys()

@@ -49,11 +49,12 @@ def _groups(summary: dict[str, Any]) -> list[str]:
 def describe(summary: dict[str, Any]) -> str:
     """The closing summary. One that an earlier release stored has no method, constants or warnings of its own."""
     test = summary["ci_test"]
-    setting = f"tolerance {summary['tolerance']:g}" if summary["gamma"] is None else f"γ = {summary['gamma']:g}"
+    setting = "" if summary.get("tolerance") is None else f", tolerance {summary['tolerance']:g}"
+    setting += "" if summary["gamma"] is None else f", γ = {summary['gamma']:g}"
     if summary.get("gamma_unit") not in (None, 1):
         setting += f" × the best constant's loss, {summary['gamma_unit']:.3g}"
     own = summary.get("task_figures", ())
-    method = "no penalty" if summary["penalty"] == "none" else f"{summary.get('method', summary['penalty'])}, {setting}"
+    method = "no penalty" if summary["penalty"] == "none" else f"{summary.get('method', summary['penalty'])}{setting}"
     entries = {**summary.get("parts", {}), "rows": _sizes(summary)}
     for name, value in summary.items():
         is_shown = name in own or (name.endswith(("mse", "accuracy", "error_gap", "vcf")) and "_constant_" not in name)

@@ -14,8 +14,20 @@ from ml_collections import ConfigDict
 from ci_measures import _checks, plugins
 from ci_measures._files import read_json
 from ci_measures._optional import require
+from ci_measures.datasets.batch import Rows
 from ci_measures.tables.writing import write_csv
-from ci_measures.training import builtin_tasks, examples, loop, models, optimizers, regularizer, strength, user_data
+from ci_measures.training import (
+    builtin_tasks,
+    checkpoints,
+    examples,
+    loop,
+    models,
+    optimizers,
+    regularizer,
+    strength,
+    user_data,
+    warm_start,
+)
 from ci_measures.training.config import changed_fields, completed, default_config
 from ci_measures.training.folder import Folder
 from ci_measures.training.task import Task
@@ -143,13 +155,16 @@ def _write_tables(workdir: Path, trained: Trained, summary: dict[str, Any]) -> N
         write_csv(pd.DataFrame(gaps).drop(columns="interval").join(ends), workdir / "gaps.csv")
 
 
-def train_and_evaluate(config: Any, workdir: str | os.PathLike[str], *, progress: bool = True) -> dict[str, Any]:
+def train_and_evaluate(
+    config: Any, workdir: str | os.PathLike[str], *, progress: bool = True, callback: loop.Callback | None = None
+) -> dict[str, Any]:
     """Build the arguments of `train` from a config, train or resume, and return the run's summary.
 
     Args:
       config: a `ConfigDict`, or nested dicts. Fields that it lacks take their defaults.
       workdir: the run's folder. If it is finished, its summary is returned.
       progress: whether to show a bar.
+      callback: called with each new line of the curves, as in `train`.
     """
     config, workdir = checked(config), Path(workdir)
     run_folder.check_owner(workdir, config, default_config())
@@ -166,9 +181,12 @@ def train_and_evaluate(config: Any, workdir: str | os.PathLike[str], *, progress
     _logger.info("Training on %s, on %d %s device(s)", task.description, jax.device_count(), jax.default_backend())
 
     section = begun.regularizer
+    model = models.build(config.model.name, config.model.kwargs.to_dict(), task.input_shape, task.outputs, config.seed)
+    if config.init_from and not checkpoints.steps(workdir):  # a run that has begun holds those weights itself
+        warm_start.load(model, Path(config.init_from), task.record)
     trained = loop.train(
         task,
-        models.build(config.model.name, config.model.kwargs.to_dict(), task.input_shape, task.outputs, config.seed),
+        model,
         regularizer.fit(section, task),
         optimizers.build(config, changed_fields(config.optimizer, "optimizer")),
         gamma=section.gamma,
@@ -176,14 +194,18 @@ def train_and_evaluate(config: Any, workdir: str | os.PathLike[str], *, progress
         adaptive_decay=config.optimizer.adaptive_decay,
         workdir=folder,
         progress=progress,
+        callback=callback,
         **{key: config[key] for key in ("steps", "batch_size", "seed", "log_every", "checkpoint_every", "tensorboard")},
     )
+    trained.run["criterion"] = section.criterion
     is_writer = jax.process_index() == 0
     with folder.claimed():
         summary = trained.evaluate(workdir / "training.png" if is_writer else None)
         summary = {"format_version": run_folder.FORMAT_VERSION, "penalty": section.name, **summary}
         summary["parts"] = _parts(config, summary["parts"])
         summary["warnings"] += stale
+        if config.init_from and isinstance(task.source, Rows):
+            summary["warnings"] += warm_start.warnings(Path(config.init_from), config)
         if is_writer:
             _write_tables(workdir, trained, summary)
             run_folder.write(workdir / "summary.json", summary)  # last: it marks the run as finished

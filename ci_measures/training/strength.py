@@ -6,11 +6,12 @@ from typing import Any
 from ci_measures._pytree import is_users, nodes
 from ci_measures.features import Fourier
 from ci_measures.kernels import Kernel
-from ci_measures.penalties import Circe, CirceConstraint, Gcm, Hscic, Hsic, NormalizedCirce
+from ci_measures.penalties import Circe, CirceConstraint, Gcm, Hscic, Hsic, NormalizedCirce, Objective
 from ci_measures.penalties.baselines import Cdcor
 from ci_measures.training.task import Task
 
 CIRCE_GAMMA = 100.0
+CRITERIA = ("equalized_odds", "equal_opportunity", "demographic_parity")  # the first is the default
 # Each default γ is near the best of a sweep on dSprites.
 _KNOWN: dict[type, tuple[str, float]] = {
     NormalizedCirce: ("normalised CIRCE", CIRCE_GAMMA),
@@ -42,7 +43,7 @@ def own_parts(regularizer: Any, task: Task) -> dict[str, str]:
 
 def _method(regularizer: Any) -> str:
     if type(regularizer) not in _KNOWN:
-        return _name(regularizer)
+        return getattr(regularizer, "title", _name(regularizer))
     forms = {
         "biased": getattr(regularizer, "biased", False),
         "uncentred": not getattr(regularizer, "centered", True),
@@ -54,11 +55,16 @@ def _method(regularizer: Any) -> str:
 
 def describe(regularizer: Any, gamma: float | None, task: Task) -> dict[str, Any]:
     """The summary's account of what ran. The penalty is multiplied by `gamma` times `gamma_unit`."""
+    run: dict[str, Any] = {"method": _method(regularizer), "gamma": None, "gamma_unit": None, "tolerance": None}
+    run["criterion"] = getattr(regularizer, "criterion", CRITERIA[0])
     if isinstance(regularizer, CirceConstraint):
         if gamma is not None:
             raise ValueError("the constraint has no gamma: leave it out, or give a penalty")
-        tolerance = float(f"{float(regularizer.tolerance):.6g}")  # as it was typed, before float32
-        return {"method": _method(regularizer), "gamma": None, "gamma_unit": None, "tolerance": tolerance}
+        return run | {"tolerance": float(f"{float(regularizer.tolerance):.6g}")}  # as it was typed, before float32
+    if isinstance(regularizer, Objective):
+        if gamma is not None:
+            raise ValueError(f"{run['method']} has no gamma: leave it out, or give a penalty")
+        return run
     if gamma is None:
         gamma = next((known[1] for cls, known in _KNOWN.items() if isinstance(regularizer, cls)), 1.0)
     if callable(gamma):
@@ -67,4 +73,4 @@ def describe(regularizer: Any, gamma: float | None, task: Task) -> dict[str, Any
         raise ValueError(f"gamma must be finite and at least 0, got {gamma}")
     gamma = 0.0 if regularizer is None else gamma
     unit = task.baseline_loss if isinstance(regularizer, NormalizedCirce) else 1.0
-    return {"method": _method(regularizer), "gamma": float(gamma), "gamma_unit": unit, "tolerance": None}
+    return run | {"gamma": float(gamma), "gamma_unit": unit}

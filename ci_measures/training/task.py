@@ -39,7 +39,7 @@ _OWN_FIGURES = (  # of each scored set
 _OWN_ENTRIES = (  # of a summary, and of a sweep's table
     *("format_version", "data", "penalty", "method", "gamma", "gamma_unit", "tolerance", "steps", "parts", "finding"),
     *("ci_test", "task_figures", "warnings", "seed", "status", "error", "run", "chosen", "code_changed"),
-    *("sets", "error_rates"),
+    *("sets", "error_rates", "criterion", "margin", "verdicts"),
 )
 
 
@@ -97,6 +97,14 @@ class Task:
           name: the set's.
         """
         return self.origins.get(name) or Origin(np.arange(len(self.splits[name].target)))
+
+    def weights(self, name: str) -> np.ndarray | None:
+        """Those of a set's rows, or None if they count equally.
+
+        Args:
+          name: "train", or a scored set's.
+        """
+        return self.origins[name].weights if name in self.origins else None
 
     @property
     def record(self) -> dict[str, Any]:
@@ -165,14 +173,25 @@ def _recognised(name: str, data: Any) -> Batch | Stream | Source:
     return source
 
 
-def _origin(train: Any, groups: Any, time: Any) -> Origin | None:
+def _checked_weights(weights: Any, train: Any) -> np.ndarray:
+    if not isinstance(train, Batch):
+        raise ValueError("weights are for the rows of a Batch, and train is a stream or a simulator")
+    values = np.asarray(weights)
+    if values.dtype.kind not in "biuf" or values.ndim != 1 or not (np.isfinite(values) & (values >= 0)).all():
+        raise ValueError("weights must be one finite number for each row, and not negative")
+    _checks.same_length(train=train.target, weights=values)
+    return values.astype(float)
+
+
+def _origin(train: Any, groups: Any, time: Any, weights: Any) -> Origin | None:
+    weights = None if weights is None else _checked_weights(weights, train)
     if not isinstance(train, Batch):
         return None
     units, times = query.resolve("groups", groups, None, labels=True), query.resolve_time(time, None)
     if units or times:
         _checks.same_length(train=train.target, **{column.name: column for column in units + times})
         columns.complete_rows(units + times, False, "a filter of your own")
-    return Origin.from_columns(np.arange(len(train.target)), units, times, {})
+    return dataclasses.replace(Origin.from_columns(np.arange(len(train.target)), units, times, {}), weights=weights)
 
 
 def _carve(
@@ -228,6 +247,7 @@ def make_task(
     scored: Mapping[str, Data] | None = None,
     groups: Any = None,
     time: Any = None,
+    weights: Any = None,
     loss: Loss | None = None,
     metrics: Mapping[str, Callable[[np.ndarray, Batch], Any]] | None = None,
     model_metrics: Mapping[str, Callable[[Predictor], Any]] | None = None,
@@ -249,6 +269,8 @@ def make_task(
       groups: each row's unit, where `train` is a `Batch` that gives up the validation and test rows. No unit is then
         in two sets, and the held-out test and the intervals take units, not rows, as independent.
       time: each row's time, likewise. Without `groups`, the latest rows are the test set.
+      weights: how much each row of `train`, a `Batch`, counts in the loss, the constraint and the figures. Only their
+        ratios matter. The rows of a set that is given apart count equally.
       loss: `(prediction, target)` to a number, or to numbers that are averaged. For a quantity both are matrices.
         For classes they are logits, (rows, classes), and integers, (rows,). By default the squared error, or the
         cross-entropy.
@@ -271,14 +293,19 @@ def make_task(
         raise ValueError(f"the name {name!r} is the summary's own: choose another")
     given = {"validation": validation, "test": test, **(scored or {})}
     missing = [name for name in SHARES if given[name] is None]
-    _checks.same_index(**(train._asdict() if isinstance(train, Batch) else {}), groups=groups, time=time)
+    _checks.same_index(
+        **(train._asdict() if isinstance(train, Batch) else {}), groups=groups, time=time, weights=weights
+    )
     whole = _recognised("train", train)
     if (groups is not None or time is not None) and not (isinstance(whole, Batch) and len(missing) == len(SHARES)):
         raise ValueError(
             "groups and time are for splitting one Batch: give all rows as train, and no validation or test"
         )
-    origin = _origin(whole, groups, time)
+    origin = _origin(whole, groups, time, weights)
     carved, origins = _carve(whole, origin, missing, eval_size, seed)
+    for name, part in origins.items():
+        if part.weights is not None and not part.weights.any():
+            raise ValueError(f"the weights are all zero in {name}")
     source = carved["train"]
     sets = {name: carved[name] if name in missing else _recognised(name, data) for name, data in given.items()}
 
@@ -303,7 +330,7 @@ def make_task(
     if (fit_rows.target == fit_rows.target[:1]).all():
         raise ValueError("the target is constant")
     is_finite = isinstance(source, Batch | Stream)
-    design = () if origin is None else (origin.groups, origin.time)
+    design = () if origin is None else (origin.groups, origin.time, origin.weights)
     record = {"data_sha256": digest([fit_rows, *(named[name] for name in SHARES), design])} if is_finite else {}
     if isinstance(source, Batch) and holdout is not None:
         fit_rows = fit_rows.take(sample_indices(len(fit_rows.target), holdout))
