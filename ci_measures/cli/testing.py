@@ -12,8 +12,8 @@ from ci_measures import _checks
 from ci_measures.cli import table_options
 from ci_measures.cli.main import Parser
 from ci_measures.cli.table_options import Findings
-from ci_measures.inference import api, multiplicity
-from ci_measures.inference.result import FORMAT_VERSION, Result
+from ci_measures.inference import api, multiplicity, verdict
+from ci_measures.inference.result import FORMAT_VERSION, MARGIN, Result
 from ci_measures.tables import columns
 from ci_measures.tables.columns import Column
 
@@ -26,6 +26,9 @@ def _parser() -> Parser:
     table_options.add_columns(parser, "x", "the outcome, such as a price or a prediction", required=True)
     table_options.add_columns(parser, "z", "what it should not depend on", required=True)
     table_options.add_columns(parser, "given", "what it may depend on")
+    parser.add_argument(
+        "--margin", type=float, default=MARGIN, help=f"the negligible effect size or gap in rates; default {MARGIN}"
+    )
     parser.add_argument("--by", metavar="COLUMN", help="one test for each value of this column")
     parser.add_argument(
         "--correction", default="holm", help="for --by: holm (default); bh or by for the false discovery rate"
@@ -34,7 +37,8 @@ def _parser() -> Parser:
 
 
 def _test(options: argparse.Namespace, data: dict[str, Column], **overrides: Any) -> Result:
-    return api.ci_test(options.x, options.z, options.given, data=data, **table_options.settings(options) | overrides)
+    settings = table_options.settings(options) | overrides
+    return api.ci_test(options.x, options.z, options.given, data=data, margin=options.margin, **settings)
 
 
 def _once(options: argparse.Namespace, data: dict[str, Column]) -> Findings:
@@ -70,6 +74,8 @@ def _by_value(options: argparse.Namespace, data: dict[str, Column]) -> Findings:
         f"Evidence of dependence in {sum(p <= _LEVEL for p in adjusted.values())} of {len(results)}, after "
         f"{multiplicity.CORRECTIONS[options.correction]}. No evidence does not show independence."
         + (f" {dropped:,} rows were dropped for missing values." if dropped else ""),
+        "Each verdict stands alone, with no correction for their number:",
+        *(f"  {value}: {result.conclusion()}" for value, result in results.items()),
         *multiplicity.warnings(results),
         *(f"Not tested, {value}: {reason}" for value, reason in skipped.items()),
     ]
@@ -92,6 +98,7 @@ def _by_value(options: argparse.Namespace, data: dict[str, Column]) -> Findings:
 
 def run(arguments: Sequence[str]) -> None:
     options = table_options.parse(_parser(), arguments, "ci_test.png")
+    verdict.check_margin(options.margin)
     tested, by = [*options.x, *options.z, *options.given], [options.by] * bool(options.by)
     if options.by in tested:
         raise ValueError(f"column {options.by!r} is in two roles: it is tested, and is constant within --by")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ci_measures import _checks, methods
-from ci_measures.inference import gaps
+from ci_measures.inference import cells, gaps, verdict
 from ci_measures.inference import query as queries
 from ci_measures.inference.profiles import profiles
 from ci_measures.inference.query import Query
-from ci_measures.inference.result import Result
+from ci_measures.inference.result import MARGIN, Result
 from ci_measures.methods import Method
 from ci_measures.methods.base import DRAWS  # noqa: F401
 from ci_measures.methods.published import Conditional
@@ -77,6 +77,7 @@ def ci_test(
     *,
     data: Any = None,
     method: str | Method = "auto",
+    margin: float = MARGIN,
     groups: Any = None,
     time: Any = None,
     seed: int = 0,
@@ -104,6 +105,8 @@ def ci_test(
       data: a pandas or Polars frame, or a mapping of columns.
       method: a `ci_measures.methods.Method`, or the name of one: "auto", "splitkci", "kci", "circe", "gcm", "rbpt2"
         or "hsic".
+      margin: the dependence that counts as negligible in the result's `verdict`: an effect size, and where `z` has
+        groups, a gap between their rates too.
       groups: each row's unit, where rows repeat a unit.
       time: each row's time, as numbers or dates, where rows depend on earlier ones. The rows may be in any order.
         With `groups`, each unit is a series of its own.
@@ -116,14 +119,18 @@ def ci_test(
       **options: the method's own arguments, such as `regressor`.
     """
     test = build_method(method, seed, draws, options)
+    verdict.check_margin(margin)
     query = queries.build(
         x, z, given, data=data, groups=groups, time=time, extra_x=extra_x, extra_z=extra_z, drop_missing=drop_missing
     )
     test = _for_query(test, query)
-    return _result(query, test.name, int(seed), test.examine(query, int(seed), progress or (lambda _: None)))
+    report = test.examine(query, int(seed), progress or (lambda _: None))
+    comparison = cells.compare(query, report.remainders, margin)
+    return verdict.decide(unjudged(query, test.name, int(seed), report), comparison, margin, report.effect.is_linear)
 
 
-def _result(query: Query, method: str, seed: int, report: Report) -> Result:
+def unjudged(query: Query, method: str, seed: int, report: Report) -> Result:
+    """The result, but for its verdict."""
     groups = None if query.groups is None else len(query.groups.sizes)
     doubts, units = query.doubts + report.doubts, report.blocks or groups or query.rows
     few = [(_FEW_BLOCKS if report.blocks else _FEW_ROWS).format(units)] if units < _FEW_UNITS else []

@@ -5,6 +5,9 @@ import dataclasses
 import numpy as np
 
 from ci_measures.inference.query import Query
+from ci_measures.methods.default.gaps import has_two_values
+from ci_measures.tables.columns import Column
+from ci_measures.variables import Variable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Gap:
       rows: in the group.
       target: a column of X, or for a category the share of one level, as in "approved=yes".
       gap: in the target's units. None if Y nearly gives the group away, so that no rows compare with it.
-      interval: at 95%, for this gap alone.
+      interval: at 95%, for all of a result's gaps at once.
     """
 
     column: str
@@ -34,6 +37,21 @@ class Gap:
         return f"{self.column}={self.group}, {self.rows:,} rows: {self.target} {found}"
 
 
+def coded(name: str, numbers: np.ndarray) -> Column:
+    """Numbers as a category, whose levels are in their order."""
+    values, codes = np.unique(numbers, return_inverse=True)
+    return Column(name, codes, tuple(f"{value:.15g}" for value in values))
+
+
+def typed(variable: Variable, names_of_codes: tuple[tuple[str, ...], ...], rows: int) -> list[Column]:
+    """The first `rows` of each column, with two-valued numbers as categories."""
+    found = []
+    for name, values, levels in zip(variable.names, variable.values.T, names_of_codes, strict=True):
+        column = coded(name, values) if not levels and has_two_values(values) else Column(name, values, levels or None)
+        found.append(dataclasses.replace(column, values=column.values[:rows]))
+    return found
+
+
 def named(gaps: np.ndarray | None, query: Query) -> tuple[Gap, ...]:
     """From `methods.default.gaps.measure`, the most certain first."""
     if gaps is None:
@@ -42,11 +60,10 @@ def named(gaps: np.ndarray | None, query: Query) -> tuple[Gap, ...]:
     for name, levels in zip(query.x.values.names, query.x_levels, strict=True):
         # Of two levels, one says it all.
         targets += [None if len(levels) == 2 and v == min(levels) else f"{name}={v}" for v in levels] or [name]
-    z = query.z.values.take(slice(query.rows))
     groups = [
-        (name, level, int((column == code).sum()))
-        for name, column, levels in zip(z.names, z.values.T, query.z_levels, strict=True)
-        for code, level in enumerate(levels)
+        (column.name, level, int((column.values == code).sum()))
+        for column in typed(query.z.values, query.z_levels, query.rows)
+        for code, level in enumerate(column.levels or ())
     ]
     found = []
     for group, row in zip(groups, gaps.tolist(), strict=True):

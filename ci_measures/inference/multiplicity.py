@@ -33,7 +33,7 @@ def enough_draws(method: Method, tests: int) -> int | None:
     return max(method.draws, _DRAWS_PER_TEST * tests - 1) if isinstance(method, Published) else None
 
 
-def _verdict(result: Result, is_significant: bool) -> str:
+def _finding(result: Result, is_significant: bool) -> str:
     if not result.test_rows:
         return "not testable, see warning"
     return "no evidence" if not is_significant else "dependent" + ", but see warning" * (not result.trustworthy)
@@ -46,7 +46,7 @@ def table(heading: str, results: Mapping[str, Result], adjusted: Mapping[str, fl
         low, high = result.effect_interval
         lines.append(
             f"{name:{width}} {result.rows:8,} {result.pvalue:9.3g} {adjusted[name]:9.3g}  "
-            f"{result.effect_size:.2f} ({low:.2f} to {high:.2f})  {_verdict(result, adjusted[name] <= level)}"
+            f"{result.effect_size:.2f} ({low:.2f} to {high:.2f})  {_finding(result, adjusted[name] <= level)}"
         )
     return lines
 

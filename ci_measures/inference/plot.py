@@ -22,7 +22,7 @@ def _draw_gaps(axes: Any, gaps: Sequence[Gap]) -> None:
         axes.plot(gap.gap, row, "o", color=colour)
     axes.axvline(0, color="0.6", linewidth=0.8)
     axes.set_yticks(range(len(shown)), [literal(f"{gap.column}={gap.group}") for gap, _ in shown])
-    axes.set(xlabel=f"gap in {literal(gaps[0].target)} (95% interval)", ylim=(len(shown) - 0.5, -0.5))
+    axes.set(xlabel=f"gap in {literal(gaps[0].target)} (simultaneous 95% intervals)", ylim=(len(shown) - 0.5, -0.5))
 
 
 def plot_result(

@@ -6,6 +6,7 @@ import os
 import textwrap
 from typing import TYPE_CHECKING, Any
 
+from ci_measures.inference.cells import Cell
 from ci_measures.inference.gaps import Gap
 from ci_measures.inference.profiles import Profile
 from ci_measures.methods.report import Kernels, Regression
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMAT_VERSION = 1
+MARGIN = 0.1  # a small correlation by Cohen's convention, and ten percentage points between two rates
+_OPENINGS = {"within": "Within the margin", "beyond": "Beyond the margin", "inconclusive": "Inconclusive at a margin"}
 _SHOWN_GAPS = 8
 _RESOLVED = 1e-8  # a smaller p-value says only that it is that small
 
@@ -46,6 +49,11 @@ class Result:
       null_draws: of the statistic under independence.
       gaps: from the default test and for a categorical Z, each group's gap in X given Y, the most certain first.
       time_blocks: with `time`, how many stretches of rows were taken as independent.
+      verdict: "within" the margin, "beyond" it, or "inconclusive". Each of the first two errs at most 5% of the time.
+      margin: the largest effect size, and the largest gap between two groups' rates, that counts as negligible.
+      reason: for the verdict, in plain words.
+      rows_needed: about how many rows in all would settle an inconclusive verdict. None if that cannot be said.
+      cells: where Z has groups, each group within each class of Y, the worst first.
     """
 
     pvalue: float
@@ -71,6 +79,16 @@ class Result:
     null_draws: tuple[float, ...]
     gaps: tuple[Gap, ...] = ()
     time_blocks: int | None = None
+    verdict: str = "inconclusive"
+    margin: float = MARGIN
+    reason: str = ""
+    rows_needed: int | None = None
+    cells: tuple[Cell, ...] = ()
+
+    def conclusion(self) -> str:
+        """The verdict and its reason, in plain words."""
+        remedy = f" About {self.rows_needed:,} rows would settle it." if self.rows_needed else ""
+        return f"{_OPENINGS[self.verdict]} of {self.margin:g}: {self.reason}.{remedy}"
 
     def finding(self, level: float = 0.05, pvalue: float | None = None) -> str:
         """The conclusion in plain words.
@@ -100,6 +118,7 @@ class Result:
         rows += f", {self.test_rows:,} tested" if self.test_rows not in (0, self.rows) else ""
         low, high = self.effect_interval
         entries = [
+            ("verdict", self.conclusion()),
             ("p-value", pvalue + (" (the smallest that these draws can give)" if at_floor else "")),
             ("effect size", f"{self.effect_size:.2f} (95% interval {low:.2f} to {high:.2f}; 0 to 1)"),
             *(("gap", str(gap)) for gap in self.gaps[:_SHOWN_GAPS]),

@@ -15,7 +15,7 @@ from ci_measures.methods.base import DRAWS, Method, Outcome, Progress
 from ci_measures.methods.default import doubts, gaps, statistic
 from ci_measures.methods.default.residuals import Residuals, alike, both_residuals
 from ci_measures.methods.default.transforms import all_weights
-from ci_measures.methods.report import Report, degenerate
+from ci_measures.methods.report import Remainders, Report, degenerate
 from ci_measures.methods.sample import Sample, as_matrices
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.kernel_ridge import from_options
@@ -67,12 +67,13 @@ class Auto(Method):
             plain = sample.x.values.with_indicators(), gaps.grouping(sample.z.values).with_indicators()
         x, z, covariates = self._residuals(sample, progress, seed, plain)
         progress("drawing from the null")
-        pairs, weights = alike(x, z, sample.rows), all_weights(covariates)
+        rows = sample.rows
+        pairs, weights = alike(x, z, rows), all_weights(covariates)
         groups, inflation, factor = sample.timeline.memory(pairs) if sample.timeline else (sample.groups, 1.0, 1.0)
         verdict = statistic.run(x, z, weights, groups, self.draws, seed, inflation)
         if verdict is None:
             return degenerate((x if x.degenerate else z).regression.target, sample.rows)
-        measured = effect.measure(x.for_effect(), z.for_effect(), weights.smooth, groups)
+        measured = effect.measure(x.for_effect(), z.for_effect(), weights.smooth, groups, inflation)
         return Report(
             *verdict[:4],
             sample.rows,
@@ -82,6 +83,9 @@ class Auto(Method):
             doubts=row_order.doubts(sample, pairs, factor)
             + (doubts.doubts(x, z, covariates, groups, verdict.pvalue, measured.interval[0]) if sample.y.names else ()),
             approximations=tuple(dict.fromkeys(x.approximations + z.approximations + verdict.approximations)),
-            gaps=None if plain[1] is None else gaps.measure(x, z, plain[1][: sample.rows], groups, inflation),
+            gaps=None
+            if plain[1] is None
+            else gaps.measure(x, z, plain[1][:rows], groups, inflation, gaps.count(sample)),
             blocks=None if sample.timeline is None else sample.rows if groups is None else len(groups.sizes),
+            remainders=None if x.plain is None or z.plain is None else Remainders(x.plain[:rows], z.plain[:rows]),
         )

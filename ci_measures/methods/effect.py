@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy.special
 
 from ci_measures._arrays import LazyRows, lazy_products, sample_indices, squared_lengths
 from ci_measures._threads import in_threads
@@ -13,7 +14,7 @@ from ci_measures.methods.report import Effect
 from ci_measures.regression.groups import Groups
 from ci_measures.regression.smoother import principal_components
 
-_NORMAL_95 = 1.96
+_UPPER_TAIL = 0.975
 _Y_WEIGHT = 0.7  # of a dependence that changes along Y, beside one that does not
 _BOUND_QUANTILE = 0.95  # the rows at the edge of Y, where both regressions err together, lie beyond it
 _COMPONENTS = 16  # as many as the default test has
@@ -45,8 +46,11 @@ def _root(squared: float) -> float:
     return float(np.sqrt(np.clip(squared, 0, 1)))
 
 
-def measure(x: Any, z: Any, weights: np.ndarray, groups: Groups | None) -> Effect:
-    """The root of the unbiased KCI over the norms of the two residual Grams: a kernel partial correlation."""
+def measure(x: Any, z: Any, weights: np.ndarray, groups: Groups | None, inflation: float = 1.0) -> Effect:
+    """The root of the unbiased KCI over the norms of the two residual Grams: a kernel partial correlation.
+
+    `inflation` is the factor by which the variance exceeds what lies within `groups`.
+    """
     n = len(weights)
     if not (x.shape[1] and z.shape[1]):
         return Effect(0.0, (0.0, 0.0), np.zeros(n))
@@ -80,6 +84,8 @@ def measure(x: Any, z: Any, weights: np.ndarray, groups: Groups | None) -> Effec
     constant = 2 * (gram[apart] ** 2).mean() * design_effect**2 / pairs if apart.any() else 1.0
     by_unit = by_row - squared if groups is None else groups.sum(by_row - squared)
     slope = 4 * (by_unit**2).sum() / (np.sum((total / n) ** 2) + 1e-300) / n**2
-    centre = max(squared, 0) + _NORMAL_95**2 * slope / 2
-    half = np.sqrt(max(centre**2 - max(squared, 0) ** 2, 0) + _NORMAL_95**2 * constant)
+    units = n if groups is None else n**2 / float(groups.sizes @ groups.sizes)  # large units count for fewer
+    quantile = scipy.special.stdtrit(max(units - 1, 1), _UPPER_TAIL)
+    centre = max(squared, 0) + quantile**2 * inflation * slope / 2
+    half = np.sqrt(max(centre**2 - max(squared, 0) ** 2, 0) + (quantile * inflation) ** 2 * constant)
     return Effect(_root(squared), (_root(centre - half), _root(centre + half)), by_row)

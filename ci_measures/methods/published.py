@@ -15,6 +15,7 @@ from ci_measures._arrays import Array, to_device, to_host
 from ci_measures._batching import call_in_turn_on_cpu
 from ci_measures.features import TOLERANCE, Landmarks, feature_map
 from ci_measures.features.landmarks import ROUND_OFF
+from ci_measures.kernels import Linear
 from ci_measures.kernels.base import Kernel, as_float, describe, listed
 from ci_measures.kernels.defaults import default_kernel
 from ci_measures.methods import diagnostics, effect, row_order, split_rule
@@ -128,6 +129,7 @@ class Published(Method):
                 return degenerate(side.values.varying().names, sample.rows)
         kernel_x, kernel_z, kernel_y = evidence.kernels
         first, second = map(effect.leading, residuals)
+        measured = effect.measure(first, second, y_weights(covariates), groups)
         errors = [features.error for features in evidence.maps]
         bound = max(self.tolerance, ROUND_OFF, *(errors if self.rank else []))
         return Report(
@@ -137,7 +139,7 @@ class Published(Method):
             outcome.null_draws,
             len(test),
             Kernels(describe(kernel_x), describe(kernel_z), None if kernel_y is None else describe(kernel_y)),
-            effect.measure(first, second, y_weights(covariates), groups)._replace(rows=test),
+            measured._replace(rows=test, is_linear=isinstance(kernel_x, Linear) or isinstance(kernel_z, Linear)),
             tuple(regression.record() for regression in evidence.regressions),
             row_order.doubts(sample, [(first[np.argsort(test)], second[np.argsort(test)])])
             + method._doubts(sample, evidence, list(map(neighbours.misfit, residuals))),

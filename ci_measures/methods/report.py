@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+NO_NULL = "none"  # the null distribution of a test that had nothing to test
+
 
 @dataclasses.dataclass(frozen=True)
 class Regression:
@@ -31,6 +33,14 @@ class Effect(NamedTuple):
     interval: tuple[float, float]
     by_row: np.ndarray  # their mean is the squared size
     rows: np.ndarray | slice = slice(None)  # which of the sample's rows those are
+    is_linear: bool = False  # whether a side's kernel is, so that other dependence goes unmeasured
+
+
+class Remainders(NamedTuple):
+    """Residuals on Y in their own units, from which gaps are measured."""
+
+    x: np.ndarray  # a column for each number, and for each level of a category
+    groups: np.ndarray  # one for each group of Z
 
 
 class Report(NamedTuple):
@@ -47,11 +57,12 @@ class Report(NamedTuple):
     approximations: tuple[str, ...] = ()
     gaps: np.ndarray | None = None
     blocks: int | None = None  # of time, each of which got one sign
+    remainders: Remainders | None = None
 
 
 def untested(reason: str, rows: int) -> Report:
     effect, note = Effect(0.0, (0.0, 0.0), np.zeros(rows)), f"{reason}, so there is nothing to test."
-    return Report(0.0, 1.0, "none", np.zeros(0), 0, Kernels("none", "none", None), effect, notes=(note,))
+    return Report(0.0, 1.0, NO_NULL, np.zeros(0), 0, Kernels("none", "none", None), effect, notes=(note,))
 
 
 def degenerate(names: tuple[str, ...], rows: int) -> Report:

@@ -18,22 +18,45 @@ _LEAST_OVERLAP = 0.4  # rows' worth of a group that Y does not give away; a grou
 _COVERAGE = 0.95
 
 
-def _width(variable: Variable) -> int:
+def has_two_values(column: np.ndarray) -> bool:
+    """Such numbers, as 0 and 1, are a category whatever their type."""
+    least, most = column.min(), column.max()
+    return bool(least < most and ((column == least) | (column == most)).all())
+
+
+def _widths(variable: Variable) -> list[int]:
     pairs = zip(variable.values.T, variable.categorical, strict=True)
-    return sum(int(column.max()) + 1 if is_label else 1 for column, is_label in pairs)
+    return [int(column.max()) + 1 if is_label else 1 for column, is_label in pairs]
 
 
 def grouping(z: Variable) -> Variable:
-    return z.only(np.flatnonzero(z.categorical))
+    """The columns that put the rows into groups, as codes."""
+    are_labels = np.array(z.categorical)
+    kept = np.flatnonzero([label or has_two_values(c) for c, label in zip(z.values.T, are_labels, strict=True)])
+    values, _, names = z.only(kept)
+    codes = np.where(are_labels[kept], values, values == values.max(axis=0))
+    return Variable(codes, (True,) * len(kept), names)
+
+
+def count(sample: Sample) -> int:
+    """How many different gaps there are. Of two levels, one says it all."""
+    sides = grouping(sample.z.values), sample.x.values
+    groups, targets = (sum(1 if width == 2 else width for width in _widths(side)) for side in sides)
+    return groups * targets
 
 
 def are_wanted(sample: Sample) -> bool:
-    groups, targets = _width(grouping(sample.z.values)), _width(sample.x.values)
+    groups, targets = sum(_widths(grouping(sample.z.values))), sum(_widths(sample.x.values))
     return 0 < groups <= MOST_GROUPS and targets <= MOST_TARGETS and (groups + targets) * sample.rows <= LARGE_ENTRIES
 
 
-def measure(x: Residuals, z: Residuals, members: np.ndarray, groups: Groups | None, inflation: float) -> np.ndarray:
-    """Gaps and the half-widths of their intervals, as (groups, columns of X, 2). NaN where Y gives a group away."""
+def measure(
+    x: Residuals, z: Residuals, members: np.ndarray, groups: Groups | None, inflation: float, intervals: int
+) -> np.ndarray:
+    """Gaps and the half-widths of their intervals, as (groups, columns of X, 2). NaN where Y gives a group away.
+
+    By Bonferroni's bound, so many `intervals` hold all at once.
+    """
     assert x.plain is not None and z.plain is not None
     n, found = len(members), np.full((members.shape[1], x.plain.shape[1], 2), np.nan)
     smoother = None if x.smoother is None or len(x.plain) > n else x.smoother.with_groups(groups)
@@ -50,6 +73,6 @@ def measure(x: Residuals, z: Residuals, members: np.ndarray, groups: Groups | No
         rows_worth = shares.sum() ** 2 / (shares @ shares)
         own = (by_unit(weight * errors) ** 2).sum(axis=0) * rows_worth / max(rows_worth - 1, 1)
         variance = inflation * np.maximum(own, shares.sum() * (errors**2).mean(axis=0))
-        quantile = scipy.special.stdtrit(max(rows_worth - 1, 2), (1 + _COVERAGE) / 2)
+        quantile = scipy.special.stdtrit(max(rows_worth - 1, 2), 1 - (1 - _COVERAGE) / (2 * intervals))
         found[group] = np.column_stack([gap, quantile * np.sqrt(variance)])
     return found

@@ -1,0 +1,231 @@
+"""Each group of Z against the others within each class of Y, so that a small cell cannot hide in an average.
+
+Decisions are compared by their rates. Numbers are compared by the decisions that a threshold would make of them.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ci_measures.inference.gaps import coded, typed
+from ci_measures.inference.query import MIN_GROUPS, Query, units_of
+from ci_measures.inference.rates import Design, Differences, Event
+from ci_measures.methods.default.gaps import MOST_GROUPS, MOST_TARGETS
+from ci_measures.methods.default.transforms import LARGE_ENTRIES
+from ci_measures.methods.report import Remainders
+from ci_measures.regression.groups import Groups, subset
+from ci_measures.tables.columns import Column
+
+FEWEST_UNITS = MIN_GROUPS  # of a cell: with fewer, its variance cannot be estimated
+FEW_VALUES = 10  # numbers with no more are codes or grades
+_TAIL = 0.025  # of a 95% interval
+_THRESHOLDS = (0.1, 0.25, 0.5, 0.75, 0.9)  # quantiles: the middle sees a shift best, and the ends a change of spread
+_MOST_CELLS = 2000  # with more, some are as good as always empty
+_PROBED_ROWS = 1000  # enough to show that a column has many values, without sorting it all
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """One group in one class, and its worst gap from another group in that class.
+
+    Attributes:
+      column: of Z.
+      group: one of its levels.
+      given: the class, as in "income=high". Empty if Y has no classes.
+      rows: in the cell.
+      units: how many independent rows, groups or stretches of time they lie in.
+      event: whose rates are compared, as in "approved=yes" or "score above 0.4".
+      against: the other group.
+      gap: this group's rate less the other's. None if too few rows allow a comparison.
+      interval: at 95%, for all gaps of all cells at once.
+      bound: the far end of this gap's own 95% interval, as a distance from 0.
+    """
+
+    column: str
+    group: str
+    given: str
+    rows: int
+    units: int
+    event: str | None = None
+    against: str | None = None
+    gap: float | None = None
+    interval: tuple[float, float] | None = None
+    bound: float | None = None
+
+    @property
+    def least(self) -> float:
+        """The distance of the interval from 0."""
+        return max(self.interval[0], -self.interval[1], 0.0) if self.interval else 0.0
+
+    @property
+    def name(self) -> str:
+        size = f"{self.rows:,} row{'s' * (self.rows != 1)}" if self.rows else "no rows"
+        size += f" in {self.units:,} unit{'s' * (self.units != 1)}" if self.units < self.rows else ""
+        return f"{self.column}={self.group}{' with ' * bool(self.given)}{self.given} ({size})"
+
+    def __str__(self) -> str:
+        if self.gap is None or self.interval is None:
+            return self.name
+        return (
+            f"{self.name} differs from {self.column}={self.against} in the rate of {self.event} "
+            f"by {self.gap:+.3f} ({self.interval[0]:+.3f} to {self.interval[1]:+.3f})"
+        )
+
+
+class Comparison(NamedTuple):
+    cells: tuple[Cell, ...] = ()  # the worst first
+    obstacle: str = ""  # why Z's groups could not be compared
+    is_stratified: bool = False  # whether Z is all groups and Y all classes, so that no regression was needed
+    is_complete: bool = False  # whether the gaps are the whole dependence: of one decision on one column of groups
+
+
+class _Stratum(NamedTuple):
+    cells: list[Cell]  # of one class and one column of Z, those that are large enough
+    events: list[str]
+    differences: Differences
+
+
+def _has_few_values(values: np.ndarray) -> bool:
+    return all(len(np.unique(some)) <= FEW_VALUES for some in (values[:_PROBED_ROWS], values))
+
+
+def _class_columns(query: Query) -> list[Column]:
+    y = typed(query.y, query.y_levels, query.rows)
+    return [c if c.levels else coded(c.name, c.values) for c in y if c.levels or _has_few_values(c.values)]
+
+
+def needs_regression(query: Query) -> bool:
+    """Whether Y holds numbers, for which the gaps must be adjusted."""
+    return len(_class_columns(query)) < len(query.y.names)
+
+
+def _split(remainders: np.ndarray | None, widths: Sequence[int]) -> Sequence[np.ndarray | None]:
+    return [None] * len(widths) if remainders is None else np.hsplit(remainders, np.cumsum(widths)[:-1])
+
+
+def _events(column: Column, remainders: np.ndarray | None, rows: np.ndarray) -> Iterator[Event]:
+    """Those that one column of X gives in one class."""
+    values = column.values[rows]
+    if column.levels is None:
+        values = values if remainders is None else remainders[rows, 0]
+        for threshold in np.unique(np.quantile(values, _THRESHOLDS, method="lower")):
+            name = column.name if remainders is None else f"{column.name}'s residual"
+            yield Event(f"{name} above {threshold:.3g}", values > threshold, values > threshold)
+        return
+    # Of two levels, one says it all.
+    codes = [column.levels.index(max(column.levels))] if len(column.levels) == 2 else np.unique(values).astype(int)
+    for code in codes:
+        remainder = values == code if remainders is None else remainders[rows, code]
+        yield Event(f"{column.name}={column.levels[code]}", values == code, remainder)
+
+
+def _x_remainders(query: Query, x: list[Column], remainders: np.ndarray | None) -> Iterator[np.ndarray | None]:
+    """For each column of X. Two-valued numbers were regressed as they stand, and get a column for each level."""
+    parts = _split(remainders, [len(levels) or 1 for levels in query.x_levels])
+    for column, part, values in zip(x, parts, query.x.values.values.T, strict=True):
+        is_recoded = part is not None and part.shape[1] < len(column.levels or ())
+        yield part * [-1, 1] / np.ptp(values) if is_recoded and part is not None else part
+
+
+def _units(query: Query, classes: Groups, remainders: Remainders | None) -> tuple[Groups | None, float]:
+    """What is taken as independent, and the factor by which that understates a variance."""
+    if query.timeline is None:
+        return query.groups, 1.0
+    sides = remainders or [side.values.with_indicators() for side in (query.x, query.z)]
+    x, z = (values - (classes.sum(values) / classes.sizes[:, None])[classes.codes] for values in sides)
+    x, z = (values / (values.std(axis=0) + 1e-12) for values in (x, z))
+    return query.timeline.memory([(x, z), (np.abs(x), z)])[:2]
+
+
+def _cells(column: Column, given: str, members: np.ndarray, design: Design) -> list[Cell]:
+    rows, units = np.count_nonzero(members, axis=0), np.count_nonzero(design.by_unit(members), axis=0)
+    sizes = zip(column.levels or (), rows.tolist(), units.tolist(), strict=True)
+    return [Cell(column.name, level, given, *size) for level, *size in sizes]
+
+
+def _with_worst_gaps(stratum: _Stratum, comparisons: int, margin: float) -> Iterator[Cell]:
+    """For each cell, the gap that is furthest beyond the margin, or else the one that may be largest."""
+    differences = stratum.differences
+    (low, high), (own_low, own_high) = differences.limits(_TAIL / comparisons), differences.limits(_TAIL)
+    least, bound = np.maximum(low, -high), np.maximum(-own_low, own_high)
+    badness = np.where(least > margin, 1 + least, bound) - 3 * np.eye(len(stratum.cells))
+    for index, cell in enumerate(stratum.cells):
+        event, other = divmod(int(badness[:, index].argmax()), len(stratum.cells))
+        at = event, index, other
+        yield dataclasses.replace(
+            cell,
+            event=stratum.events[event],
+            against=stratum.cells[other].group,
+            gap=float(differences.gaps[at].clip(-1, 1)),
+            interval=(float(low[at]), float(high[at])),
+            bound=float(bound[at]),
+        )
+
+
+def worst_first(cells: Sequence[Cell], margin: float) -> tuple[Cell, ...]:
+    """Cells beyond the margin, then those too small to compare, then the rest. Of a pair, the smaller cell."""
+
+    def rank(cell: Cell) -> tuple[float, int, str]:
+        badness = 3 + cell.least if cell.least > margin else 2 if cell.bound is None else cell.bound
+        return -round(badness, 9), cell.units, cell.name
+
+    return tuple(sorted(cells, key=rank))
+
+
+def compare(
+    query: Query, remainders: Remainders | None, margin: float, weights: np.ndarray | None = None
+) -> Comparison:
+    """`remainders` are read only if Y holds numbers. `weights` are in the order of the query's rows."""
+    z = [column for column in typed(query.z.values, query.z_levels, query.rows) if column.levels]
+    widths = [len(column.levels or ()) for column in z]
+    if max(widths, default=0) < 2:
+        return Comparison()
+    x, y = typed(query.x.values, query.x_levels, query.rows), _class_columns(query)
+    classes = units_of(y) if y else Groups(np.zeros(query.rows, int))
+    is_adjusted, count = len(y) < len(query.y.names), len(classes.sizes) * sum(widths)
+    if count > _MOST_CELLS or max(widths) > MOST_GROUPS or max(widths) * query.rows > LARGE_ENTRIES:
+        return Comparison(obstacle=f"{count:,} cells of a class and a group are too many to compare; merge some")
+    if len(x) > MOST_TARGETS:
+        return Comparison(obstacle=f"groups are compared in at most {MOST_TARGETS} columns of X")
+    if is_adjusted and remainders is None:
+        return Comparison(
+            obstacle=f"given numbers, only the default test compares groups, up to {MOST_GROUPS} of them in "
+            f"{MOST_TARGETS} columns or levels of X"
+        )
+
+    remainders = remainders if is_adjusted else None
+    x_parts = list(_x_remainders(query, x, remainders and remainders.x))
+    z_parts = _split(remainders and remainders.groups, widths)
+    units, inflation = _units(query, classes, remainders)
+    weights = np.ones(query.rows) if weights is None else weights
+    uncompared, strata = [], []
+    for rows in np.split(classes.order, classes.starts[1:]):
+        given = ", ".join(f"{c.name}={(c.levels or ())[int(c.values[rows[0]])]}" for c in y)
+        design = Design(weights[rows], subset(units, rows), inflation)
+        for column, width, part in zip(z, widths, z_parts, strict=True):
+            members = (column.values[rows, None] == np.arange(width)).astype(float)
+            found = _cells(column, given, members, design)
+            large = np.flatnonzero([cell.units >= FEWEST_UNITS for cell in found])
+            uncompared += [cell for cell in found if cell.units < FEWEST_UNITS and width > 1]
+            if len(large) > 1:
+                kept = members[:, large].any(axis=1)
+                some = rows[kept]
+                events = list(itertools.chain.from_iterable(map(_events, x, x_parts, itertools.repeat(some))))
+                differences = Differences.estimate(
+                    events,
+                    members[kept][:, large],
+                    None if part is None else part[some][:, large],
+                    Design(weights[some], subset(units, some), inflation),
+                )
+                strata.append(_Stratum([found[i] for i in large], [event.name for event in events], differences))
+    comparisons = sum(len(s.events) * len(s.cells) * (len(s.cells) - 1) // 2 for s in strata)
+    compared = [cell for stratum in strata for cell in _with_worst_gaps(stratum, comparisons, margin)]
+    is_stratified = not is_adjusted and len(z) == len(query.z.values.names)
+    return Comparison(
+        worst_first(compared + uncompared, margin),
+        is_stratified=is_stratified,
+        is_complete=is_stratified and len(x) == len(z) == 1 and x[0].levels is not None,
+    )

@@ -1,0 +1,222 @@
+"""The verdict on a model's predictions for rows that it did not train on."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ci_measures import _checks
+from ci_measures.inference import api, cells, verdict
+from ci_measures.inference import query as queries
+from ci_measures.inference.cells import FEW_VALUES, Cell, Comparison
+from ci_measures.inference.gaps import coded
+from ci_measures.inference.query import MIN_GROUPS, Query
+from ci_measures.inference.result import MARGIN, Result
+from ci_measures.methods import Auto
+from ci_measures.methods.diagnostics import UNTRUSTED
+from ci_measures.methods.report import NO_NULL, Kernels, Report
+from ci_measures.methods.sample import check_rows
+from ci_measures.tables import columns
+from ci_measures.tables.columns import Column
+
+CRITERIA = ("equalized_odds", "equal_opportunity", "demographic_parity")
+_QUARTILES = (0.25, 0.5, 0.75)
+
+
+class _Table(NamedTuple):
+    x: list[Column]
+    z: list[Column]
+    y: list[Column]
+    groups: list[Column]
+    time: list[Column]
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(*([column.take(rows) for column in role] for role in self))
+
+    def query(self) -> Query:
+        return queries.build(
+            *self[:3], data=None, groups=self.groups, time=self.time, extra_x=None, extra_z=None, drop_missing=False
+        )
+
+
+def in_groups(column: Column, reference: np.ndarray) -> Column:
+    """Labels and codes are groups as they stand. Other numbers are cut at the quartiles of `reference`."""
+    if column.levels is not None:
+        return column
+    if len(np.unique(np.append(reference, column.values))) <= FEW_VALUES:
+        return coded(column.name, column.values)
+    edges = np.unique(np.quantile(reference, _QUARTILES, method="lower"))
+    texts, short = [np.format_float_positional(edge, trim="-") for edge in edges], [f"{edge:.3g}" for edge in edges]
+    texts = short if len(set(short)) == len(short) else texts
+    names = [f"up to {texts[0]}", *map("{} to {}".format, texts, texts[1:]), f"above {texts[-1]}"]
+    codes, places = np.unique(np.searchsorted(edges, column.values), return_inverse=True)
+    return Column(column.name, places, tuple(names[code] for code in codes))
+
+
+def _typed(role: str, values: Any, labels: bool | Sequence[bool]) -> list[Column]:
+    """Levels are sorted, unless they came in a `Column`."""
+    if isinstance(values, list) and all(isinstance(column, Column) for column in values):
+        return values
+    found = queries.resolve(role, values, None)
+    for index, (column, is_label) in enumerate(zip(found, np.broadcast_to(labels, len(found)), strict=True)):
+        known = ~np.isnan(column.values)
+        if column.levels is not None:
+            ranks = np.append(np.argsort(np.argsort(column.levels)), np.nan)
+            codes = ranks[np.where(known, column.values, -1).astype(int)]
+            found[index] = Column(column.name, codes, tuple(sorted(column.levels)))
+        elif is_label:
+            levels = coded(column.name, column.values[known])
+            found[index] = dataclasses.replace(levels, values=np.full(len(column), np.nan))
+            found[index].values[known] = levels.values
+    return found
+
+
+def _checked_weights(weights: Any, rows: int) -> np.ndarray:
+    weights = np.ones(rows) if weights is None else np.asarray(weights, float)
+    if weights.shape != (rows,) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError(f"weights must be {rows:,} finite numbers, none of them negative")
+    return weights
+
+
+def _positive_class(y: list[Column]) -> tuple[np.ndarray, str]:
+    """Its rows, and its name. A single class may be either, so none of its rows count."""
+    if not y or len(np.unique(y[0].values)) > 2:
+        raise ValueError("equal_opportunity needs two classes")
+    column = y[0] if y[0].levels else coded(y[0].name, y[0].values)
+    return column.values == 1, "".join(f"{column.name}={level}" for level in (column.levels or ())[1:2])
+
+
+def _resampled(table: _Table, weights: np.ndarray, seed: int) -> _Table:
+    """Rows that follow the weighted law. A row's copies are one unit; rows in time are thinned, and never copied."""
+    if np.ptp(weights) == 0:
+        return table
+    expected = weights / (weights.max() if table.time else weights.mean())
+    counts = (expected + np.random.default_rng(seed).random(len(weights))).astype(int)
+    if not (table.groups or table.time):
+        table = table._replace(groups=[columns.number("row", np.arange(len(weights)))])
+    return table.take(np.repeat(np.arange(len(weights)), counts))
+
+
+def _examined(table: _Table, weights: np.ndarray, seed: int) -> tuple[Query, Report]:
+    query = _resampled(table, weights, seed).query()
+    return query, Auto().examine(query, seed, lambda _: None)
+
+
+def _tested(
+    table: _Table, scores: list[Column], weights: np.ndarray, margin: float, seed: int
+) -> tuple[Result, Comparison]:
+    """The test of the scores, and the gaps in the predictions."""
+    query, report = _examined(table._replace(x=scores), weights, seed)
+    result = api.unjudged(query, Auto().name, seed, report)
+    is_cut = table.x[0].levels is not None and any(column.levels is None for column in table.z)
+    if is_cut:
+        table = table._replace(z=[in_groups(column, column.values) for column in table.z])
+    if not cells.needs_regression(query):
+        query = table.query()
+        order = slice(None) if query.timeline is None else query.timeline.arrival
+        comparison = cells.compare(query, None, margin, weights[order] / weights.mean())
+    else:
+        if is_cut or scores is not table.x:
+            query, report = _examined(table, weights, seed)
+            doubts = tuple(doubt for doubt in report.doubts if doubt not in result.warnings)
+            result = dataclasses.replace(
+                result, trustworthy=result.trustworthy and not doubts, warnings=doubts + result.warnings
+            )
+        comparison = cells.compare(query, report.remainders, margin)
+    return result, comparison._replace(is_complete=comparison.is_complete and scores is table.x and not is_cut)
+
+
+def _untested(table: _Table, scores: list[Column], seed: int, reason: str) -> Result:
+    x, z, y = (tuple(column.name for column in role) for role in (scores, table.z, table.y))
+    warnings, kernels = (f"No test was made: {reason}.",), Kernels("none", "none", None)
+    return Result(
+        *(1.0, 0.0, 0.0, (0.0, 1.0), False, warnings, x, z, y, Auto().name, NO_NULL, seed),
+        *(0, 0, 0, None, kernels, (), (), (), ()),
+    )
+
+
+def judge(
+    predictions: Any,
+    z: Any,
+    y: Any = None,
+    *,
+    decisions: bool = False,
+    probabilities: Any = None,
+    z_labels: bool | Sequence[bool] = False,
+    y_labels: bool | Sequence[bool] = False,
+    groups: Any = None,
+    time: Any = None,
+    weights: Any = None,
+    margin: float = MARGIN,
+    seed: int = 0,
+    criterion: str = "equalized_odds",
+) -> Result:
+    """Test held-out predictions, and give the verdict. Too few rows or groups make it inconclusive, and raise nothing.
+
+    A classifier is judged by the gaps in its decisions' rates, and by the effect size of its probabilities.
+
+    Args:
+      predictions: numbers, or a classifier's decisions.
+      z: what they should not depend on. Rows with a missing value are left out, and counted in `dropped_rows`. If it is
+        a list of `Column`s, each of their levels is a group, even one with no rows.
+      y: what they may depend on.
+      decisions: whether `predictions` are classes. Numbers in `z` are then cut at their quartiles for the gaps.
+      probabilities: a classifier's, which implies `decisions`.
+      z_labels: which of `z`'s columns of numbers are labels.
+      y_labels: the same for `y`.
+      groups: as in `ci_test`.
+      time: as in `ci_test`.
+      weights: how much each row counts.
+      margin: as in `ci_test`.
+      seed: as in `ci_test`.
+      criterion: "equalized_odds"; "equal_opportunity", for only the rows of the last of two classes in `y`'s first
+        column; or "demographic_parity", which ignores `y`.
+    """
+    verdict.check_margin(margin)
+    _checks.one_of("criterion", criterion, CRITERIA)
+    table = _Table(
+        _typed("prediction", predictions, decisions or probabilities is not None),
+        _typed("z", z, z_labels),
+        [] if criterion == "demographic_parity" else _typed("y", y, y_labels),
+        queries.resolve("groups", groups, None, labels=True),
+        queries.resolve_time(time, None),
+    )
+    scores = _typed("probability", probabilities, False)
+    scores = scores[1:] if len(scores) == 2 else scores  # of two probabilities, one says it all
+    others = [*table.x, *scores, *table.y, *table.groups, *table.time]
+    _checks.same_length(**{column.name: column for column in (*table.z, *others)})
+    columns.complete_rows(others, False, "a filter of your own")
+
+    weights, labelled = _checked_weights(weights, len(table.x[0])), columns.complete_rows(table.z, True, "")
+    is_wanted, given = _positive_class(table.y) if criterion == "equal_opportunity" else (True, "")
+    rows = np.flatnonzero(labelled & (weights > 0) & is_wanted)
+    table, weights = table.take(rows), weights[rows]
+    scores = [column.take(rows) for column in scores] or table.x
+    absent = [
+        Cell(column.name, level, given, 0, 0)
+        for column in table.z
+        for code, level in enumerate(column.levels or ())
+        if code not in column.values
+    ]
+    if table.time and len(np.unique(table.time[0].values)) < 2:
+        table = table._replace(time=[])
+    units = len(queries.units_of(table.groups).sizes) if table.groups and len(rows) else None
+    shortfall = ""
+    if units is not None and units < MIN_GROUPS and not table.time:
+        table, shortfall = table._replace(groups=[]), f"a test needs {MIN_GROUPS} groups and these rows have {units}"
+
+    try:
+        check_rows(len(rows))
+        result, comparison = _tested(table, scores, weights, margin, seed)
+    except ValueError as refusal:  # the input is well formed, so there are too few rows for it, or too many levels
+        result, comparison, shortfall = _untested(table, scores, seed, str(refusal)), Comparison(), str(refusal)
+    else:
+        if shortfall:  # the other doubts would ask for the groups to be named
+            kept = (warning for warning in result.warnings if "groups=" not in warning)
+            doubt = f"{UNTRUSTED}{shortfall}, so they were taken as independent. Hold out more groups."
+            result = dataclasses.replace(result, trustworthy=False, warnings=(doubt, *kept))
+    result = dataclasses.replace(result, rows=len(rows), dropped_rows=int((~labelled).sum()), groups=units)
+    comparison = comparison._replace(cells=cells.worst_first([*comparison.cells, *absent], margin))
+    result = verdict.decide(result, comparison, margin)
+    return dataclasses.replace(result, reason=shortfall) if shortfall else result
