@@ -174,7 +174,7 @@ def test_gaps_agree_with_least_squares(rng):
     gap = result.gaps[0]
     assert (gap.column, gap.group, gap.target, gap.rows) == ("group", "small", "pay", (group == "small").sum())
     assert gap.gap == pytest.approx(np.linalg.lstsq(design, x)[0][0], abs=error / 4)
-    assert gap.interval[1] - gap.gap == pytest.approx(2 * error, rel=0.25)
+    assert gap.interval[1] - gap.gap == pytest.approx(2.4 * error, rel=0.25)  # three intervals hold at once
     assert "group=small" in str(result) and result.to_dict()["gaps"][0]["gap"] == gap.gap
     assert result.plot().axes[1].get_xlabel().startswith("gap in pay")
 
