@@ -18,7 +18,7 @@ _UPPER_TAIL = 0.975
 _Y_WEIGHT = 0.7  # of a dependence that changes along Y, beside one that does not
 _BOUND_QUANTILE = 0.95  # the rows at the edge of Y, where both regressions err together, lie beyond it
 _COMPONENTS = 16  # as many as the default test has
-_NORM_ROWS, _VARIANCE_ROWS = 8192, 192  # a mean over their pairs is good to a few percent
+_NORM_ROWS, _VARIANCE_UNITS = 8192, 192  # a mean over their pairs is good to a few percent
 
 
 def leading(residuals: np.ndarray) -> np.ndarray:
@@ -46,6 +46,28 @@ def _root(squared: float) -> float:
     return float(np.sqrt(np.clip(squared, 0, 1)))
 
 
+def _by_unit(factors: nulls.Factors, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
+    """The squared length of each unit's summed terms, and the Gram matrix of a sample of those sums."""
+    lengths, sample, seen, stride = [], [], 0, -(-len(groups.sizes) // _VARIANCE_UNITS)
+    for terms in nulls.unit_terms([factors], groups):  # from the smallest units to the largest
+        lengths.append(squared_lengths(terms))
+        sample.append(terms[-seen % stride :: stride].copy())
+        seen += len(terms)
+    kept = np.concatenate(sample)
+    return np.concatenate(lengths)[np.argsort(np.argsort(groups.sizes, kind="stable"))], kept @ kept.T
+
+
+def _interval(squared: float, along: float, constant: float, units: float) -> tuple[float, float]:
+    """The estimate is skewed, as a noncentral chi-square is. The root of a shifted one is nearly normal."""
+    along = max(along, 1e-12)
+    shift = max(constant / (4 * along) - along / 2, 0)
+    centre = np.sqrt(max(squared, 0) + along + shift)
+    half = scipy.special.stdtrit(max(units - 1, 1), _UPPER_TAIL) * np.sqrt(along)
+    # These are (centre ± half)² − shift, written so that a large shift cancels exactly.
+    low, high = (max(squared, 0) + along + step * (2 * centre + step) for step in (-min(half, centre), half))
+    return min(_root(low), _root(squared)), _root(high)
+
+
 def measure(x: Any, z: Any, weights: np.ndarray, groups: Groups | None, inflation: float = 1.0) -> Effect:
     """The root of the unbiased KCI over the norms of the two residual Grams: a kernel partial correlation.
 
@@ -67,25 +89,22 @@ def measure(x: Any, z: Any, weights: np.ndarray, groups: Groups | None, inflatio
         return np.stack([against, squared_lengths(first) * squared_lengths(second) * squared_lengths(third)])
 
     by_row, own = np.hstack(list(in_threads(against_total_and_itself, blocks)))
-    pairs, design_effect = n * (n - 1.0), 1.0
-    if groups is not None:  # pairs within a unit are left out, as a row's pair with itself is
-        chunks = nulls.unit_terms([(a, products)], groups)
-        within = np.concatenate([(terms**2).sum(axis=1) for terms in chunks])
-        within = within[np.argsort(np.argsort(groups.sizes, kind="stable"))]
-        pairs, design_effect = n * n - float((groups.sizes**2).sum()), within.sum() / (own.sum() + 1e-300)
+    if groups is None:
+        units, sample = np.ones(n), sample_indices(n, _VARIANCE_UNITS)
+        gram: Any = math.prod(rows @ rows.T.copy() for rows in (a[sample], b[sample], w[sample]))
+    else:  # pairs within a unit are left out, as a row's pair with itself is
+        units, (within, gram) = groups.sizes.astype(float), _by_unit((a, products), groups)
         own = (within / groups.sizes)[groups.codes]
+    pairs = max(n * n - units @ units, 1)
     by_row = np.asarray((by_row - own) * n / pairs)
     squared = float(np.mean(by_row))
 
-    # A U-statistic's variance has a constant part, and a part that grows with the true value θ.
-    sample = sample_indices(n, _VARIANCE_ROWS)
-    gram: Any = math.prod(rows @ rows.T.copy() for rows in (a[sample], b[sample], w[sample]))
-    apart = sample[:, None] != sample if groups is None else groups.codes[sample, None] != groups.codes[sample]
-    constant = 2 * (gram[apart] ** 2).mean() * design_effect**2 / pairs if apart.any() else 1.0
+    # A U-statistic's variance is a constant, plus its true value times four times the variance along the mean.
+    apart = ~np.eye(len(gram), dtype=bool)
+    constant = 2 * (gram[apart] ** 2).mean() * len(units) * (len(units) - 1) / pairs**2 if apart.any() else 1.0
     by_unit = by_row - squared if groups is None else groups.sum(by_row - squared)
-    slope = 4 * (by_unit**2).sum() / (np.sum((total / n) ** 2) + 1e-300) / n**2
-    units = n if groups is None else n**2 / float(groups.sizes @ groups.sizes)  # large units count for fewer
-    quantile = scipy.special.stdtrit(max(units - 1, 1), _UPPER_TAIL)
-    centre = max(squared, 0) + quantile**2 * inflation * slope / 2
-    half = np.sqrt(max(centre**2 - max(squared, 0) ** 2, 0) + (quantile * inflation) ** 2 * constant)
-    return Effect(_root(squared), (_root(centre - half), _root(centre + half)), by_row)
+    # Noise in many weak directions lengthens the observed mean, and must not dilute the variance along the true one.
+    length = min(np.sum((total / n) ** 2), max(squared, 0) + np.sqrt(constant / 2))
+    along = (by_unit**2).sum() / (length + 1e-300) / n**2
+    interval = _interval(squared, inflation * along, inflation**2 * constant, n**2 / (units @ units))
+    return Effect(_root(squared), interval, by_row)
