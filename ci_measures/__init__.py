@@ -2,6 +2,7 @@
 
 from ci_measures import estimators, kernels, methods, regression
 from ci_measures._pytree import Module
+from ci_measures._version import __version__ as __version__
 from ci_measures.devices import join_cluster
 from ci_measures.inference.api import ci_test
 from ci_measures.inference.lags import lagged

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from ci_measures import _checks
+from ci_measures._files import digest
 
 _FILES: set[str] = set()  # of all the users' code that has been run
 
@@ -20,8 +21,8 @@ def is_reference(name: object) -> bool:
     return isinstance(name, str) and ":" in name
 
 
-def digest(path: str | Path) -> str:
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+def loaded_files() -> list[str]:
+    return sorted(_FILES)
 
 
 def digests(references: Iterable[str]) -> dict[str, str]:

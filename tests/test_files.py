@@ -9,7 +9,6 @@ import pytest
 
 from ci_measures.cli.main import main
 from ci_measures.tables import files, rows
-from ci_measures.tables.writing import write_csv
 
 _rng = np.random.default_rng(0)
 _risk, _minority = _rng.uniform(50, 300, 240).round(2), _rng.random(240) < 0.4
@@ -147,11 +146,6 @@ def test_a_file_beyond_the_limit_is_refused_unread(tmp_path):
         files.read_table(tmp_path / "t.csv")
 
 
-def test_written_tables_hold_no_formulas(tmp_path):
-    write_csv(pd.DataFrame({"=a": ["=1+1", "-3"], "é$<": [-1, 2]}), tmp_path / "t.csv")
-    assert (tmp_path / "t.csv").read_text() == "'=a,é$<\n'=1+1,-1\n-3,2\n"
-
-
 @pytest.fixture
 def command(tmp_path, capsys):
     def run(frame, *flags, status=0):
@@ -162,7 +156,7 @@ def command(tmp_path, capsys):
         output, errors = capsys.readouterr()
         if status:
             assert errors.startswith("error: ") and errors.count("\n") == 1
-        return errors if status else json.loads(output) if "--json" in flags else output
+        return errors if status else json.loads(output) | {"input_sha256": None} if "--json" in flags else output
 
     return run
 

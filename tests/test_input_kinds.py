@@ -50,7 +50,7 @@ def result(saved, capsys):
     def run(frame, *flags):
         status = main(["test", str(saved(frame)), "--x=rate", "--z=gender", "--given=income,applied", "--json", *flags])
         output, errors = capsys.readouterr()
-        return errors if status else json.loads(output)
+        return errors if status else json.loads(output) | {"input_sha256": None}
 
     return run
 

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -28,6 +29,9 @@ class Parser(argparse.ArgumentParser):
 
 def guarded(command: Callable[[Sequence[str]], int | None], arguments: Sequence[str]) -> int:
     """The command's exit status. What the user can put right is one line; their own code keeps its traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # redirected on Windows, it would be in a code page that lacks γ
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         return command(arguments) or 0
     except (ValueError, OSError, FloatingPointError, ModuleNotFoundError) as error:

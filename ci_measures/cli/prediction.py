@@ -5,32 +5,36 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from ci_measures._files import check_not_read
 from ci_measures.cli.main import Parser
 from ci_measures.cli.table_options import listed
 from ci_measures.cli.training import set_up_process
-from ci_measures.tables.writing import write_csv
+from ci_measures.tables import writing
 from ci_measures.training import predict
+from ci_measures.workflow import run_folder
 
 
 def run(arguments: Sequence[str]) -> None:
     parser = Parser("ci-measures predict", __doc__)
     parser.add_argument("file", type=Path)
     parser.add_argument("--workdir", type=Path, required=True, help="the run's folder")
-    parser.add_argument("--output", type=Path, required=True, help="a CSV file, with one row per input row")
+    parser.add_argument("--output", type=Path, required=True, help="CSV, TSV or Parquet, with a row per input row")
     parser.add_argument("--drop-missing", action="store_true", help="leave incomplete rows' predictions blank")
     parser.add_argument("--keys", type=listed, metavar="COLUMNS", help="to carry along; default task.key_columns")
     parser.add_argument("--missing", type=listed, default=[], metavar="MARKS", help="further marks, such as '*,-999'")
     parser.add_argument("--dates", metavar="dmy|mdy|ymd", help="the order in 01/02/03")
     parser.add_argument("--decimal", metavar=".|,", help="the decimal mark in 1.234")
     options = parser.parse_args(arguments)
-    if options.output.resolve() == options.file.resolve():
-        raise ValueError("--output would overwrite the input file")
+    writing.check_format(options.output)
+    check_not_read(options.output, [options.file])
+    if (options.workdir / "summary.json").exists():
+        run_folder.check_spared(options.workdir, options.output)
     set_up_process()
     keywords = {name: getattr(options, name) for name in ("drop_missing", "keys", "missing", "dates", "decimal")}
     with warnings.catch_warnings(record=True) as raised:
         frame = predict(options.workdir, options.file, **keywords)
     for warning in raised:
         print(f"Warning: {warning.message}", file=sys.stderr)
-    write_csv(frame, options.output)
+    writing.write_table(frame, options.output)
     blank = int(frame.iloc[:, -1].isna().sum())
     print(f"Wrote {len(frame):,} rows to {options.output}" + (f" ({blank:,} blank)" if blank else ""), file=sys.stderr)

@@ -4,10 +4,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from ci_measures import plugins
+from ci_measures._files import check_not_read
 from ci_measures.cli import table_options
 from ci_measures.cli.main import Parser
 from ci_measures.inference.screening import screen
-from ci_measures.tables.writing import write_csv
+from ci_measures.tables import writing
 
 
 def _parser() -> Parser:
@@ -18,14 +20,15 @@ def _parser() -> Parser:
     table_options.add_columns(parser, "given", "conditioned on, but not tested")
     parser.add_argument("--correction", default="bh", help="bh (default) or by for the false discovery rate; holm")
     parser.add_argument("--level", type=float, default=0.05, help="the largest adjusted p-value of a discovery")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="write the table as CSV too")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="write the table too, as CSV, TSV or Parquet")
     return parser
 
 
 def run(arguments: Sequence[str]) -> None:
     options = table_options.parse(_parser(), arguments, "screen.png")
-    if options.output is not None and options.output.resolve() == options.file.resolve():
-        raise ValueError("--output would overwrite the file that is screened")
+    if options.output is not None:
+        writing.check_format(options.output)
+        check_not_read(options.output, [options.file, *plugins.loaded_files()])
     table = table_options.read_table(options, options.target + options.columns + options.given + options.exclude)
     excluded = {found for name in options.exclude for found in table.matching(name)}
     taken = {*options.target, *options.given, *options.groups, *options.time}
@@ -43,5 +46,5 @@ def run(arguments: Sequence[str]) -> None:
     )
     table_options.show(options, data, table_options.Findings(found.to_dict(), str(found), found.plot))
     if options.output is not None:
-        write_csv(found.to_frame(), options.output)
+        writing.write_table(found.to_frame(), options.output)
         print(f"The table is in {options.output}", file=sys.stderr)

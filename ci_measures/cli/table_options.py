@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ci_measures import _checks, plugins
+from ci_measures import __version__, _checks, plugins
+from ci_measures._files import check_not_read, digest
 from ci_measures.cli.main import Parser
 from ci_measures.inference import api
 from ci_measures.tables import files, spellings
@@ -56,6 +57,7 @@ def parse(parser: Parser, arguments: Sequence[str], plot_file: str) -> argparse.
     options.method = api.build_method(method, options.seed, options.draws, {})
     if options.plot is not None:
         _checks.one_of("plot format", options.plot.suffix.lower(), (".png", ".pdf", ".svg"))
+        check_not_read(options.plot, [options.file])
     return options
 
 
@@ -84,12 +86,12 @@ def typed(
 def show(options: argparse.Namespace, data: dict[str, Column], findings: Findings) -> None:
     types = {name: files.describe(column) for name, column in data.items()}
     if options.json:
-        print(json.dumps({**findings.record, "columns": types}, indent=2))
+        source = {"version": __version__, "input_sha256": digest(options.file), "columns": types}
+        print(json.dumps(findings.record | source, indent=2))
     else:
         width = max(map(len, types))
         lines = [f"  {name:{width}}  {description}" for name, description in types.items()]
-        report = "\n".join(["Columns (change a type with --types):", *lines, "", findings.text])
-        print(report.encode(sys.stdout.encoding or "utf-8", "replace").decode(sys.stdout.encoding or "utf-8"))
+        print("Columns (change a type with --types):", *lines, "", findings.text, sep="\n")
     if options.plot is not None:
         findings.plot(options.plot)
         print(f"The plot is in {options.plot}", file=sys.stderr)

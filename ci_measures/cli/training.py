@@ -33,7 +33,7 @@ def run(arguments: Sequence[str]) -> None:
     options = config_flags.common("runs/default")
     flags.DEFINE_bool("distributed", False, "join a Slurm, MPI or TPU cluster", options)
     flags.DEFINE_string("coordinator", None, "join a cluster at process 0's HOST:PORT", options)
-    flags.DEFINE_string("bind", None, "the HOST:PORT that process 0 listens on; by default every interface", options)
+    flags.DEFINE_string("bind", None, "the HOST:PORT that process 0 listens on; by default the coordinator's", options)
     flags.DEFINE_integer("processes", None, "in that cluster", flag_values=options)
     flags.DEFINE_integer("process-id", None, "of this one, from 0", flag_values=options)
     rest = config_flags.parse(options, arguments, __doc__)

@@ -1,14 +1,17 @@
 """Where a sweep's runs are carried out: in local processes, or as a Slurm array."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import multiprocessing
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import threadpoolctl
 
 from ci_measures import devices
 from ci_measures._optional import require
@@ -28,7 +31,11 @@ def _take_share(shares: Any) -> None:
     """Give each worker cores of its own, or their thread pools would fight; and one GPU."""
     cores, gpu = shares.get()
     if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, cores)
+        for thread in os.listdir("/proc/self/task"):  # those that the imports started have every core
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), cores)
+    for pool in threadpoolctl.ThreadpoolController().lib_controllers:
+        pool.set_num_threads(min(pool.num_threads, len(cores)))
     if gpu is not None:
         devices.use_gpus(str(gpu))
 
@@ -39,7 +46,8 @@ def in_workers(attempt: Attempt, jobs: Sequence[Any], workers: int) -> Iterator[
         raise ValueError("a TPU serves one process at a time: use --workers=1")
     gpus = jax.local_device_count() if jax.default_backend() == "gpu" else 0
     context = multiprocessing.get_context("spawn")
-    cores, shares = (sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0], context.Queue())
+    cores = sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+    shares = context.Queue()
     for worker in range(workers):
         shares.put((cores[worker % len(cores) :: workers], worker % gpus if gpus else None))
     pool = concurrent.futures.ProcessPoolExecutor(workers, context, _take_share, (shares,))
@@ -64,6 +72,15 @@ class _Requeued:
 
 def on_slurm(attempt: Attempt, jobs: Sequence[Any], logs: Path, options: Mapping[str, Any]) -> Iterator[str]:
     parameters = {**_SLURM_DEFAULTS, **options}
-    executor = require("submitit", extra="slurm").SlurmExecutor(logs, parameters.pop("max_num_timeout"))
-    executor.update_parameters(**parameters)
-    yield from map(_outcome, executor.map_array(_Requeued(attempt), jobs))
+    for name, value in parameters.items():
+        texts = [text for text in jax.tree.leaves(value) if isinstance(text, str) and name != "setup"]
+        if re.search(r"[\r\n]", "".join(texts)):
+            raise ValueError(f"--slurm.{name} has a line break, after which the rest would run as a command")
+    submitit = require("submitit", extra="slurm")
+    try:
+        executor = submitit.SlurmExecutor(logs, parameters.pop("max_num_timeout"))
+        executor.update_parameters(**parameters)
+        submitted = executor.map_array(_Requeued(attempt), jobs)
+    except RuntimeError as error:  # there is no Slurm here, or sbatch refused
+        raise ChildProcessError(f"the sweep could not be submitted: {error}") from error
+    yield from map(_outcome, submitted)

@@ -9,12 +9,12 @@ from typing import Any
 import filelock
 from ml_collections import ConfigDict
 
-from ci_measures import plugins
-from ci_measures._files import PARTIAL_PREFIX, read_json, write_json
+from ci_measures._files import PARTIAL_PREFIX, check_local, check_not_read, digest, read_json, write_json
 from ci_measures.workflow.overrides import flatten, is_open
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
+_RECORDS = ("config.json", "model.json", "summary.json", "metrics.jsonl", "constraint.npz", "checkpoints")
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -40,6 +40,7 @@ def check_owner(workdir: Path, config: ConfigDict, defaults: ConfigDict | None =
 
     A field that is newer than the folder had its value in `defaults`; without those, it is not compared.
     """
+    check_local(workdir)
     if (workdir / "config.json").exists():
         stored = _as_stored(defaults or ConfigDict()) | dict(flatten(read_json(workdir / "config.json")))
         wanted = _as_stored(config)
@@ -54,14 +55,31 @@ def check_owner(workdir: Path, config: ConfigDict, defaults: ConfigDict | None =
         raise ValueError(f"{workdir} is not empty and is not a run folder; choose another --workdir")
 
 
+def data_files(config: Any) -> list[str]:
+    """Those that a config's task reads. A study's config may have no task."""
+    task = config.get("task", {})
+    return list(filter(None, [task.get("path"), *task.get("ood", ())])) if hasattr(task, "get") else []
+
+
+def check_spared(workdir: Path, output: Path) -> None:
+    """Refuse an output that is one of a run's own records, its data or its code."""
+    record, names = read(workdir / "model.json"), data_files(read_json(workdir / "config.json"))
+    names += record.get("code", ())
+    # The run may have begun in another directory, which its paths are relative to.
+    sources = [folder / name for folder in (Path(), *workdir.resolve().parents) for name in names]
+    check_not_read(output, [*sources, *(workdir / name for name in _RECORDS)])
+    if output.is_file() and digest(output) in record.get("input_sha256", {}).values():
+        raise ValueError(f"writing {output} would overwrite the data of {workdir}; choose another name")
+
+
 def code_warnings(workdir: Path) -> list[str]:
     """One for each file of the user's code that is not as it was when the run began."""
     code = read(workdir / "model.json").get("code", {}) if (workdir / "model.json").exists() else {}
     return [
         f"{path} has changed since this run began, so its results come from the earlier code, in whole or in part. "
         "To see the change, choose another --workdir."
-        for path, digest in code.items()
-        if Path(path).exists() and plugins.digest(path) != digest
+        for path, was in code.items()
+        if Path(path).exists() and digest(path) != was
     ]
 
 

@@ -1,11 +1,12 @@
 """A grid of runs: here, in local processes or as a Slurm array. Each run has a folder, so a sweep resumes."""
 
+import csv
 import functools
 import hashlib
 import itertools
 import re
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +14,15 @@ import pandas as pd
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
+from ci_measures._files import check_local, check_not_read
 from ci_measures.workflow import executors, overrides, results, run_folder
 
 Grid = Mapping[str, Sequence[Any]]
 Run = Callable[[ConfigDict, Path], Any]  # writes summary.json in the folder
+
+_TABLES = ("results.csv", "unpenalised/results.csv")
+_PLOTS = ("results.png", "tradeoff.png")
+_RUN_NAME = re.compile(r"(.+-)?[0-9a-f]{6}")  # as `_folder_name` makes them
 
 
 class Job(NamedTuple):
@@ -31,6 +37,22 @@ def _folder_name(changes: Mapping[str, Any]) -> str:
     return f"{re.sub(r'[^A-Za-z0-9=,.+-]', '_', name)[:120]}-{digest}".lstrip("-")
 
 
+def _is_sweep_table(path: Path) -> bool:
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        row = next(csv.DictReader(file), {})
+    return {"status", "error", "run"} <= row.keys() and bool(_RUN_NAME.fullmatch(row["run"] or ""))
+
+
+def _check_outputs(workdir: Path, jobs: Iterable[Job]) -> None:
+    """A sweep replaces only the tables and plots that a sweep wrote, and none that its runs read."""
+    has_runs = any(_RUN_NAME.fullmatch(path.parent.name) for path in workdir.glob("*/config.json"))
+    sources = {name for job in jobs for name in run_folder.data_files(job.config)}
+    for name in (*_TABLES, *_PLOTS):
+        check_not_read(path := workdir / name, sources)
+        if path.exists() and not (_is_sweep_table(path) if name in _TABLES else has_runs):
+            raise ValueError(f"{path} was not written by a sweep, and would be overwritten; choose another --workdir")
+
+
 def plan(
     config: ConfigDict,
     grids: Sequence[Grid],
@@ -39,6 +61,7 @@ def plan(
     defaults: ConfigDict | None = None,
 ) -> list[Job]:
     """Every combination within each grid. All are checked before any is run."""
+    check_local(workdir)
     jobs = {}
     for grid in grids:
         for field in (field for field, values in grid.items() if not len(values)):
@@ -50,6 +73,7 @@ def plan(
             job = Job(changes, changed, workdir.resolve() / _folder_name(changes))
             run_folder.check_owner(job.workdir, changed, defaults)
             jobs[job.workdir] = job
+    _check_outputs(workdir, jobs.values())
     return list(jobs.values())
 
 
@@ -63,7 +87,7 @@ def _attempt(run: Run, job: Job) -> str:
     try:
         run(job.config, job.workdir)
     except Exception as error:  # whatever it was, the other runs go on
-        _log(job).write_text(traceback.format_exc())
+        _log(job).write_text(traceback.format_exc(), encoding="utf-8")
         return f"{type(error).__name__}: {error}"
     return ""
 
