@@ -3,7 +3,7 @@
 from ci_measures.estimators import factor_gram
 from ci_measures.methods import splits
 from ci_measures.methods.chance import Chance
-from ci_measures.methods.paired import Paired
+from ci_measures.methods.paired import Paired, check_test_rows
 from ci_measures.methods.published import Evidence
 from ci_measures.methods.sample import Sample
 
@@ -13,6 +13,7 @@ class Hsic(Paired):
 
     def _run(self, sample: Sample, chance: Chance) -> Evidence:
         variables, split = (sample.x.values, sample.z.values), splits.choose(False, sample, chance)
+        check_test_rows(sample.rows)
         maps = tuple(map(self._feature_map, (self.kernel_x, self.kernel_z), variables))
         features = (feature_map(variable.values) for feature_map, variable in zip(maps, variables, strict=True))
         x, z = (values - values.mean(axis=0, keepdims=True) for values in features)

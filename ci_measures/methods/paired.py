@@ -10,7 +10,7 @@ from ci_measures._arrays import namespace
 from ci_measures.estimators import Gram, Pairing, factor_gram, kernel_gram
 from ci_measures.kernels import Kernel
 from ci_measures.kernels.defaults import default_kernel
-from ci_measures.methods import nulls, power, splits
+from ci_measures.methods import nulls, power, split_rule, splits
 from ci_measures.methods.base import Outcome
 from ci_measures.methods.chance import Chance
 from ci_measures.methods.published import Conditional, Evidence, Published
@@ -19,6 +19,14 @@ from ci_measures.methods.splits import Split
 from ci_measures.regression.groups import subset
 
 MAX_TEST_ROWS = 50_000
+
+
+def check_test_rows(rows: int) -> None:
+    if rows > MAX_TEST_ROWS:
+        raise ValueError(
+            f"this method is quadratic in its {rows:,} test rows, and the limit is {MAX_TEST_ROWS:,}; "
+            "use method='auto', or a smaller split"
+        )
 
 
 class Paired(Published):
@@ -42,11 +50,7 @@ class Paired(Published):
 
     def _pair(self, x: Gram, z: Gram, sample: Sample, split: Split, chance: Chance) -> tuple[Outcome, str]:
         rows, groups = len(split.test), subset(sample.groups, split.test)
-        if rows > MAX_TEST_ROWS:
-            raise ValueError(
-                f"this method is quadratic in its {rows:,} test rows, and the limit is {MAX_TEST_ROWS:,}; "
-                "use method='auto', or a smaller split"
-            )
+        check_test_rows(rows)
         if self.null == "gamma" and groups is not None:
             raise ValueError("the gamma null assumes independent rows: use null='wild' with groups")
         x, z = x.cached(), z.cached()
@@ -96,20 +100,21 @@ class ResidualPairing(Paired, Conditional):
         return self._usual_split if self.regressor is None else 0.5  # the rule refits hundreds of times
 
     def _run(self, sample: Sample, chance: Chance) -> Evidence:
+        request = self._requested_split(sample)
+        split = None if request == "auto" and not self.learn_kernels else splits.choose(request, sample, chance)
+        # Before the features, which take long on many rows.
+        check_test_rows(split_rule.fewest_test_rows(sample.rows) if split is None else len(split.test))
         variables = sample.x.values, sample.z.values, sample.y
         given = self.kernel_x, self.kernel_z, self.kernel_y
         kernels = [k or default_kernel(v.values, v.categorical) for k, v in zip(given, variables, strict=True)]
-        request = self._requested_split(sample)
 
         def regressions_for(kernels: list[Kernel]) -> tuple:
             maps = tuple(map(self._feature_map, kernels[:2], variables[:2]))
             return maps, self._regressions(sample, maps[0](variables[0].values), maps[1](variables[1].values))
 
         maps, regressions = regressions_for(kernels)
-        if request == "auto" and not self.learn_kernels:
+        if split is None:
             split = self._automatic_split(regressions, sample, chance)
-        else:
-            split = splits.choose(request, sample, chance)
         if self.learn_kernels:
             kernels = power.learn_kernels(kernels, regressions, sample, split)
             maps, regressions = regressions_for(kernels)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ci_measures import _checks
-from ci_measures._arrays import Array, to_device, to_host
+from ci_measures._arrays import Array, sample_indices, stop_gradient, to_device, to_host
 from ci_measures._batching import call_in_turn_on_cpu
 from ci_measures.features import TOLERANCE, Landmarks, feature_map
 from ci_measures.features.landmarks import ROUND_OFF
@@ -35,6 +35,10 @@ from ci_measures.scales import standardize
 from ci_measures.variables import Variable
 
 _CLIP = 20  # robust deviations; least squares cannot recover from a wild value
+_NEIGHBOUR_ROWS = 256  # enough for a mean cosine, and cheap beside a test
+_ALIKE = 0.3  # the cosine of neighbours' residuals is near 0 for noise, and near 1 for the remains of a curve
+_INTERPOLATION_ERROR = 1e-3  # relative to the targets: what single precision leaves of a function
+_RARE_CHANGES = 0.1  # between neighbours, over those between any two rows
 
 
 class Evidence(NamedTuple):
@@ -83,7 +87,8 @@ class Published(Method):
     def __call__(self, key: PRNGKeyArray, x: Any, z: Any, y: Any = None) -> Outcome:
         """Run the test as a pure function, which `jit`, `vmap` and `grad` pass through.
 
-        Unlike `ci_test`, this makes no check of the regressions, and takes neither categories nor groups.
+        Unlike `ci_test`, this gives no warnings, and takes neither categories nor groups.
+        Where what the regressions leave of both X and Z is more like a curve than noise, the p-value is 1.
 
         Args:
           key: for the split and the draws from the null.
@@ -151,6 +156,34 @@ class Published(Method):
 _compiled = eqx.filter_jit(call_in_turn_on_cpu)
 
 
+def _is_function(values: Array, residuals: Array, targets: Array, nearest: Array, is_tested: Array) -> Array:
+    """Whether neighbours in Y nearly always have one value, or else share their residuals, as they share a misfit."""
+    differs = (values[:, None] != values[None]).any(axis=2)
+    changes = (differs[np.arange(len(values)), nearest] & is_tested).astype(values.dtype)
+    norms = jnp.linalg.norm(residuals, axis=1, keepdims=True)
+    directions = residuals / (norms + jnp.finfo(values.dtype).tiny)
+    directions -= directions.mean(axis=0, keepdims=True)  # skewed noise points mostly one way
+    cosines = (directions * directions[nearest]).sum(axis=1)
+    is_step = changes.sum() < _RARE_CHANGES * differs.mean(dtype=values.dtype) * is_tested.sum(dtype=values.dtype)
+    spread = jnp.sqrt(stop_gradient(targets).var(axis=0).sum())
+    is_exact = jnp.nanmedian(jnp.where(is_tested, norms[:, 0], jnp.nan)) < _INTERPOLATION_ERROR * spread
+    return is_step | is_exact | ((changes * cosines).sum() > _ALIKE * changes.sum())
+
+
+def _are_functions(evidence: Evidence, x: Array, z: Array, y: Array) -> Array:
+    """Whether X and Z both look like functions of Y. The statistic is then nothing but the regressions' errors."""
+    if not evidence.regressions or any(residuals is None for residuals in evidence.residuals):
+        return jnp.array(False)
+    test, rows = evidence.split.test, sample_indices(len(evidence.split.test), _NEIGHBOUR_ROWS)
+    x, z, y, *residuals = (a[rows] for a in stop_gradient((x[test], z[test], y[test], *evidence.residuals)))
+    is_tested, points = evidence.split.masked(jnp.ones((len(test), 1), y.dtype))[rows, 0] > 0, standardize(y)
+    distances = ((points[:, None] - points[None]) ** 2).sum(axis=2)
+    nearest = jnp.where(is_tested[None] & ~np.eye(len(rows), dtype=bool), distances, jnp.inf).argmin(axis=1)
+    of_x, of_z = (evidence.regressions[side].regression.targets for side in (0, -1))
+    x_is = _is_function(x, residuals[0], of_x, nearest, is_tested)
+    return x_is & _is_function(z, residuals[1], of_z, nearest, is_tested)
+
+
 def _run_in_jax(method: Published, key: PRNGKeyArray, x: Array, z: Array, y: Array) -> Outcome:
     if isinstance(method, Conditional) and not y.shape[1]:
         raise ValueError(f"{type(method).__name__} needs y; Hsic is the unconditional test")
@@ -158,10 +191,10 @@ def _run_in_jax(method: Published, key: PRNGKeyArray, x: Array, z: Array, y: Arr
     outcome, split = evidence.outcome, evidence.split
     maps = [*evidence.maps, *(getattr(regression.mean, "features", None) for regression in evidence.regressions)]
     error = jnp.array([0.0, *(features.error for features in maps if isinstance(features, Landmarks))]).max()
-    is_constant = (x == x[:1]).all() | (z == z[:1]).all()
+    is_degenerate = (x == x[:1]).all() | (z == z[:1]).all() | _are_functions(evidence, x, z, y)
     # Every draw compares false with NaN, which would give the smallest p-value of all.
     is_finite = jnp.array([jnp.isfinite(values).all() for values in (x, z, y, outcome.statistic)]).all()
-    pvalue = jnp.where(is_constant, 1, jnp.maximum(outcome.pvalue, jnp.finfo(x.dtype).tiny))
+    pvalue = jnp.where(is_degenerate, 1, jnp.maximum(outcome.pvalue, jnp.finfo(x.dtype).tiny))
     rows = jnp.asarray(split.size).astype(int)
     return outcome._replace(pvalue=jnp.where(is_finite, pvalue, jnp.nan), test_rows=rows, kernel_error=error)
 

@@ -105,6 +105,10 @@ def _first_passing_in_jax(checks: Sequence[Callable[..., Any]], sizes: np.ndarra
     return jax.lax.while_loop(lambda s: (s[0] > 1) & ~_is_settled(*s[1:]), trial, (len(sizes) - 1, 0, 0))[0]
 
 
+def fewest_test_rows(rows: int) -> int:
+    return int(_sizes(rows).min())
+
+
 def choose(
     regressions: Sequence[SideRegression], y_features: Callable[[], Array], sample: Sample, chance: Chance
 ) -> Split:
