@@ -40,10 +40,15 @@ def is_key(value: Any) -> TypeGuard[jax.Array]:
     return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
+def host_device() -> str | None:
+    """The CPU, or the default device where JAX was told to start without it, as by JAX_PLATFORMS=cuda."""
+    return "cpu" if "cpu" in (jax.config.values["jax_platforms"] or "cpu").split(",") else None
+
+
 @contextlib.contextmanager
 def on_host() -> Iterator[None]:
     """Makes JAX code, such as a user's kernel, behave as NumPy does: at once, in float64, on the CPU."""
-    with jax.enable_x64(True), jax.default_device("cpu"), jax.ensure_compile_time_eval():
+    with jax.enable_x64(True), jax.default_device(host_device()), jax.ensure_compile_time_eval():
         yield
 
 

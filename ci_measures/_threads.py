@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,7 +17,6 @@ _MOST_WORKERS = 8  # each holds a block, and they share the interpreter's lock
 _FEWEST_BLOCKS = 8  # fewer would not repay starting threads
 _OFFERED = 16  # items at a time, whose results are all held
 _REUSED_BYTES = 31 * 2**20  # glibc's rule stops at 32 MiB
-_CORES = contextvars.ContextVar("cores", default=0)  # this thread's, while BLAS's own count is lowered
 _POOL = contextvars.ContextVar[ThreadPoolExecutor | None]("pool", default=None)  # the one that this thread works for
 
 
@@ -29,9 +29,38 @@ def _blas_count() -> int:
     return min((pool.num_threads for pool in _pools().lib_controllers), default=os.cpu_count() or 1)
 
 
+class _Limits:
+    """The limits on BLAS that are in force. Its thread count is the whole process's, and callers leave in any order."""
+
+    def __init__(self) -> None:
+        self.lock, self.counts, self.usual = threading.Lock(), list[int](), list[int]()
+
+    def _apply(self) -> None:
+        for pool, usual in zip(_pools().lib_controllers, self.usual, strict=True):
+            pool.set_num_threads(min([usual, *self.counts]))
+
+    @contextlib.contextmanager
+    def at_most(self, count: int) -> Iterator[None]:
+        with self.lock:
+            if not self.counts:
+                self.usual = [pool.num_threads for pool in _pools().lib_controllers]
+            self.counts.append(count)
+            self._apply()
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.counts.remove(count)
+                self._apply()
+
+
+_LIMITS = _Limits()
+
+
 def _cores() -> int:
-    """As many as BLAS is allowed, which is how users and sweeps limit a process."""
-    return _CORES.get() or _blas_count()
+    """As many as BLAS is otherwise allowed, which is how users and sweeps limit a process."""
+    with _LIMITS.lock:
+        return min(_LIMITS.usual) if _LIMITS.counts and _LIMITS.usual else _blas_count()
 
 
 @contextlib.contextmanager
@@ -39,12 +68,8 @@ def blas_threads(rows: int) -> Iterator[None]:
     """One BLAS thread for small problems, where NumPy's and SciPy's pools would only wait on each other."""
     # Once glibc has freed a block of some size it reuses smaller ones, where it would fault in new pages for each.
     np.empty(_REUSED_BYTES, np.uint8)
-    token = _CORES.set(_cores())
-    try:
-        with _pools().limit(limits=1) if rows < _THREADED_ROWS else contextlib.nullcontext():
-            yield
-    finally:
-        _CORES.reset(token)
+    with _LIMITS.at_most(1) if rows < _THREADED_ROWS else contextlib.nullcontext():
+        yield
 
 
 def _with_help(pool: ThreadPoolExecutor, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
@@ -68,7 +93,7 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any], fewest: int
     elif len(items) >= fewest and workers > 1:
         share = max(_blas_count() // min(workers, len(items)), 1)
         executor: ThreadPoolExecutor = ThreadPoolExecutor(workers, initializer=lambda: _POOL.set(executor))
-        with _pools().limit(limits=share), executor:
+        with _LIMITS.at_most(share), executor:
             yield from executor.map(function, items)
     else:
         yield from map(function, items)

@@ -3,6 +3,8 @@
 import json
 import os
 import pickle
+import socket
+from unittest import mock
 
 import jax
 import pytest
@@ -12,52 +14,64 @@ from ci_measures import sharding
 from ci_measures.workflow import executors
 from experiments import accelerator
 
-SLURM = {"SLURM_NTASKS": "4", "SLURM_STEP_NUM_NODES": "2"}
+SLURM = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "localhost", "SLURM_PROCID": "0", "SLURM_LOCALID": "2"}
+SLURM |= {"SLURM_NTASKS": "6", "SLURM_STEP_NUM_NODES": "2"}
+MPI_5 = {"OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_LOCAL_RANK": "1"}
+MPI_4 = MPI_5 | {"OMPI_MCA_orte_hnp_uri": "4096.0;tcp://127.0.0.1:9"}
 
 
 @pytest.fixture
 def joined(monkeypatch):
-    """Records the call, and takes one GPU as JAX does."""
+    """Records the address, the count, the id, the GPUs and where process 0 would listen."""
     calls = []
-
-    def initialize(*arguments, **options):
-        calls.append(options)
-        jax.config.update("jax_cuda_visible_devices", "1")
-
-    monkeypatch.setattr(jax.distributed, "initialize", initialize)
+    monkeypatch.setattr(
+        jax.distributed, "initialize", lambda *a, **k: calls.extend([*a, k["coordinator_bind_address"]])
+    )
     monkeypatch.setattr(os, "environ", {})
-    yield calls
-    jax.config.update("jax_cuda_visible_devices", "all")
+    return calls
 
 
 @pytest.mark.parametrize(
-    ("environment", "visible"),
+    ("environment", "gpus"),
     [
-        (SLURM | {"SLURM_NTASKS": "2", "CUDA_VISIBLE_DEVICES": "0,1"}, "all"),
-        (SLURM | {"CUDA_VISIBLE_DEVICES": "0,1"}, "1"),
-        (SLURM, "1"),
-        (SLURM | {"CUDA_VISIBLE_DEVICES": "3"}, "all"),  # --gpus-per-task=1: its index is 0 in every task
-        (SLURM | {"SLURM_NTASKS": "2", "JAX_LOCAL_DEVICE_IDS": "1"}, "1"),
-        ({"OMPI_COMM_WORLD_LOCAL_SIZE": "1"}, "all"),
-        ({"OMPI_COMM_WORLD_LOCAL_SIZE": "2"}, "1"),
+        (SLURM | {"SLURM_NTASKS": "2", "CUDA_VISIBLE_DEVICES": "0,1"}, None),
+        (SLURM | {"CUDA_VISIBLE_DEVICES": "0,1,2"}, [2]),
+        (SLURM, [2]),
+        (SLURM | {"CUDA_VISIBLE_DEVICES": "3"}, None),  # --gpus-per-task=1: its index is 0 in every task
+        (SLURM | {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPUS_PER_TASK": "2"}, None),
+        (SLURM | {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_TRES_PER_TASK": "cpu=4,gres/gpu=2"}, None),
+        (SLURM | {"JAX_LOCAL_DEVICE_IDS": "1"}, None),  # which JAX then reads
+        (MPI_4 | {"OMPI_COMM_WORLD_LOCAL_SIZE": "1"}, None),
+        (MPI_4 | {"OMPI_COMM_WORLD_LOCAL_SIZE": "2"}, [1]),
     ],
 )
-def test_a_process_takes_the_gpus_that_it_has_to_itself(joined, environment, visible):
+def test_a_process_takes_the_gpus_that_it_has_to_itself(joined, environment, gpus):
     os.environ.update(environment)
     cim.join_cluster()
-    assert jax.config.read("jax_cuda_visible_devices") == visible
+    assert joined[3] == gpus and joined[4] == joined[0]
+
+
+def test_open_mpi_5_needs_only_the_coordinator(joined):
+    os.environ.update(SLURM | MPI_5 | {"OMPI_COMM_WORLD_LOCAL_SIZE": "2"})
+    with pytest.raises(ValueError, match="Open MPI 5"):
+        cim.join_cluster()
+    cim.join_cluster("127.0.0.1:9")
+    assert joined[:4] == ["127.0.0.1:9", 4, 3, [1]]
+
+
+def test_a_coordinator_listens_on_its_own_interface_alone(joined, monkeypatch):
+    cim.join_cluster("127.0.0.1:9", 2, 0)
+    assert joined[-1] == "127.0.0.1:9"
+    monkeypatch.setattr(socket, "getaddrinfo", mock.Mock(side_effect=socket.gaierror(-2, "unknown name")))
+    with pytest.raises(ValueError, match=r"cannot listen on head.*--bind"):
+        cim.join_cluster("head:9", 2, 0)
+    cim.join_cluster("head:9", 2, 0, "inner:8")
+    assert joined[-1] == "inner:8"
 
 
 @pytest.mark.parametrize(
-    ("coordinator", "bind", "listens"),
-    [("head:9", None, None), ("127.0.0.1:9", None, "127.0.0.1:9"), ("head:9", "inner:8", "inner:8")],
+    ("arguments", "message"), [((), "no Slurm"), (("head", 2, 0), "HOST:PORT"), (("head:9", 2), "process-id")]
 )
-def test_a_coordinator_binds_its_address_only_on_loopback(joined, coordinator, bind, listens):
-    cim.join_cluster(coordinator, 2, 0, bind)
-    assert joined[0]["coordinator_bind_address"] == listens
-
-
-@pytest.mark.parametrize(("arguments", "message"), [(("head", 2, 0), "HOST:PORT"), (("head:9", 2), "process-id")])
 def test_an_incomplete_cluster_is_refused(joined, arguments, message):
     with pytest.raises(ValueError, match=message):
         cim.join_cluster(*arguments)
@@ -65,13 +79,14 @@ def test_an_incomplete_cluster_is_refused(joined, arguments, message):
 
 WORKERS = """
 import json, os, pathlib, sys, time
-import jax
+import jax, threadpoolctl
 from ci_measures.workflow import executors
 
 def share(folder):
     (folder / str(os.getpid())).touch()
     while len(list(folder.iterdir())) < 3:  # so that each worker takes one job
         time.sleep(0.05)
+    assert all(pool["num_threads"] <= -(-os.cpu_count() // 3) for pool in threadpoolctl.threadpool_info())
     return jax.config.read("jax_cuda_visible_devices"), os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"]
 
 if __name__ == "__main__":
@@ -84,7 +99,7 @@ def test_workers_are_dealt_the_gpus_and_reserve_no_memory(tmp_path, start, finis
     monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
     (tmp_path / "workers.py").write_text(WORKERS)
     (tmp_path / "started").mkdir()
-    shares = json.loads(finish(start(tmp_path / "workers.py", tmp_path / "started")))
+    shares = json.loads(finish(start(tmp_path / "workers.py", tmp_path / "started", OPENBLAS_NUM_THREADS="64")))
     assert shares == [["0", "false"], ["0", "false"], ["1", "false"]]
 
 

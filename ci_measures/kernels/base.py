@@ -53,7 +53,8 @@ class Kernel(Module):
             with on_host():
                 gram = np.asarray(self.gram(a, b))
         else:
-            gram = self.gram(a, b)
+            with jax.default_matmul_precision("highest"):  # for a user's own products; TF32 would ruin a Gram
+                gram = self.gram(a, b)
         if gram.shape != (len(a), len(b)):
             raise ValueError(f"{type(self).__name__}.gram must return shape {len(a), len(b)}, got {gram.shape}")
         return gram
@@ -74,7 +75,7 @@ class Kernel(Module):
           a: a floating-point matrix.
         """
         if namespace(self, a) is jnp:
-            return jax.vmap(lambda row: self.gram(row[None], row[None])[0, 0])(a)
+            return jax.vmap(lambda row: self(row[None])[0, 0])(a)
         return np.concatenate([self(a[i : i + _DIAGONAL_BLOCK]).diagonal() for i in range(0, len(a), _DIAGONAL_BLOCK)])
 
     def on(self, columns: int | Sequence[int] | np.ndarray) -> "Kernel":

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from ci_measures._arrays import Scalar, namespace, stop_gradient, to_device, to_host
+from ci_measures._arrays import Scalar, host_device, namespace, stop_gradient, to_device, to_host
 from ci_measures._batching import call_in_turn_on_cpu
 
 _Tree = TypeVar("_Tree")
@@ -88,5 +88,5 @@ def run_search(search: Callable[..., _Tree], *arguments: Any) -> _Tree:
     """`search(*arguments)`, compiled, with no gradient. On NumPy arrays it runs at once, in float64."""
     if namespace(arguments) is jnp:
         return _compiled(search, *stop_gradient(to_device(arguments)))
-    with jax.core.eval_context(), jax.enable_x64(True), jax.default_device("cpu"):
+    with jax.core.eval_context(), jax.enable_x64(True), jax.default_device(host_device()):
         return to_host(_compiled(search, *to_device(arguments)))

@@ -5,16 +5,19 @@ from typing import Any
 
 import equinox as eqx
 import jax
+from flax import nnx
 
-from ci_measures._pytree import nodes
+from ci_measures._pytree import is_users, nodes
 
 
 def _cannot_change(node: Any) -> bool:
-    return node is None or eqx.is_array_like(node) or isinstance(node, str | tuple | list | dict | eqx.Module)
+    if isinstance(node, eqx.Module | nnx.Module):
+        return not is_users(node)  # a user's code may read a global, or an attribute of its class
+    return node is None or eqx.is_array_like(node) or isinstance(node, str | tuple | list | dict)
 
 
 def for_one_run(jitted: Any, *parts: Any) -> Callable[..., Any]:
-    """`jitted`, an `eqx.filter_jit`, or a compilation of its own if `parts` hold a function or an opaque object.
+    """`jitted`, an `eqx.filter_jit`, or a compilation of its own if `parts` hold a user's code or an opaque object.
 
     JAX knows those by their identity, so after a change to what they hold it would run the old trace. Between calls
     of the result, only arrays may differ.
