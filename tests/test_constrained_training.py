@@ -94,7 +94,7 @@ def test_it_holds_on_new_rows_when_the_model_could_memorise(tmp_path, rng):
     curbed = train_on(table, tmp_path / "curbed", "z", task)
     free = train_on(table, tmp_path / "free", "z", task, optimizer={"adaptive_decay": False})
     assert curbed["test_effect_size"] < 0.6 * free["test_effect_size"] and curbed["test_mse"] < free["test_mse"]
-    assert any("constraint is not met" in warning for warning in free["warnings"])
+    assert free["verdicts"]["test"] == "beyond"
 
 
 def test_the_summary_owns_up(tmp_path, rng, capsys):

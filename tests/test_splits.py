@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 import ci_measures as cim
-from ci_measures.training import Batch, error_rates, intervals, make_task, runs, train_and_evaluate
+from ci_measures.inference.held_out import in_groups
+from ci_measures.tables.columns import number
+from ci_measures.training import Batch, intervals, make_task, runs, train_and_evaluate
 
 QUICK = {"steps": 50, "regularizer": {"name": "none"}, "model": {"kwargs": {"hidden": ()}}}
 QUICK["optimizer"] = {"learning_rate": 0.1, "weight_decay": 0}
@@ -118,7 +120,7 @@ def test_the_held_out_test_counts_patients_and_every_row_is_saved():
 def test_too_few_groups_train_but_are_not_trusted():
     summary = train_and_evaluate(config_for(visits(8, 30), groups="patient"), "run")
     assert not summary["test_trustworthy"] and not summary["validation_trustworthy"]
-    assert any("needs 10 groups and the test set has 2" in warning for warning in summary["warnings"])
+    assert any("needs 10 groups and these rows have 2" in warning for warning in summary["warnings"])
 
 
 def test_time_reaches_the_test_and_warnings_name_the_trainers_flags():
@@ -145,6 +147,7 @@ def test_files_out_of_distribution_have_worst_group_accuracy_and_error_rates():
     rows = saved("ood_even")
     wrong = (rows["predicted score"] != rows["score"]).groupby([rows["age"], rows["score"]]).mean()
     assert summary["ood_even_worst_group_accuracy"] == pytest.approx(1 - wrong.max())
+    assert summary["ood_even_mean_group_accuracy"] == pytest.approx(1 - wrong.mean())
     assert summary["ood_even_error_gap"] == pytest.approx((wrong["land"] - wrong["water"]).abs().max())
     rates = pd.read_csv("run/error_rates.csv").query("set == 'ood_even'").dropna().set_index(["group", "class"])
     assert rates["error_rate"].to_dict() == pytest.approx(wrong.to_dict())
@@ -207,9 +210,9 @@ def test_intervals_cover_when_rows_repeat_units(count, each, rng):
 
 
 def test_quantities_are_cut_at_training_quartiles_and_codes_are_not():
-    groups = error_rates.groups_of(np.array([-5.0, 25, 26, 500]), np.arange(101.0))
-    assert groups.tolist() == ["up to 25", "up to 25", "25 to 50", "above 75"]
-    assert error_rates.groups_of(np.array([1.0, 0]), np.array([0.0] * 99 + [1])).tolist() == ["1", "0"]
+    groups = in_groups(number("age", [-5.0, 25, 26, 500]), np.arange(101.0))
+    assert groups.labels() == ["up to 25", "up to 25", "25 to 50", "above 75"]
+    assert in_groups(number("sex", [1.0, 0]), np.array([0.0] * 99 + [1])).labels() == ["1", "0"]
 
 
 def test_another_spelling_of_a_held_out_value_is_not_trained_on():

@@ -85,10 +85,14 @@ class Result:
     rows_needed: int | None = None
     cells: tuple[Cell, ...] = ()
 
-    def conclusion(self) -> str:
-        """The verdict and its reason, in plain words."""
+    def conclusion(self, rows: str = "") -> str:
+        """The verdict and its reason, in plain words.
+
+        Args:
+          rows: what to call those that were tested, as in "the test rows".
+        """
         remedy = f" About {self.rows_needed:,} rows would settle it." if self.rows_needed else ""
-        return f"{_OPENINGS[self.verdict]} of {self.margin:g}: {self.reason}.{remedy}"
+        return f"{_OPENINGS[self.verdict]} of {self.margin:g}{' on ' * bool(rows)}{rows}: {self.reason}.{remedy}"
 
     def finding(self, level: float = 0.05, pvalue: float | None = None) -> str:
         """The conclusion in plain words.

@@ -95,7 +95,7 @@ def measure(x: Any, z: Any, weights: np.ndarray, groups: Groups | None, inflatio
     else:  # pairs within a unit are left out, as a row's pair with itself is
         units, (within, gram) = groups.sizes.astype(float), _by_unit((a, products), groups)
         own = (within / groups.sizes)[groups.codes]
-    pairs = max(n * n - units @ units, 1)
+    pairs = max(n * n - float(units @ units), 1)
     by_row = np.asarray((by_row - own) * n / pairs)
     squared = float(np.mean(by_row))
 
@@ -104,7 +104,7 @@ def measure(x: Any, z: Any, weights: np.ndarray, groups: Groups | None, inflatio
     constant = 2 * (gram[apart] ** 2).mean() * len(units) * (len(units) - 1) / pairs**2 if apart.any() else 1.0
     by_unit = by_row - squared if groups is None else groups.sum(by_row - squared)
     # Noise in many weak directions lengthens the observed mean, and must not dilute the variance along the true one.
-    length = min(np.sum((total / n) ** 2), max(squared, 0) + np.sqrt(constant / 2))
+    length = min(float(np.sum((total / n) ** 2)), max(squared, 0) + math.sqrt(constant / 2))
     along = (by_unit**2).sum() / (length + 1e-300) / n**2
-    interval = _interval(squared, inflation * along, inflation**2 * constant, n**2 / (units @ units))
+    interval = _interval(squared, inflation * along, inflation**2 * constant, n**2 / float(units @ units))
     return Effect(_root(squared), interval, by_row)

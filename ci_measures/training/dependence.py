@@ -1,43 +1,75 @@
-"""The test of whether a set's predictions still depend on Z given Y."""
+"""The verdict on whether a set's predictions still depend on Z given Y."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ci_measures.inference.api import ci_test
-from ci_measures.inference.query import MIN_GROUPS
+from ci_measures.inference.gaps import coded
+from ci_measures.inference.held_out import judge
 from ci_measures.inference.result import Result
-from ci_measures.methods.diagnostics import UNTRUSTED
 from ci_measures.tables import columns
-from ci_measures.training import frames
+from ci_measures.tables.columns import Column
+from ci_measures.training import encoding, frames
+from ci_measures.training.splitting import SHARES
 from ci_measures.training.task import Task
 
 
-def _predictions(task: Task, outputs: np.ndarray) -> dict[str, np.ndarray]:
-    """In the target's units, so that the gaps are too. Of two probabilities, one says it all."""
+def _classes(task: Task, codes: np.ndarray, prefix: str = "") -> Column:
+    """With sorted labels, so that the positive class is the last whatever the order of a file's rows."""
+    target = frames.targets(task.record)[0]
+    order = np.argsort(encoding.labels(target))
+    return Column(prefix + target["name"], np.argsort(order)[codes], tuple(target["levels"][code] for code in order))
+
+
+def _predictions(task: Task, outputs: np.ndarray) -> dict[str, Any]:
+    """In the target's units, so that the gaps are too."""
     frame = frames.predicted(outputs, frames.targets(task.record))
     if task.classes:
-        frame = frame.iloc[:, 1 + (task.classes == 2) :]
-    elif "targets" in task.encodings:
-        frame = frame.add_prefix("predicted ")
-    return {name: frame[name].to_numpy() for name in frame}
+        decisions = _classes(task, outputs.argmax(axis=1), "predicted ")
+        return {"predictions": [decisions], "probabilities": frame.iloc[:, 1:]}
+    return {"predictions": frame.add_prefix("predicted ") if "targets" in task.encodings else frame}
 
 
-def _typed(task: Task, name: str, outputs: np.ndarray) -> dict[str, list[columns.Column]]:
-    """The columns of each of `ci_test`'s roles."""
-    batch, origin = task.splits[name], task.origin(name)
-    z = [
-        columns.number(column, seen) if values.dtype.kind == "f" else columns.category(column, list(map(str, values)))
-        for (column, values), seen in zip(frames.protected(task, name, batch).items(), batch.z.T, strict=True)
+def protected(task: Task, name: str) -> list[Column]:
+    """Z's columns in a scored set, or in "train". Rows that lack a protected value are NaN."""
+    batch, found = task.fit_rows if name == "train" else task.splits[name], []
+    for column, values in frames.protected(task, name, batch).items():
+        if values.dtype.kind == "f":
+            found.append(columns.number(column, values))
+        else:
+            is_missing = pd.isna(values) if values.dtype == object else values == "nan"
+            labels = pd.Categorical(np.where(is_missing, None, values.astype(str)))  # type: ignore[call-overload]
+            found.append(Column(column, np.where(is_missing, np.nan, labels.codes), tuple(labels.categories)))
+    return found
+
+
+def _with_training_groups(column: Column, in_training: Column) -> Column:
+    """A group that a held-out set happens to lack is an empty cell, and has not been shown to be within the margin."""
+    lacking = tuple(level for level in in_training.levels or () if level not in (column.levels or ()))
+    return column if column.levels is None else dataclasses.replace(column, levels=column.levels + lacking)
+
+
+def _as_codes(name: str, codes: np.ndarray) -> Column:
+    """A task does not keep the labels of Y's categories, and a bare code could be mistaken for one."""
+    column = coded(name, codes)
+    return dataclasses.replace(column, levels=tuple(f"code {level}" for level in column.levels or ()))
+
+
+def _given(task: Task, name: str, criterion: str) -> list[Column]:
+    """The target's classes come first, under their own names."""
+    batch = task.splits[name]
+    names, are_labels = frames.column_names("y", task.y_names, batch.y), np.broadcast_to(task.y_labels, len(batch.y.T))
+    given = [
+        _as_codes(column, values) if is_label else columns.number(column, values)
+        for column, values, is_label in zip(names, batch.y.T, are_labels, strict=True)
     ]
-    y_names, y_labels = frames.column_names("y", task.y_names, batch.y), np.broadcast_to(task.y_labels, len(batch.y.T))
-    y = [columns.from_values(*column)[0] for column in zip(y_names, batch.y.T, y_labels, strict=True)]
-    roles = {"z": z, "given": y, "x": [columns.number(*column) for column in _predictions(task, outputs).items()]}
-    if origin.spans_time:
-        roles["time"] = [columns.number("time", origin.time)]
-    if origin.groups is not None and (origin.spans_time or (origin.group_count or 0) >= MIN_GROUPS):
-        roles["groups"] = columns.from_values("groups", origin.groups, labels=True)
-    return roles
+    if not task.classes:
+        return given
+    others = [c for c, values in zip(given, batch.y.T, strict=True) if not np.array_equal(values, batch.target[:, 0])]
+    is_given = len(others) < len(given) or criterion == "equal_opportunity"
+    return [_classes(task, batch.target[:, 0])] * is_given + others
 
 
 def _in_the_trainers_words(warning: str, task: Task) -> str:
@@ -47,23 +79,28 @@ def _in_the_trainers_words(warning: str, task: Task) -> str:
     return warning
 
 
-def held_out_test(task: Task, name: str, outputs: np.ndarray, seed: int) -> Result:
-    data: dict[str, columns.Column] = {}
-    roles: dict[str, list[str]] = {}
-    for role, found in _typed(task, name, outputs).items():
-        for column in found:
-            roles.setdefault(role, []).append(frames.unused(column.name, data))
-            data[roles[role][-1]] = column
-    result = ci_test(
-        roles["x"], roles["z"], roles["given"], groups=roles.get("groups"), time=roles.get("time"), data=data, seed=seed
+def held_out_test(task: Task, name: str, outputs: np.ndarray, margin: float, criterion: str, seed: int) -> Result:
+    origin, z = task.origin(name), protected(task, name)
+    result = judge(
+        **_predictions(task, outputs),
+        z=list(map(_with_training_groups, z, protected(task, "train"))) if name in SHARES else z,
+        y=_given(task, name, criterion),
+        groups=origin.groups,
+        time=origin.time,
+        weights=origin.weights,
+        margin=margin,
+        seed=seed,
+        criterion=criterion,
     )
-    warnings = tuple(_in_the_trainers_words(warning, task) for warning in result.warnings)
-    count = task.origin(name).group_count
-    if count is None or "groups" in roles:
-        return dataclasses.replace(result, warnings=warnings)
-    too_few = (
-        f"{UNTRUSTED}a test needs {MIN_GROUPS} groups and the {name} set has {count}, so its rows were taken as "
-        f"independent. Hold out more groups for {name}, if there are enough."
-    )
-    kept = tuple(new for new, old in zip(warnings, result.warnings, strict=True) if new == old)  # the groups are named
-    return dataclasses.replace(result, trustworthy=False, warnings=(too_few, *kept))
+    return dataclasses.replace(result, warnings=tuple(_in_the_trainers_words(text, task) for text in result.warnings))
+
+
+def details(result: Result, name: str) -> dict[str, Any]:
+    """What a summary keeps of a set's verdict."""
+    record = result.to_dict()
+    kept = ("margin", "reason", "rows_needed", "effect_size", "effect_interval", "warnings")
+    return {
+        "conclusion": result.conclusion(f"the {name} rows"),
+        **{key: record[key] for key in kept},
+        "worst_cell": record["cells"][0] if result.cells else None,
+    }

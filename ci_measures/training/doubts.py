@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from ci_measures.methods.sample import MIN_ROWS
 from ci_measures.penalties.base import HeldOut
 from ci_measures.penalties.constraint.circe import overlap_warning
 from ci_measures.training import intervals
-from ci_measures.training.evaluation import squared_errors
+from ci_measures.training.evaluation import row_weights, squared_errors
 from ci_measures.training.frames import column_names
 from ci_measures.training.metrics import Curves
 from ci_measures.training.task import Task
 
 _STANDARD_ERRORS = 2.0
 _WELL_BELOW_ZERO = 0.1  # of the constant prediction's loss: the model then earns as much by cheating as by learning
-_NEGLIGIBLE_EFFECT = 0.05
 
 
 def _last_quarter(curves: Curves, name: str) -> np.ndarray:
@@ -23,12 +23,13 @@ def _last_quarter(curves: Curves, name: str) -> np.ndarray:
 
 
 def _no_better_than_a_constant(summary: dict[str, Any], task: Task, prediction: np.ndarray) -> Iterator[str]:
-    model, constant = squared_errors(task, prediction, task.splits["test"].target)
-    gain = constant - model
-    if gain.mean() <= _STANDARD_ERRORS * intervals.standard_error(gain, task.origin("test").units):
+    model, constant = squared_errors(task, "test", prediction)
+    mse, constant_mse = summary["test_mse"], summary["test_constant_mse"]
+    error = intervals.standard_error(constant - model, task.origin("test").units, row_weights(task, "test"))
+    if constant_mse - mse <= _STANDARD_ERRORS * error:
         yield (
-            f"The model is no better than a constant, as far as the test rows can tell: its MSE is {model.mean():.4g}, "
-            f"against {constant.mean():.4g}. A constant is independent of everything."
+            f"The model is no better than a constant, as far as the test rows can tell: its MSE is {mse:.4g}, "
+            f"against {constant_mse:.4g}. A constant is independent of everything."
         )
     elif task.classes and summary["test_accuracy"] <= summary["test_constant_accuracy"]:
         yield (
@@ -48,17 +49,6 @@ def _penalty_below_zero(task: Task, curves: Curves) -> Iterator[str]:
         )
 
 
-def _constraint_unmet(summary: dict[str, Any], curves: Curves) -> Iterator[str]:
-    test, in_training = summary["ci_test"], _last_quarter(curves, "dependence").mean()
-    if test["pvalue"] <= 0.05 and test["effect_interval"][0] > summary["tolerance"] + _NEGLIGIBLE_EFFECT:
-        yield (
-            f"The constraint is not met on the test rows: the effect size is {test['effect_size']:.2f}, and the "
-            f"tolerance {summary['tolerance']:g}. It was {in_training:.2f} in training. If still falling, take more "
-            "steps. Otherwise the rows are too few for this model, or for so many classes: use a smaller model, "
-            "or merge rare classes."
-        )
-
-
 def _z_gives_y_away(task: Task) -> Iterator[str]:
     def held_out(values: np.ndarray, labels: Any, columns: Any = slice(None)) -> HeldOut:
         return HeldOut(
@@ -66,11 +56,14 @@ def _z_gives_y_away(task: Task) -> Iterator[str]:
         )
 
     rows = task.fit_rows
+    labelled = ~np.isnan(np.asarray(rows.z, float)).any(axis=1)
+    if labelled.sum() < MIN_ROWS:
+        return
     names = column_names("y", task.y_names, rows.y)
     # Among several conditioning columns, it is the target's that a shortcut would be read for.
     targets = {target["name"] for target in task.encodings.get("targets", [])}
     columns = [i for i, name in enumerate(names) if name in targets] or list(range(len(names)))
-    y, z = held_out(rows.y, task.y_labels, columns), held_out(rows.z, task.z_labels)
+    y, z = held_out(rows.y[labelled], task.y_labels, columns), held_out(rows.z[labelled], task.z_labels)
     z_names = column_names("z", task.z_names, rows.z)
     if message := overlap_warning(y, z, ", ".join(names[i] for i in columns), ", ".join(z_names)):
         yield message
@@ -82,7 +75,7 @@ def warnings(summary: dict[str, Any], task: Task, prediction: np.ndarray, curves
     return [
         *task.notes,
         *_no_better_than_a_constant(summary, task, prediction),
-        *(_constraint_unmet(summary, curves) if is_constraint else _penalty_below_zero(task, curves)),
+        *(() if is_constraint else _penalty_below_zero(task, curves)),
         *_z_gives_y_away(task),
         *(f"The metric {name} is NaN or infinite." for name in summary["task_figures"] if summary[name] is None),
         *summary["ci_test"]["warnings"],

@@ -8,7 +8,8 @@ import scipy.special
 
 from ci_measures._plots import literal, log_if_wide, new_figure, save, whole_ticks
 from ci_measures.inference.gaps import Gap
-from ci_measures.training.evaluation import squared_errors
+from ci_measures.inference.verdict import WORST_FIRST
+from ci_measures.training.evaluation import row_weights, squared_errors
 from ci_measures.training.frames import column_names
 from ci_measures.training.metrics import Curves
 from ci_measures.training.task import Task
@@ -18,7 +19,9 @@ _SHOWN_LINES = 12  # of gaps or error rates; the summary's file has them all
 
 def _sizes(summary: dict[str, Any]) -> str:
     return ", ".join(
-        f"{name} {size['rows']:,}" + (f" in {size['groups']:,} groups" if size["groups"] else "")
+        f"{name} {size['rows']:,}"
+        + (f" in {size['groups']:,} groups" if size["groups"] else "")
+        + (f" ({size['labelled_rows']:,} with Z)" if size.get("labelled_rows", size["rows"]) < size["rows"] else "")
         for name, size in summary.get("sets", {}).items()
     )
 
@@ -46,8 +49,18 @@ def _groups(summary: dict[str, Any]) -> list[str]:
     ]
 
 
+def _closing(summary: dict[str, Any]) -> list[str]:
+    """The worst verdict, after any warnings that it rests on. Among equals, the validation rows say least."""
+    if not (verdicts := summary.get("verdicts")):
+        return [summary["finding"]]
+    name = min(verdicts, key=lambda name: (WORST_FIRST.index(verdicts[name]), name != "test", name == "validation"))
+    details = summary["sets"][name]["verdict"]
+    warnings = [] if name == "test" or summary[f"{name}_trustworthy"] else details["warnings"]
+    return [*(f"Warning, on the {name} rows: {warning}" for warning in warnings), details["conclusion"]]
+
+
 def describe(summary: dict[str, Any]) -> str:
-    """The closing summary. One that an earlier release stored has no method, constants or warnings of its own."""
+    """The closing summary. One that an earlier release stored may lack its method, constants, warnings and verdicts."""
     test = summary["ci_test"]
     setting = "" if summary.get("tolerance") is None else f", tolerance {summary['tolerance']:g}"
     setting += "" if summary["gamma"] is None else f", γ = {summary['gamma']:g}"
@@ -63,11 +76,12 @@ def describe(summary: dict[str, Any]) -> str:
     low, high = test["effect_interval"]
     effect = f"effect size {test['effect_size']:.2f} ({low:.2f} to {high:.2f}), p = {test['pvalue']:.3g}"
     entries["held-out dependence"] = effect
+    entries["verdicts"] = ", ".join(f"{name} {verdict}" for name, verdict in summary.get("verdicts", {}).items())
     lines = [f"{summary['data']}; {method}, {summary['steps']:,} steps"]
     lines += [f"  {name:{max(map(len, entries))}}  {text}" for name, text in entries.items() if text]
-    lines += [*_groups(summary), summary["finding"]]
+    lines += _groups(summary)
     lines += [f"Warning: {warning}" for warning in summary.get("warnings", test["warnings"])]
-    return "\n".join(line.rstrip() for line in lines)
+    return "\n".join(line.rstrip() for line in lines + _closing(summary))
 
 
 def plot(path: Path, task: Task, predictions: dict[str, np.ndarray], curves: Curves) -> None:
@@ -90,14 +104,17 @@ def plot(path: Path, task: Task, predictions: dict[str, np.ndarray], curves: Cur
         if task.classes:
             prediction = scipy.special.softmax(prediction, axis=1)[np.arange(len(target)), target, None]
             target = target + np.random.default_rng(0).uniform(-0.3, 0.3, len(target))
-        points = axes.scatter(target, prediction[:, 0], c=batch.z[:2000, 0], s=5, cmap="coolwarm")
+        z = np.asarray(batch.z[:2000, 0], float)
+        axes.scatter(target[np.isnan(z)], prediction[np.isnan(z), 0], color="0.6", s=2)  # these lack a protected value
+        points = axes.scatter(target, prediction[:, 0], c=z, s=5, cmap="coolwarm")
         figure.colorbar(points, ax=axes, label=literal(column_names("z", task.z_names, batch.z)[0]))
         units = " (standardised)" if targets and not task.classes else ""
         title = {"test": "held out", "ood": "out of distribution"}.get(name, literal(name))
         if task.classes:
             whole_ticks(axes)
+        mse = np.average(squared_errors(task, name, predictions[name])[0], weights=row_weights(task, name))
         axes.set(
-            title=f"{title}: MSE {squared_errors(task, predictions[name], batch.target)[0].mean():.3g}",
+            title=f"{title}: MSE {mse:.3g}",
             xlabel=target_name + units,
             ylabel="probability of the true class" if task.classes else "prediction",
         )

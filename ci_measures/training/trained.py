@@ -11,6 +11,9 @@ import pandas as pd
 from flax import nnx
 
 from ci_measures.datasets.batch import Rows
+from ci_measures.inference.held_out import CRITERIA
+from ci_measures.inference.result import MARGIN
+from ci_measures.inference.verdict import check_margin
 from ci_measures.training import doubts, evaluation, frames, report, step
 from ci_measures.training.metrics import Curves
 from ci_measures.training.task import Task
@@ -60,14 +63,17 @@ class Trained:
             name: frames.of_set(task, name, rows, self._scored[name]) for name, rows in task.splits.items()
         }
 
-    def evaluate(self, plot: str | os.PathLike[str] | None = None) -> dict[str, Any]:
-        """The summary: errors on each scored set, a test for dependence on the test rows, and warnings.
+    def evaluate(self, plot: str | os.PathLike[str] | None = None, margin: float = MARGIN) -> dict[str, Any]:
+        """The summary: errors and a verdict on the dependence for each scored set, and warnings.
 
         Args:
           plot: a file in which to draw the curves and the predictions.
+          margin: the dependence that counts as negligible, above the constraint's tolerance.
         """
-        scores = evaluation.score(self.task, self.model, self._scored, self.seed)
-        summary = {"data": self.task.description, **self.run, **scores}
+        check_margin(margin)
+        accepted, criterion = min(margin + (self.run["tolerance"] or 0), 1), self.run.get("criterion", CRITERIA[0])
+        scores = evaluation.score(self.task, self.model, self._scored, accepted, criterion, self.seed)
+        summary = {"data": self.task.description, **self.run, "margin": margin, **scores}
         summary["warnings"] = doubts.warnings(summary, self.task, self._scored["test"], self.curves)
         if plot is not None:
             report.plot(Path(plot), self.task, self._scored, self.curves)
