@@ -37,8 +37,8 @@ class Objective(Module):
     """What the trainer minimises, in place of the mean loss. Give one to `train` as the regularizer.
 
     A subclass declares its fields, and gives `__call__`. For `regularizer.name` it may also have a class method `fit`,
-    which gets the training rows' `z` and `y`, and whichever of `target`, `classes`, `weights`, `z_labels` and
-    `y_labels` it names.
+    which gets the training rows' `z` and `y`, and whichever of `target`, `classes`, `weights`, `loss`,
+    `z_labels` and `y_labels` it names.
     """
 
     def init(self, model: Any) -> Any:

@@ -9,9 +9,11 @@ from ci_measures import _checks, kernels, plugins, regression
 from ci_measures._arrays import sample_indices
 from ci_measures.datasets.batch import Rows
 from ci_measures.penalties import Circe, CirceConstraint, Gcm, Hscic, Hsic, NormalizedCirce, Objective, Penalty
+from ci_measures.penalties.balancing import GroupDro, LogitAdjustment, Reweight
 from ci_measures.penalties.baselines import Cdcor
 from ci_measures.penalties.constraint.circe import OverlapWarning
 from ci_measures.training.config import changed_fields
+from ci_measures.training.last_layer import LastLayer
 from ci_measures.training.task import Task
 
 _BUILT_IN: dict[str, Any] = {
@@ -22,6 +24,10 @@ _BUILT_IN: dict[str, Any] = {
     "gcm": Gcm,
     "hsic": Hsic,
     "cdcor": Cdcor,
+    "reweight": Reweight,
+    "group_dro": GroupDro,
+    "logit_adjustment": LogitAdjustment,
+    "last_layer": LastLayer,
     "none": None,
 }
 _CONSTRAINT_FIELDS = ("name", "layer", "tolerance", "criterion", "regressor")
@@ -131,7 +137,7 @@ def fit(section: Any, task: Task) -> Any:
         facts |= {} if weights is None else {"weights": weights[sample_indices(len(weights), len(rows.target))]}
     elif is_objective(found):  # it may need to count rare cells, and so gets every row that is in memory
         rows = task.source.rows if isinstance(task.source, Rows) else rows
-        facts |= {"target": rows.target, "classes": task.classes, "weights": weights}
+        facts |= {"target": rows.target, "classes": task.classes, "weights": weights, "loss": task.loss}
     if not isinstance(found, type):  # a function, or a penalty that is already fitted
         plugins.warn_unused(section.name, [f"regularizer.{key}" for key in chosen])
         return functools.partial(found, **required) if required else found
