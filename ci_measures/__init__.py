@@ -9,6 +9,7 @@ from ci_measures.inference.lags import lagged
 from ci_measures.inference.result import Result
 from ci_measures.inference.screening import Screening, screen
 from ci_measures.penalties import Circe, CirceConstraint, Forward, Gcm, Hscic, Hsic, NormalizedCirce, Objective, Penalty
+from ci_measures.penalties.imputation import impute_z
 
 __all__ = [
     "Circe",
@@ -25,6 +26,7 @@ __all__ = [
     "Screening",
     "ci_test",
     "estimators",
+    "impute_z",
     "join_cluster",
     "kernels",
     "lagged",

@@ -29,6 +29,7 @@ def default_config() -> ConfigDict:
                 "holdout": task.HOLDOUT,
                 "eval_size": task.EVAL_SIZE,
                 "data_dir": "",
+                "labelled": 1.0,
                 "kwargs": {},
                 # dsprites
                 "law": "nonlinear",
@@ -114,6 +115,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "checkpoint_every": (1, math.inf),
     "task.holdout": (20, 10**7),
     "task.eval_size": (20, 10**6),
+    "task.labelled": (0, 1),
     "task.shortcut": (0, 1),
     "task.z_columns": (1, 256),
     "task.y_columns": (1, 256),

@@ -25,6 +25,7 @@ from ci_measures.training import (
     optimizers,
     regularizer,
     strength,
+    unlabelled,
     user_data,
     warm_start,
 )
@@ -94,7 +95,7 @@ def checked(config: Any) -> ConfigDict:
 def _users_task(config: Any) -> Task:
     """Each `task` field that is set reaches the user's function or `make_task`, or else is refused."""
     found, kwargs = plugins.load(config.task.name), config.task.kwargs.to_dict()
-    ours = ("name", "kwargs", "loss" if plugins.is_reference(config.task.loss) else "")
+    ours = ("name", "kwargs", "labelled", "loss" if plugins.is_reference(config.task.loss) else "")
     unused = {key: config.task[key] for key in changed_fields(config.task, "task") if key not in ours}
     if callable(found):
         offered = {"seed": config.seed, "config": config, **{key: config.task[key] for key in _TASK_SETTINGS}, **unused}
@@ -117,7 +118,7 @@ def build_task(config: Any) -> Task:
     if config.task.name in FILE_TASKS:
         changed = changed_fields(config.task, "task")
         plugins.warn_unused(f"task.name={config.task.name}", [f"task.{key}" for key in _SIZES if key in changed])
-    task = _TASKS.get(config.task.name, _users_task)(config)
+    task = unlabelled.filled(_TASKS.get(config.task.name, _users_task)(config), config.seed, config.task.labelled)
     if plugins.is_reference(config.task.loss):
         return dataclasses.replace(task, loss=plugins.load(config.task.loss))
     return task

@@ -17,8 +17,9 @@ from ci_measures._pytree import is_users
 from ci_measures.datasets.batch import Batch, Drawn, Rows, Source, as_matrices, check_simulator
 from ci_measures.inference import query
 from ci_measures.penalties.base import Labels, held_out
+from ci_measures.penalties.imputation import which_are_labels
 from ci_measures.tables import columns
-from ci_measures.training import splitting, stream, tracing
+from ci_measures.training import splitting, stream, tracing, unlabelled
 from ci_measures.training.origin import Origin
 from ci_measures.training.splitting import MIN_SPLIT_ROWS, SHARES, split_sizes
 from ci_measures.training.stream import Stream
@@ -64,6 +65,7 @@ class Task:
       unseen: rows on which memorising would show. A simulator never repeats a row, and has none.
       origins: for "train" and the scored sets, where each row came from, and its group and time.
       notes: warnings about the data, for the summary.
+      given_z: the training rows' Z with its NaN, if some of it was missing. In `source` and `fit_rows` it is filled in.
     """
 
     source: Source | Stream
@@ -82,6 +84,7 @@ class Task:
     unseen: Source | Stream | None = None
     origins: Mapping[str, Origin] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    given_z: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         figures = [f"{split}_{name}" for split in self.splits for name in (*_OWN_FIGURES, *self.metrics)]
@@ -221,13 +224,19 @@ def _count_classes(sets: Sequence[Batch]) -> int:
     return len(values)
 
 
-def check_batch(name: str, batch: Batch, like: Batch, classes: int) -> None:
+def check_batch(name: str, batch: Batch, like: Batch, classes: int, may_lack_z: bool = False) -> None:
     """Refuse rows on the host that would give a wrong figure or a NaN, or that are shaped unlike the others."""
     for field, values, other in zip(Batch._fields, batch, like, strict=True):
         if values is not None and values.shape[1:] != other.shape[1:]:
             raise ValueError(f"{field} has rows of shape {values.shape[1:]} in {name}, and {other.shape[1:]} in test")
-        if isinstance(values, np.ndarray) and (bad := values.size - int(np.isfinite(values).sum())):
-            raise ValueError(f"{field} has {bad:,} missing or infinite values in {name}")
+        if not isinstance(values, np.ndarray):
+            continue
+        is_bad = np.isinf(values) if field == "z" and may_lack_z else ~np.isfinite(values)
+        if is_bad.any():
+            hint = (
+                ". In a stream or a simulator it must be whole: see impute_z" if field == "z" and not may_lack_z else ""
+            )
+            raise ValueError(f"{field} has {is_bad.sum():,} missing or infinite values in {name}{hint}")
     if classes and (batch.target.shape[1] != 1 or not np.isin(batch.target, np.arange(classes)).all()):
         raise ValueError(f"the target must be one column of classes from 0 to {classes - 1} in {name}; see classes=")
 
@@ -260,6 +269,8 @@ def make_task(
     description: str = "a task of your own",
 ) -> Task:
     """A task from your own data, which is used as it is: nothing is standardised.
+
+    In a `Batch`, `z` may be NaN where it is not known. Training then draws it, by `impute_z`; scores leave it out.
 
     Args:
       train: a `Batch` in memory, a `Stream`, or a simulator `(key, size) -> Batch` written in JAX.
@@ -322,7 +333,8 @@ def make_task(
     typed = [named["test"]] if isinstance(source, Stream) else []
     classes = _count_classes([*typed, *named.values()]) if classes is None else classes
     for name, batch in named.items():
-        check_batch(name or "train", batch, named["test"], classes)
+        is_learned_from = name in ("", "validation")
+        check_batch(name or "train", batch, named["test"], classes, isinstance(source, Batch) or not is_learned_from)
         _checks.count(f"the rows in {name or 'train'}", len(batch.target), MIN_SPLIT_ROWS)
         if classes:
             named[name] = batch._replace(target=batch.target.astype(np.int32))
@@ -334,12 +346,12 @@ def make_task(
     record = {"data_sha256": digest([fit_rows, *(named[name] for name in SHARES), design])} if is_finite else {}
     if isinstance(source, Batch) and holdout is not None:
         fit_rows = fit_rows.take(sample_indices(len(fit_rows.target), holdout))
-    return Task(
+    task = Task(
         Rows(source) if isinstance(source, Batch) else source,
         fit_rows,
         named,
         description,
-        tuple(held_out("z", fit_rows.z, z_labels).categorical),
+        tuple(which_are_labels(fit_rows.z, z_labels)),
         tuple(held_out("y", fit_rows.y, y_labels).categorical),
         classes,
         record,
@@ -349,3 +361,4 @@ def make_task(
         unseen=_unseen(source, sets["validation"], named["validation"]) if is_finite else None,
         origins=origins,
     )
+    return unlabelled.filled(task, seed)

@@ -58,7 +58,8 @@ class Trained:
         """For each scored set, and for "train" if it is in memory: the rows' positions, Z, targets and predictions."""
         task, tables = self.task, {}
         if "train" in task.origins and isinstance(task.source, Rows):
-            tables["train"] = frames.of_set(task, "train", task.source.rows, self.predict(task.source.rows.inputs))
+            seen = task.source.rows if task.given_z is None else task.source.rows._replace(z=task.given_z)
+            tables["train"] = frames.of_set(task, "train", seen, self.predict(seen.inputs))
         return tables | {
             name: frames.of_set(task, name, rows, self._scored[name]) for name, rows in task.splits.items()
         }

@@ -1,0 +1,175 @@
+"""Filling in Z where nobody has labelled it, by predictive mean matching (Little, 1988).
+
+The constraint is linear in features of Z, so a draw from p(z | inputs, y) leaves its expectation as it is. The
+likeliest value would not: where Z is hard to predict it is a function of Y, and so constrains nothing.
+"""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ci_measures import _checks, ridge
+from ci_measures._arrays import sample_indices
+from ci_measures.penalties.base import HeldOut, Labels, held_out
+
+_FEWEST_KNOWN = 10
+_FITTED_ROWS = 1500  # their Gram matrices are decomposed. Every other labelled row is still a donor
+_SELECTION_WIDTHS = (1.0, 4.0)  # of the Gaussian, in typical distances; the wider is nearly linear
+_RIDGES = 10.0 ** np.arange(-4, 3.1, 0.5)  # in units of the centred Gram's diagonal
+# Y's classes beside the inputs, in the regression. At full scale they would explain the common cells, and leave the
+# inputs to be learned from the rare ones alone. The matching makes up for it.
+_CLASS_SCALE = 0.1
+_DONORS = 3  # nearest labelled rows, of which one is drawn. More would reach beyond a rare cell
+_JITTER = 1e-6  # breaks ties between donors, and changes nothing else
+_BLOCK_ROWS = 4096
+
+
+def which_are_labels(z: np.ndarray, labels: Labels) -> list[bool]:
+    """As `held_out` reads a matrix. NaN turns integers into floats, so beside it whole numbers count as integers."""
+    if not np.isnan(z).any():
+        return held_out("z", z, labels).categorical
+    guesses = []
+    for column, is_label in zip(z.T, np.broadcast_to(np.array(labels), z.shape[1]), strict=True):
+        known = column[~np.isnan(column)]
+        if len(known) < _FEWEST_KNOWN:
+            raise ValueError(f"z is known on {len(known)} rows, and at least {_FEWEST_KNOWN} are needed")
+        are_whole = (known == known.round()).all() and np.abs(known).max() < 2**53
+        guesses += held_out("z", known.astype(np.int64) if are_whole else known, is_label).categorical
+    return guesses
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    scale = values.std(axis=0)
+    return (values - values.mean(axis=0)) / np.where(
+        scale > 1e-6 * np.abs(values).max(axis=0, initial=0), scale, np.inf
+    )
+
+
+def _parts(rows: HeldOut) -> tuple[np.ndarray, np.ndarray]:
+    """The standardised numbers, and an indicator for each class."""
+    values, labels = np.asarray(rows.values), np.array(rows.categorical)
+    indicators = [column[:, None] == np.unique(column) for column in values.T[labels]]
+    return _standardised(values[:, ~labels]), np.hstack([np.zeros((len(values), 0)), *indicators])
+
+
+def _unit(values: np.ndarray) -> np.ndarray:
+    """Centred, with a mean squared norm of 1."""
+    centred = values - values.mean(axis=0)
+    return centred / (np.sqrt((centred**2).sum(axis=1).mean()) or 1)
+
+
+def _gaussian(a: np.ndarray, b: np.ndarray, width: float) -> np.ndarray:
+    a, b = a.astype(float), b.astype(float)
+    return np.exp((a @ b.T - (a**2).sum(axis=1)[:, None] / 2 - (b**2).sum(axis=1) / 2) / width**2)
+
+
+class _Fit(NamedTuple):
+    error: float
+    left_out: np.ndarray
+    dual: np.ndarray
+    gram_means: np.ndarray
+
+
+def _fit(gram: np.ndarray, targets: np.ndarray) -> _Fit:
+    """Kernel ridge regression of centred targets, with the ridge of least leave-one-out error.
+
+    The constant is centred away and is not refitted. Otherwise a row's left-out prediction would fall as its own
+    target rose, and where nothing can be predicted, donors would be sorted by that alone.
+    """
+    means = gram.mean(axis=0)
+    centred = gram - means - means[:, None] + means.mean()
+    size = centred.diagonal().mean() or 1
+    vectors, roots = ridge.spectrum(centred + size / len(gram), _RIDGES * size)
+    fits = []
+    for inverse in roots**2:
+        dual = vectors @ (inverse[:, None] * (vectors.T @ targets))
+        residuals = dual / (vectors**2 @ inverse)[:, None]
+        fits.append(_Fit(float((residuals**2).sum(axis=1).mean()), targets - residuals, dual, means))
+    return min(fits, key=lambda fit: fit.error)
+
+
+def _scores(views: list[np.ndarray], known: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """E[targets | row] for every row, by the best of the views. No row's own target, or a copy's, enters its score."""
+    probe = rng.normal(size=views[0].shape[1])
+    _, first, copy_of = np.unique((views[0] * probe).sum(axis=1), return_index=True, return_inverse=True)
+    totals, counts = np.zeros((len(first), targets.shape[1])), np.bincount(copy_of[known], minlength=len(first))
+    np.add.at(totals, copy_of[known], targets)
+    fitted = np.flatnonzero(counts)[sample_indices(np.count_nonzero(counts), _FITTED_ROWS)]
+    means = totals[fitted] / counts[fitted, None]
+    candidates = [(view, view[first[fitted]], width) for view in views for width in _SELECTION_WIDTHS]
+    fits = [_fit(_gaussian(rows, rows, width), means - means.mean(axis=0)) for _, rows, width in candidates]
+    best = int(np.argmin([fit.error for fit in fits]))
+    fit, (view, rows, width) = fits[best], candidates[best]
+    blocks = np.array_split(first, -(-len(first) // _BLOCK_ROWS))
+    scores = np.concatenate([(_gaussian(view[block], rows, width) - fit.gram_means) @ fit.dual for block in blocks])
+    scores[fitted] = fit.left_out
+    return scores[copy_of] + means.mean(axis=0)
+
+
+def _donors(inputs: np.ndarray, z: HeldOut, known: np.ndarray, y: HeldOut, rng: np.random.Generator) -> np.ndarray:
+    """For each row that is not `known`, the position in `z` of a known row that is like it."""
+    targets, (y_numbers, y_classes) = np.hstack(_parts(z)), _parts(y)
+    given = np.hstack([_unit(y_numbers), _CLASS_SCALE * _unit(y_classes)]).astype(inputs.dtype)
+    # Pixels and embeddings are best left on their common scale, and a table's columns are best standardised.
+    views = [np.hstack([_unit(values), given]) for values in (inputs, _standardised(inputs))]
+    scores = _scores(views, known, targets, rng)
+    # Distances in Y count by the scores' error. So where the inputs say little, Z is drawn from rows with the same Y,
+    # and where they say much, a class with few labels borrows from the others.
+    error = np.sqrt(((scores[known] - targets) ** 2).sum(axis=1).mean())
+    places = np.hstack([scores + _JITTER * rng.normal(size=scores.shape), error * y_numbers, error * y_classes])
+    nearest = KDTree(places[known]).query(places[~known], _DONORS)[1]
+    return nearest[np.arange(len(nearest)), rng.integers(_DONORS, size=len(nearest))]
+
+
+def impute_z(
+    inputs: Any, z: Any, y: Any = None, *, z_labels: Labels = None, y_labels: Labels = None, seed: int = 0
+) -> np.ndarray:
+    """`z` as floats of the same shape, with each NaN replaced by a draw from p(z | inputs, y).
+
+    Train on the result, but test on the known rows alone. A row takes its Z from a labelled row whose out-of-fold
+    prediction of Z is near its own. Whether a label is missing may depend on the inputs and on Y, but not on Z itself.
+
+    >>> import numpy as np
+    >>> side = np.arange(200) % 2
+    >>> inputs = side + np.random.default_rng(0).normal(0, 0.1, 200)
+    >>> bool((impute_z(inputs, np.where(np.arange(200) < 40, side, np.nan)) == side).all())
+    True
+
+    Args:
+      inputs: numbers from which Z can be told, with one example to a row: the model's inputs, or embeddings of them.
+      z: numbers, or classes as codes, with NaN where they are not known.
+      y: what independence is conditional on, for every row.
+      z_labels: which columns are class labels. By default, those of whole numbers are guessed to be.
+      y_labels: the same for `y`, as in `Circe.fit`.
+      seed: of the draws.
+    """
+    _checks.same_index(inputs=inputs, z=z, y=y)
+    try:
+        filled, inputs = np.array(z, float), np.asarray(inputs, np.float32)
+    except (TypeError, ValueError) as error:
+        raise ValueError("inputs and z must be arrays of numbers; encode class labels as integers") from error
+    _checks.same_length(inputs=inputs, z=filled, y=y)
+    shape, filled, inputs = filled.shape, filled.reshape(len(filled), -1), inputs.reshape(len(inputs), -1)
+    missing, rng = np.isnan(filled), np.random.default_rng(seed)
+    if not missing.any():
+        return filled.reshape(shape)
+    if not np.isfinite(inputs).all():
+        raise ValueError("inputs has missing or infinite values, so z cannot be predicted from it")
+    labels = np.array(which_are_labels(filled, z_labels))
+    given = held_out("y", np.zeros(len(filled)) if y is None else y, y_labels)
+    # Columns that are missing together are drawn together, and those that are drawn later are drawn given them.
+    patterns, pattern_of = np.unique(missing.T, axis=0, return_inverse=True)
+    for number in np.argsort(patterns.sum(axis=1), kind="stable"):
+        known, columns = ~patterns[number], np.flatnonzero(pattern_of == number)
+        labelled = HeldOut(filled[np.ix_(known, columns)], labels[columns].tolist())
+        if not known.all():
+            if not (seen := _parts(given)[1][known].any(axis=0)).all():
+                warnings.warn(
+                    f"z is known on no row of {(~seen).sum()} of y's classes, where it is drawn as in the others",
+                    stacklevel=2,
+                )
+            filled[np.ix_(~known, columns)] = labelled.values[_donors(inputs, labelled, known, given, rng)]
+        given = HeldOut(np.hstack([given.values, filled[:, columns]]), given.categorical + labelled.categorical)
+    return filled.reshape(shape)
