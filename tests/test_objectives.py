@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from flax import nnx
 
 import ci_measures as cim
-from ci_measures.training import Batch, make_task, runs, train, warm_start
+from ci_measures.training import Batch, make_task, runs, train, train_and_evaluate, warm_start
 from ci_measures.training.folder import Folder
 
 SGD = optax.sgd(0.1)
@@ -119,3 +120,23 @@ def test_a_run_starts_from_anothers_weights(two_slopes, tmp_path):
         warm_start.load(linear(2), tmp_path, task.record | {"input_shape": [2]})
     assert not warm_start.warnings(tmp_path, config)
     assert "another split" in warm_start.warnings(tmp_path, runs.checked({"seed": 1}))[0]
+
+
+def test_class_weights_and_the_margin_reach_the_run(tmp_path, rng):
+    """With nothing to learn from, the model predicts each class's weighted share."""
+    label, count = np.where(rng.random(600) < 0.2, "yes", "no"), rng.integers(1, 4, 600)
+    pd.DataFrame({"x": 1.0, "z": np.arange(600) % 2, "label": label, "w": count}).to_csv(tmp_path / "t.csv")
+    task = {"name": "table", "path": str(tmp_path / "t.csv"), "target": "label", "protected": "z", "inputs": "x"}
+    config = {"steps": 200, "margin": 0.3, "regularizer": {"name": "none"}, "model": {"kwargs": {"hidden": ()}}}
+    config |= {"optimizer": {"learning_rate": 0.1, "weight_decay": 0}}
+    summary = train_and_evaluate(config | {"task": task | {"weights": "w", "class_weights": "yes:12"}}, tmp_path / "a")
+    seen = pd.read_csv(tmp_path / "a/predictions/train.csv")
+    share = np.average(seen["label"] == "yes", weights=(count * np.where(label == "yes", 12, 1))[seen["row"]])
+    assert share > 0.7 and seen["P(label=yes)"].mean() == pytest.approx(share, abs=0.02)
+    assert summary["sets"]["test"]["verdict"]["margin"] == 0.3
+
+    balanced = runs.build_task(runs.checked({"task": task | {"weights": "w", "class_weights": "balanced"}}))
+    assert np.ptp(np.bincount(balanced.fit_rows.target[:, 0], balanced.weights("train"))) < 1e-9
+    for entries, message in (("maybe:2", "unknown class"), ("yes:0", "above 0"), ("yes", "CLASS:WEIGHT")):
+        with pytest.raises(ValueError, match=message):
+            runs.build_task(runs.checked({"task": task | {"class_weights": entries}}))

@@ -8,7 +8,9 @@ from ml_collections.config_dict import placeholder
 
 from ci_measures import _checks
 from ci_measures.datasets.dsprites import LAWS
-from ci_measures.training import optimizers, splitting, strength, task
+from ci_measures.inference.held_out import CRITERIA
+from ci_measures.inference.result import MARGIN
+from ci_measures.training import optimizers, splitting, task
 from ci_measures.workflow import overrides
 
 
@@ -22,7 +24,7 @@ def default_config() -> ConfigDict:
             "log_every": 25,
             "checkpoint_every": 100,
             "tensorboard": False,
-            "margin": 0.1,
+            "margin": MARGIN,
             "init_from": "",
             "task": {
                 "name": "dsprites",
@@ -30,6 +32,7 @@ def default_config() -> ConfigDict:
                 "eval_size": task.EVAL_SIZE,
                 "data_dir": "",
                 "labelled": 1.0,
+                "class_weights": (),
                 "kwargs": {},
                 # dsprites
                 "law": "nonlinear",
@@ -77,7 +80,7 @@ def default_config() -> ConfigDict:
                 "name": "circe",
                 "gamma": placeholder(float),
                 "tolerance": 0.0,
-                "criterion": strength.CRITERIA[0],
+                "criterion": CRITERIA[0],
                 "normalized": True,
                 "layer": "prediction",
                 "bandwidth_x": placeholder(float),
@@ -140,7 +143,7 @@ def completed(config: Any) -> ConfigDict:
     config = overrides.updated(default_config(), dict(overrides.flatten(config)))
     _checks.one_of("task.law", config.task.law, LAWS)
     _checks.one_of("task.split_by", config.task.split_by, ("auto", "groups", "time"))
-    _checks.one_of("regularizer.criterion", config.regularizer.criterion, strength.CRITERIA)
+    _checks.one_of("regularizer.criterion", config.regularizer.criterion, CRITERIA)
     if not 0 < config.margin < 1:
         raise ValueError(f"margin must be above 0 and below 1, got {config.margin}")
     for field, (low, high) in _RANGES.items():

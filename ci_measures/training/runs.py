@@ -19,6 +19,7 @@ from ci_measures.tables.writing import write_csv
 from ci_measures.training import (
     builtin_tasks,
     checkpoints,
+    class_weights,
     examples,
     loop,
     models,
@@ -46,7 +47,10 @@ _TASKS = {
     "arrays": user_data.arrays,
 }
 FILE_TASKS = ("table", "arrays")
-_SPLIT_FIELDS = ("groups", "time", "split", "split_by", "test_values", "validation_values", "ood", "key_columns")
+_FILE_FIELDS = (
+    *("groups", "time", "split", "split_by", "test_values", "validation_values"),
+    *("ood", "key_columns", "weights"),
+)
 _SIZES = ("holdout", "eval_size")
 _TASK_SETTINGS = ("path", "data_dir", *_SIZES)  # that a user's function may name, and gets even at their defaults
 _PARTS = {
@@ -84,8 +88,8 @@ def checked(config: Any) -> ConfigDict:
     if config.task.kwargs and config.task.name in _TASKS:
         raise ValueError(f"task.kwargs is for a task of your own, and task.name is {config.task.name}")
     if config.task.name in _TASKS.keys() - FILE_TASKS:
-        for field in (field for field in changed_fields(config.task, "task") if field in _SPLIT_FIELDS):
-            raise ValueError(f"task.{field} is for a table or arrays, and task.name is {config.task.name}")
+        if misplaced := [field for field in changed_fields(config.task, "task") if field in _FILE_FIELDS]:
+            raise ValueError(f"task.{misplaced[0]} is for a table or arrays, and task.name is {config.task.name}")
     regularizer.find(config.regularizer)
     regularizer.settings(config.regularizer)
     optimizers.find(config.optimizer.name)
@@ -95,7 +99,7 @@ def checked(config: Any) -> ConfigDict:
 def _users_task(config: Any) -> Task:
     """Each `task` field that is set reaches the user's function or `make_task`, or else is refused."""
     found, kwargs = plugins.load(config.task.name), config.task.kwargs.to_dict()
-    ours = ("name", "kwargs", "labelled", "loss" if plugins.is_reference(config.task.loss) else "")
+    ours = ("name", "kwargs", "labelled", "class_weights", "loss" if plugins.is_reference(config.task.loss) else "")
     unused = {key: config.task[key] for key in changed_fields(config.task, "task") if key not in ours}
     if callable(found):
         offered = {"seed": config.seed, "config": config, **{key: config.task[key] for key in _TASK_SETTINGS}, **unused}
@@ -107,9 +111,9 @@ def _users_task(config: Any) -> Task:
     elif kwargs:
         unused["kwargs"] = kwargs
     sizes = () if isinstance(found, Task) else ("holdout",) if isinstance(found, tuple) else _SIZES
-    for key in (key for key in unused if key not in sizes):
+    if idle := [key for key in unused if key not in sizes]:
         raise ValueError(
-            f"task.{key} would have no effect on {config.task.name}: leave it out, or give a function that takes it"
+            f"task.{idle[0]} would have no effect on {config.task.name}: leave it out, or give a function that takes it"
         )
     return found if isinstance(found, Task) else builtin_tasks.sized_by(config, found, description=config.task.name)
 
@@ -119,6 +123,7 @@ def build_task(config: Any) -> Task:
         changed = changed_fields(config.task, "task")
         plugins.warn_unused(f"task.name={config.task.name}", [f"task.{key}" for key in _SIZES if key in changed])
     task = unlabelled.filled(_TASKS.get(config.task.name, _users_task)(config), config.seed, config.task.labelled)
+    task = class_weights.applied(task, config.task.class_weights)
     if plugins.is_reference(config.task.loss):
         return dataclasses.replace(task, loss=plugins.load(config.task.loss))
     return task
@@ -156,6 +161,27 @@ def _write_tables(workdir: Path, trained: Trained, summary: dict[str, Any]) -> N
         write_csv(pd.DataFrame(gaps).drop(columns="interval").join(ends), workdir / "gaps.csv")
 
 
+def train_from(config: Any, task: Task, folder: Folder | None = None, **options: Any) -> Trained:
+    """Build the model, the regularizer and the optimiser that a checked config names, and train on the task."""
+    model = models.build(config.model.name, config.model.kwargs.to_dict(), task.input_shape, task.outputs, config.seed)
+    if config.init_from and not (folder and checkpoints.steps(folder.path)):  # a begun run holds those weights itself
+        warm_start.load(model, Path(config.init_from), task.record)
+    trained = loop.train(
+        task,
+        model,
+        regularizer.fit(config.regularizer, task),
+        optimizers.build(config, changed_fields(config.optimizer, "optimizer")),
+        gamma=config.regularizer.gamma,
+        layer=config.regularizer.layer,
+        adaptive_decay=config.optimizer.adaptive_decay,
+        workdir=folder,
+        **{key: config[key] for key in ("steps", "batch_size", "seed", "log_every", "checkpoint_every", "tensorboard")},
+        **options,
+    )
+    trained.run["criterion"] = config.regularizer.criterion  # an unpenalised run is judged by it too
+    return trained
+
+
 def train_and_evaluate(
     config: Any, workdir: str | os.PathLike[str], *, progress: bool = True, callback: loop.Callback | None = None
 ) -> dict[str, Any]:
@@ -181,28 +207,11 @@ def train_and_evaluate(
         return {**summary, "warnings": list(dict.fromkeys(summary["warnings"] + stale))} if stale else summary
     _logger.info("Training on %s, on %d %s device(s)", task.description, jax.device_count(), jax.default_backend())
 
-    section = begun.regularizer
-    model = models.build(config.model.name, config.model.kwargs.to_dict(), task.input_shape, task.outputs, config.seed)
-    if config.init_from and not checkpoints.steps(workdir):  # a run that has begun holds those weights itself
-        warm_start.load(model, Path(config.init_from), task.record)
-    trained = loop.train(
-        task,
-        model,
-        regularizer.fit(section, task),
-        optimizers.build(config, changed_fields(config.optimizer, "optimizer")),
-        gamma=section.gamma,
-        layer=section.layer,
-        adaptive_decay=config.optimizer.adaptive_decay,
-        workdir=folder,
-        progress=progress,
-        callback=callback,
-        **{key: config[key] for key in ("steps", "batch_size", "seed", "log_every", "checkpoint_every", "tensorboard")},
-    )
-    trained.run["criterion"] = section.criterion
+    trained = train_from(begun, task, folder, progress=progress, callback=callback)
     is_writer = jax.process_index() == 0
     with folder.claimed():
-        summary = trained.evaluate(workdir / "training.png" if is_writer else None)
-        summary = {"format_version": run_folder.FORMAT_VERSION, "penalty": section.name, **summary}
+        summary = trained.evaluate(workdir / "training.png" if is_writer else None, config.margin)
+        summary = {"format_version": run_folder.FORMAT_VERSION, "penalty": begun.regularizer.name, **summary}
         summary["parts"] = _parts(config, summary["parts"])
         summary["warnings"] += stale
         if config.init_from and isinstance(task.source, Rows):

@@ -5,13 +5,13 @@ from typing import Any
 
 from ci_measures._pytree import is_users, nodes
 from ci_measures.features import Fourier
+from ci_measures.inference.held_out import CRITERIA
 from ci_measures.kernels import Kernel
 from ci_measures.penalties import Circe, CirceConstraint, Gcm, Hscic, Hsic, NormalizedCirce, Objective
 from ci_measures.penalties.baselines import Cdcor
 from ci_measures.training.task import Task
 
 CIRCE_GAMMA = 100.0
-CRITERIA = ("equalized_odds", "equal_opportunity", "demographic_parity")  # the first is the default
 # Each default γ is near the best of a sweep on dSprites.
 _KNOWN: dict[type, tuple[str, float]] = {
     NormalizedCirce: ("normalised CIRCE", CIRCE_GAMMA),

@@ -231,12 +231,10 @@ def check_batch(name: str, batch: Batch, like: Batch, classes: int, may_lack_z: 
             raise ValueError(f"{field} has rows of shape {values.shape[1:]} in {name}, and {other.shape[1:]} in test")
         if not isinstance(values, np.ndarray):
             continue
-        is_bad = np.isinf(values) if field == "z" and may_lack_z else ~np.isfinite(values)
-        if is_bad.any():
-            hint = (
-                ". In a stream or a simulator it must be whole: see impute_z" if field == "z" and not may_lack_z else ""
-            )
-            raise ValueError(f"{field} has {is_bad.sum():,} missing or infinite values in {name}{hint}")
+        if field == "z" and not may_lack_z and np.isnan(values).any():
+            raise ValueError(f"z has missing values in {name}: for a stream or a simulator, fill them in by impute_z")
+        if bad := np.count_nonzero(np.isinf(values) if field == "z" else ~np.isfinite(values)):
+            raise ValueError(f"{field} has {bad:,} missing or infinite values in {name}")
     if classes and (batch.target.shape[1] != 1 or not np.isin(batch.target, np.arange(classes)).all()):
         raise ValueError(f"the target must be one column of classes from 0 to {classes - 1} in {name}; see classes=")
 
@@ -300,8 +298,8 @@ def make_task(
     fitted = HOLDOUT if holdout is None else holdout
     _checks.count("holdout", fitted, MIN_SPLIT_ROWS)
     _checks.count("eval_size", eval_size, MIN_SPLIT_ROWS)
-    for name in {*(scored or ())} & {*SHARES, "train"}:
-        raise ValueError(f"the name {name!r} is the summary's own: choose another")
+    if taken := {*(scored or ())} & {*SHARES, "train"}:
+        raise ValueError(f"the name {min(taken)!r} is the summary's own: choose another")
     given = {"validation": validation, "test": test, **(scored or {})}
     missing = [name for name in SHARES if given[name] is None]
     _checks.same_index(
