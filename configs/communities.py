@@ -40,8 +40,8 @@ def get_sweep() -> list[dict[str, list]]:
     seeds = {"seed": [0, 1, 2, 3, 4]}
     return [
         {"regularizer.name": ["none"], "regularizer.gamma": [0], "task.use_protected": [True, False], **seeds},
-        {"regularizer.name": ["circe"], "regularizer.gamma": [None], **seeds},  # the constraint
-        {"regularizer.name": ["circe"], "regularizer.gamma": [1, 10, 100], **seeds},
+        {"regularizer.name": ["constraint"], "regularizer.gamma": [None], **seeds},
+        {"regularizer.name": ["normalized_circe"], "regularizer.gamma": [1, 10, 100], **seeds},
         {"regularizer.name": ["hscic"], "regularizer.gamma": [10, 100, 1000], **seeds},
         {"regularizer.name": ["gcm"], "regularizer.gamma": [0.01, 0.1, 1], **seeds},
         {"regularizer.name": ["hsic"], "regularizer.gamma": [1, 10, 100], **seeds},

@@ -17,8 +17,8 @@ def get_sweep() -> list[dict[str, list]]:
     seeds = {"seed": [0, 1, 2]}
     return [
         {"regularizer.name": ["none"], "regularizer.gamma": [0], **seeds},
-        {"regularizer.name": ["circe"], "regularizer.gamma": [None], **seeds},  # the constraint
-        {"regularizer.name": ["circe"], "regularizer.gamma": [0.3, 1, 3, 10, 100], **seeds},
+        {"regularizer.name": ["constraint"], "regularizer.gamma": [None], **seeds},
+        {"regularizer.name": ["normalized_circe"], "regularizer.gamma": [0.3, 1, 3, 10, 100], **seeds},
         {"regularizer.name": ["hscic"], "regularizer.gamma": [100, 1000, 3000, 10_000, 100_000], **seeds},
         {"regularizer.name": ["gcm"], "regularizer.gamma": [0.3, 1, 3, 10, 100], **seeds},
     ]

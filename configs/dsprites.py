@@ -17,9 +17,14 @@ def get_sweep() -> list[dict[str, list]]:
     seeds = {"seed": [0, 1, 2]}
     return [
         {"regularizer.name": ["none"], "regularizer.gamma": [0], **seeds},
-        {"regularizer.name": ["circe"], "regularizer.gamma": [None], **seeds},  # the constraint
-        {"regularizer.name": ["circe"], "regularizer.gamma": [10, 100, 1000], **seeds},
-        {"regularizer.name": ["circe"], "regularizer.gamma": [10, 100], "regularizer.bandwidth_z": [0.7], **seeds},
+        {"regularizer.name": ["constraint"], "regularizer.gamma": [None], **seeds},
+        {"regularizer.name": ["normalized_circe"], "regularizer.gamma": [10, 100, 1000], **seeds},
+        {
+            "regularizer.name": ["normalized_circe"],
+            "regularizer.gamma": [10, 100],
+            "regularizer.bandwidth_z": [0.7],
+            **seeds,
+        },
         {"regularizer.name": ["hscic"], "regularizer.gamma": [1, 10, 100], **seeds},
         {"regularizer.name": ["gcm"], "regularizer.gamma": [0.003, 0.03, 0.3], **seeds},
     ]

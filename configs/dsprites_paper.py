@@ -22,7 +22,7 @@ def get_config(law: str = "nonlinear") -> ConfigDict:
     # The authors choose the kernel on Y and the ridge by leave-one-out error, among the ridges that exceed float32's
     # round-off. On both laws that gives these. With smaller ridges allowed, it gives a wider and weaker kernel.
     config.regularizer.update(
-        normalized=False,
+        name="plain_circe",
         gamma=1000.0,
         bandwidth_x=_bandwidth(0.01),
         bandwidth_y=_bandwidth(0.01),
@@ -37,7 +37,7 @@ def get_sweep() -> list[dict[str, list]]:
     narrow: dict[str, list] = {"regularizer.bandwidth_z": [_bandwidth(0.01)], "regularizer.ridge": [None]}
     return [
         {"regularizer.name": ["none"], "regularizer.gamma": [0], **seeds},
-        {"regularizer.name": ["circe"], "regularizer.gamma": [1, 10, 100, 1000, 10_000], **seeds},
+        {"regularizer.name": ["plain_circe"], "regularizer.gamma": [1, 10, 100, 1000, 10_000], **seeds},
         {"regularizer.name": ["hscic"], "regularizer.gamma": [0.1, 1, 10, 100, 1000], **narrow, **seeds},
         {"regularizer.name": ["gcm"], "regularizer.gamma": [0.001, 0.01, 0.1, 1, 10], **seeds},
     ]

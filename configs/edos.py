@@ -15,3 +15,12 @@ def get_config() -> ConfigDict:
     config.model.name, config.model.kwargs = "mlp", ConfigDict({"hidden": (64,)})
     config.steps, config.log_every, config.checkpoint_every = 600, 50, 600
     return config
+
+
+def get_sweep() -> list[dict[str, list]]:
+    seeds = {"seed": [0, 1, 2]}
+    baselines = ["none", "reweight", "group_dro", "logit_adjustment", "last_layer"]
+    return [
+        {"regularizer.name": ["constraint"], **seeds},
+        {"regularizer.name": baselines, "optimizer.weight_decay": [0.5, 5, 15], **seeds},
+    ]

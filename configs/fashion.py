@@ -26,8 +26,8 @@ def get_sweep() -> list[dict[str, list]]:
     penalty = {"regularizer.layer": ["probabilities"], **seeds}
     return [
         {"regularizer.name": ["none"], "regularizer.gamma": [0], "task.shortcut": [0.9, 0.0], **seeds},
-        {"regularizer.name": ["circe"], "regularizer.gamma": [None], **seeds},  # the constraint
-        {"regularizer.name": ["circe"], "regularizer.gamma": [1, 3, 10], **penalty},
+        {"regularizer.name": ["constraint"], "regularizer.gamma": [None], **seeds},
+        {"regularizer.name": ["normalized_circe"], "regularizer.gamma": [1, 3, 10], **penalty},
         {"regularizer.name": ["hscic"], "regularizer.gamma": [100, 300, 1000], **penalty},
         {"regularizer.name": ["cdcor"], "regularizer.gamma": [0.3, 1, 3], **penalty},
     ]

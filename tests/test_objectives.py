@@ -100,7 +100,7 @@ def test_rows_count_by_their_weights(two_slopes):
     [
         ({"margin": 0.0}, "margin must be above 0"),
         ({"regularizer": {"criterion": "parity"}}, "unknown regularizer.criterion"),
-        ({"regularizer": {"criterion": "equal_opportunity", "name": "hsic"}}, "criterion belongs to the constraint"),
+        ({"regularizer": {"criterion": "equal_opportunity", "name": "hsic"}}, "has no criterion.*name=constraint"),
     ],
 )
 def test_settings_without_a_meaning_are_refused(config, message):

@@ -87,7 +87,7 @@ def test_circe_removes_the_shortcut_on_dsprites(tmp_path, optimised):
 @pytest.mark.parametrize(
     "regularizer",
     [
-        {"name": "circe", "normalized": False, "gamma": 1e4},
+        {"name": "plain_circe", "gamma": 1e4},
         {"name": "hscic", "gamma": 1e4},
         {"name": "gcm", "gamma": 30},
         {"name": "hsic", "gamma": 3e3},
@@ -119,7 +119,7 @@ def test_a_killed_run_resumes_to_the_same_result(tmp_path, start):
 
 
 def test_a_tolerance_beside_a_penalty_is_refused(tmp_path, refused):
-    refused(flags(tmp_path, {"regularizer.tolerance": 0.1, "regularizer.gamma": 1}), "regularizer.gamma asks for")
+    refused(flags(tmp_path, {"regularizer.tolerance": 0.1, "regularizer.gamma": 1}), "name=constraint and no gamma")
 
 
 def test_folders_are_never_overwritten(tmp_path, refused):

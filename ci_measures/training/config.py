@@ -11,7 +11,7 @@ from ci_measures.datasets.dsprites import LAWS
 from ci_measures.inference.held_out import CRITERIA
 from ci_measures.inference.result import MARGIN
 from ci_measures.training import optimizers, splitting, task
-from ci_measures.workflow import overrides
+from ci_measures.workflow import migrations, overrides
 
 
 def default_config() -> ConfigDict:
@@ -81,7 +81,6 @@ def default_config() -> ConfigDict:
                 "gamma": placeholder(float),
                 "tolerance": 0.0,
                 "criterion": CRITERIA[0],
-                "normalized": True,
                 "layer": "prediction",
                 "bandwidth_x": placeholder(float),
                 "bandwidth_y": placeholder(float),
@@ -140,7 +139,7 @@ def changed_fields(section: Any, name: str) -> list[str]:
 
 def completed(config: Any) -> ConfigDict:
     """The defaults with `config`'s fields laid over them, and its numbers checked."""
-    config = overrides.updated(default_config(), dict(overrides.flatten(config)))
+    config = overrides.updated(default_config(), migrations.upgraded(dict(overrides.flatten(config))))
     _checks.one_of("task.law", config.task.law, LAWS)
     _checks.one_of("task.split_by", config.task.split_by, ("auto", "groups", "time"))
     _checks.one_of("regularizer.criterion", config.regularizer.criterion, CRITERIA)

@@ -30,28 +30,39 @@ _BUILT_IN: dict[str, Any] = {
     "last_layer": LastLayer,
     "none": None,
 }
-_CONSTRAINT_FIELDS = ("name", "layer", "tolerance", "criterion", "regressor")
+_KERNEL_FIELDS = ("ridge", "rank", *(f"{kind}_{role}" for kind in ("bandwidth", "kernel") for role in "xyz"))
 _PLAIN_FIELDS = ("centered", "biased", "random_features", "select_bandwidth_y")
 _PASSED_AS_THEY_ARE = ("ridge", "rank", "centered", "biased", "random_features", "tolerance", "criterion")
-
-
-def _penalty_fields(section: Any) -> list[str]:
-    return [field for field in changed_fields(section, "regularizer") if field not in _CONSTRAINT_FIELDS]
-
-
-def _plain_fields(section: Any) -> list[str]:
-    return [field for field in _penalty_fields(section) if field in (*_PLAIN_FIELDS, "normalized")]
+# The method to suggest to a user who sets a field that theirs does not have.
+_OWNERS = {
+    **dict.fromkeys(("tolerance", "criterion"), "constraint"),
+    **dict.fromkeys(_PLAIN_FIELDS, "plain_circe"),
+    **dict.fromkeys(("gamma", "kwargs", *_KERNEL_FIELDS), "normalized_circe"),
+}
 
 
 def variant(section: Any) -> str:
-    """The name of what runs. "circe" stands for whichever of its three variants the other fields suit."""
+    """Return the name of what runs. "circe" is the constraint without a γ, and the normalised penalty with one."""
     if section.name != "circe":
         return section.name
-    return "plain_circe" if _plain_fields(section) else "normalized_circe" if _penalty_fields(section) else "constraint"
+    return "constraint" if section.gamma is None else "normalized_circe"
+
+
+def _foreign_fields(name: str, found: Any) -> tuple[str, ...]:
+    """Return the fields that a method must not be given. Any others that its `fit` does not take get a warning."""
+    if name == "constraint":
+        return (*_PLAIN_FIELDS, *_KERNEL_FIELDS, "gamma", "kwargs")
+    if is_constraint(found):
+        return ()
+    if found is None:  # an unpenalised run may be judged by any criterion
+        return ("tolerance",)
+    if is_objective(found):
+        return ("tolerance", "criterion", "gamma", *((*_PLAIN_FIELDS, *_KERNEL_FIELDS) if name in _BUILT_IN else ()))
+    return ("tolerance", "criterion", *(_PLAIN_FIELDS if name == "normalized_circe" else ()))
 
 
 def find(section: Any) -> Any:
-    """The class or function that the section names, if its other fields agree with that."""
+    """Return the class or function that the section names, and refuse a field that belongs to another method."""
     name = variant(section)
     if not plugins.is_reference(name):
         _checks.one_of("regularizer.name", name, ["circe", *_BUILT_IN, "FILE.py:Name"])
@@ -61,19 +72,13 @@ def find(section: Any) -> Any:
             f"{name} must be an Objective, a Penalty, or a function (features, *, z, y); got a {type(found).__name__}"
         )
     changed = changed_fields(section, "regularizer")
-    # An unpenalised run may be judged by any criterion.
-    misplaced = [field for field in changed if field == "tolerance" or (field == "criterion" and found is not None)]
-    if misplaced and not is_constraint(found):
-        cause = "name" if section.name != "circe" else _penalty_fields(section)[0]
+    if foreign := [field for field in _foreign_fields(name, found) if field in changed]:
+        field, owner = foreign[0], _OWNERS[foreign[0]]
+        rule = f", which with {'no' if section.gamma is None else 'a'} gamma is {name}," * (name != section.name)
+        remedy = f"set regularizer.name={owner}" + (" and no gamma" if owner == "constraint" else "")
         raise ValueError(
-            f"regularizer.{misplaced[0]} belongs to the constraint, but regularizer.{cause} asks for "
-            f"{name if is_objective(found) else 'a penalty'} instead: leave one of them out"
+            f"regularizer.name={section.name}{rule} has no {field}: leave regularizer.{field} out, or {remedy}"
         )
-    if is_objective(found) and section.gamma is not None:
-        raise ValueError(f"regularizer.name={name} has no gamma: leave regularizer.gamma out")
-    foreign = {"constraint": _penalty_fields, "normalized_circe": _plain_fields}.get(name)
-    for field in foreign(section) if foreign else ():
-        raise ValueError(f"regularizer.name={name} has no {field}: leave regularizer.{field} out")
     return found
 
 

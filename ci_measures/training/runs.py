@@ -87,9 +87,9 @@ def checked(config: Any) -> ConfigDict:
             _checks.one_of(field, config[field], [*choices, "FILE.py:name"])
     if config.task.kwargs and config.task.name in _TASKS:
         raise ValueError(f"task.kwargs is for a task of your own, and task.name is {config.task.name}")
-    if config.task.name in _TASKS.keys() - FILE_TASKS:
-        if misplaced := [field for field in changed_fields(config.task, "task") if field in _FILE_FIELDS]:
-            raise ValueError(f"task.{misplaced[0]} is for a table or arrays, and task.name is {config.task.name}")
+    misplaced = [field for field in changed_fields(config.task, "task") if field in _FILE_FIELDS]
+    if misplaced and config.task.name in _TASKS.keys() - FILE_TASKS:
+        raise ValueError(f"task.{misplaced[0]} is for a table or arrays, and task.name is {config.task.name}")
     regularizer.find(config.regularizer)
     regularizer.settings(config.regularizer)
     optimizers.find(config.optimizer.name)
@@ -140,7 +140,8 @@ def as_begun(config: ConfigDict, workdir: Path) -> ConfigDict:
     stored = read_json(workdir / "config.json")
     changes: dict[str, Any] = {}
     if "tolerance" not in stored["regularizer"] and regularizer.variant(config.regularizer) == "constraint":
-        changes["regularizer.gamma"] = strength.CIRCE_GAMMA  # there was no constraint yet
+        # There was no constraint yet.
+        changes |= {"regularizer.name": "normalized_circe", "regularizer.gamma": strength.CIRCE_GAMMA}
     if "groups" not in stored["task"] and config.task.name == "table" and (workdir / "model.json").exists():
         inputs = [known["name"] for known in run_folder.read(workdir / "model.json")["inputs"]]
         if examples.index_columns(inputs):  # an index was an input like any other
@@ -211,7 +212,7 @@ def train_and_evaluate(
     is_writer = jax.process_index() == 0
     with folder.claimed():
         summary = trained.evaluate(workdir / "training.png" if is_writer else None, config.margin)
-        summary = {"format_version": run_folder.FORMAT_VERSION, "penalty": begun.regularizer.name, **summary}
+        summary = {"format_version": run_folder.FORMAT_VERSION, "penalty": config.regularizer.name, **summary}
         summary["parts"] = _parts(config, summary["parts"])
         summary["warnings"] += stale
         if config.init_from and isinstance(task.source, Rows):

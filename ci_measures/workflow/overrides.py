@@ -67,6 +67,8 @@ def converted(value: Any, kind: type) -> Any:
 def check_fields(config: ConfigDict, fields: Iterable[str]) -> None:
     known = dict(flatten(config))
     for field in fields:
+        if field == "regularizer.normalized":
+            raise ValueError(f"there is no {field}: set regularizer.name to plain_circe or normalized_circe")
         if field not in known and not (is_open(field) and "kwargs" in config.get(field.partition(".")[0], ())):
             same_name = [other for other in known if other.rpartition(".")[2] == field.rpartition(".")[2]]
             raise _checks.unknown("config field", field, same_name or known)

@@ -10,6 +10,7 @@ import filelock
 from ml_collections import ConfigDict
 
 from ci_measures._files import PARTIAL_PREFIX, check_local, check_not_read, digest, read_json, write_json
+from ci_measures.workflow.migrations import with_method_named
 from ci_measures.workflow.overrides import flatten, is_open
 
 FORMAT_VERSION = 1
@@ -31,8 +32,23 @@ def write(path: Path, record: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
-def _as_stored(config: ConfigDict) -> dict[str, Any]:
-    return dict(flatten(json.loads(json.dumps(config.to_dict()))))
+def comparable(config: ConfigDict) -> dict[str, Any]:
+    """Return a config's fields as they would be read back from its file."""
+    return with_method_named(dict(flatten(json.loads(json.dumps(config.to_dict())))))
+
+
+def stored_fields(workdir: Path, defaults: ConfigDict | None) -> dict[str, Any]:
+    """Return the fields of a folder's config. One that is newer than the folder takes its value from `defaults`."""
+    return comparable(defaults or ConfigDict()) | with_method_named(dict(flatten(read_json(workdir / "config.json"))))
+
+
+def difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
+    """Return the first field in which a stored config differs from the wanted one, if there is any."""
+    for field in sorted(stored.keys() | set(filter(is_open, wanted))):
+        was_text = stored.get(field) == "true" and wanted.get(field) is True  # as release 1 read that flag
+        if stored.get(field) != wanted.get(field) and not was_text:
+            return field
+    return None
 
 
 def check_owner(workdir: Path, config: ConfigDict, defaults: ConfigDict | None = None) -> None:
@@ -42,15 +58,12 @@ def check_owner(workdir: Path, config: ConfigDict, defaults: ConfigDict | None =
     """
     check_local(workdir)
     if (workdir / "config.json").exists():
-        stored = _as_stored(defaults or ConfigDict()) | dict(flatten(read_json(workdir / "config.json")))
-        wanted = _as_stored(config)
-        for field in sorted(stored.keys() | set(filter(is_open, wanted))):
-            was_text = stored.get(field) == "true" and wanted.get(field) is True  # as release 1 read that flag
-            if stored.get(field) != wanted.get(field) and not was_text:
-                raise ValueError(
-                    f"{workdir} belongs to another config ({field} is {stored.get(field)!r} there and "
-                    f"{wanted.get(field)!r} here); choose another --workdir"
-                )
+        stored, wanted = stored_fields(workdir, defaults), comparable(config)
+        if field := difference(stored, wanted):
+            raise ValueError(
+                f"{workdir} belongs to another config ({field} is {stored.get(field)!r} there and "
+                f"{wanted.get(field)!r} here); choose another --workdir"
+            )
     elif workdir.exists() and any(not p.name.startswith((_LOCK, PARTIAL_PREFIX)) for p in workdir.iterdir()):
         raise ValueError(f"{workdir} is not empty and is not a run folder; choose another --workdir")
 

@@ -37,6 +37,14 @@ def _folder_name(changes: Mapping[str, Any]) -> str:
     return f"{re.sub(r'[^A-Za-z0-9=,.+-]', '_', name)[:120]}-{digest}".lstrip("-")
 
 
+def _folder(named: Path, config: ConfigDict, begun: Mapping[Path, dict[str, Any]]) -> Path:
+    """Return the run's folder. A run of the same config is kept, even if the grid now spells its settings otherwise."""
+    if named in begun:
+        return named
+    wanted = run_folder.comparable(config)
+    return next((path for path, stored in begun.items() if stored == wanted), named)
+
+
 def _is_sweep_table(path: Path) -> bool:
     with path.open(encoding="utf-8", errors="replace", newline="") as file:
         row = next(csv.DictReader(file), {})
@@ -60,17 +68,19 @@ def plan(
     check: Callable[[Any], object],
     defaults: ConfigDict | None = None,
 ) -> list[Job]:
-    """Every combination within each grid. All are checked before any is run."""
+    """Return a job for every combination within each grid. All are checked before any is run."""
     check_local(workdir)
+    folders = [path.parent for path in sorted(workdir.resolve().glob("*/config.json"))]
+    begun = {path: run_folder.stored_fields(path, defaults) for path in folders if _RUN_NAME.fullmatch(path.name)}
     jobs = {}
     for grid in grids:
-        for field in (field for field, values in grid.items() if not len(values)):
-            raise ValueError(f"the sweep over {field} has no values")
+        if empty := [field for field, values in grid.items() if not len(values)]:
+            raise ValueError(f"the sweep over {empty[0]} has no values")
         for values in itertools.product(*grid.values()):
             changed = overrides.updated(config, dict(zip(grid, values, strict=True)))
             check(changed)
             changes = {field: changed[field] for field in grid}
-            job = Job(changes, changed, workdir.resolve() / _folder_name(changes))
+            job = Job(changes, changed, _folder(workdir.resolve() / _folder_name(changes), changed, begun))
             run_folder.check_owner(job.workdir, changed, defaults)
             jobs[job.workdir] = job
     _check_outputs(workdir, jobs.values())

@@ -206,8 +206,8 @@ def step(who: str, batch: int, steps: int) -> Call:
     config = default_config()
     config.batch_size, config.task.eval_size = batch, 32
     if who != "constraint":
-        name = "none" if who == "unpenalised" else "circe"
-        config.regularizer.update(name=name, normalized=who == "normalised", gamma=100.0)
+        name = {"unpenalised": "none", "circe": "plain_circe", "normalised": "normalized_circe"}[who]
+        config.regularizer.update(name=name, gamma=100.0)
     task = builtin_tasks.dsprites(config)
     model = models.build("convnet", {}, task.input_shape, task.outputs, config.seed)
     parts = regularizer.fit(config.regularizer, task), optimizers.build(config, [])

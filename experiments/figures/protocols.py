@@ -31,6 +31,7 @@ _ON_POSITIONS = {
     "model.name": "mlp",
 }
 _CIRCE_GAMMAS = {"linear": [100, 1000, 3000, 10_000], "nonlinear": [100, 300, 1000]}  # around the best published ones
+_CIRCE_FORMS = ("constraint", "normalized_circe", "plain_circe")  # the figures tell them apart by protocol and γ
 _LAWS, _SEEDS = ["linear", "nonlinear"], 3
 
 
@@ -56,7 +57,8 @@ class Scale:
         return table.drop(columns="run")
 
     def train(self, name: str, config: ConfigDict, grids: Sequence[sweep.Grid]) -> pd.DataFrame:
-        return self._sweep(name, train_quietly, config, grids, checked)
+        table = self._sweep(name, train_quietly, config, grids, checked)
+        return table.replace({"regularizer.name": dict.fromkeys(_CIRCE_FORMS, "circe")})
 
     def study(self, name: str, quick: sweep.Grid) -> pd.DataFrame:
         """The sweep of `configs/NAME.py`, beside the published values. A quick one takes some fields from `quick`."""
@@ -83,13 +85,13 @@ def _paper_sweep(scale: Scale, changes: dict[str, Any]) -> tuple[ConfigDict, lis
         {**grid, "task.law": [law], GAMMA: list(curves[name]), "seed": _dsprites_seeds(scale)}
         for law, curves in published.DSPRITES.items()
         for grid in names["get_sweep"]()
-        if (name := grid["regularizer.name"][0]) in curves
+        if (name := grid["regularizer.name"][0].removeprefix("plain_")) in curves
     ]
     return overrides.updated(config, changes | scale.pick({}, _QUICK_TRAINING)), grids
 
 
 def _is_circe(grid: sweep.Grid) -> bool:
-    return grid["regularizer.name"] == ["circe"]
+    return grid["regularizer.name"] == ["plain_circe"]
 
 
 def _as_published(
@@ -124,7 +126,7 @@ def positions(scale: Scale) -> pd.DataFrame:
 
 def bandwidths(scale: Scale) -> pd.DataFrame:
     grid: dict[str, list] = {
-        "regularizer.normalized": [False],
+        "regularizer.name": ["plain_circe"],
         "regularizer.bandwidth_x": scale.pick([0.02, _PAPER_BANDWIDTH_X, 0.25], [_PAPER_BANDWIDTH_X, 0.25]),
         "regularizer.bandwidth_z": [_PAPER_BANDWIDTH_Z],
         GAMMA: scale.pick([10, 100, 1000, 10_000], [100, 1000]),
