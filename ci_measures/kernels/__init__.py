@@ -11,9 +11,9 @@ array([[1.  , 0.61, 0.  ],
        [0.  , 0.  , 1.  ]])
 """
 
-from ci_measures.kernels.base import Columns, Constant, Kernel, Product, Projected, Sum, describe  # noqa: F401
+from ci_measures.kernels.base import Constant, Kernel
 from ci_measures.kernels.plain import Delta, Linear, Polynomial
-from ci_measures.kernels.radial import Gaussian, InverseMultiquadric, Laplace, Matern, Radial  # noqa: F401
+from ci_measures.kernels.radial import Gaussian, InverseMultiquadric, Laplace, Matern
 from ci_measures.scales import default_bandwidth
 
 __all__ = [

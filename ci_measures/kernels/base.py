@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures._arrays import Array, Scalar, as_rows, matmul, namespace, on_host
+from ci_measures._arrays import Array, Scalar, as_rows, namespace, on_host
 from ci_measures._pytree import Module
 
 Left: TypeAlias = Float[Array, "n columns"]
@@ -152,19 +152,6 @@ class Columns(Kernel):
 
     def diagonal(self, a: Left) -> Diagonal:
         return self.kernel.diagonal(self._select(a))
-
-
-class Projected(Kernel):
-    """A kernel on the rows times `directions`."""
-
-    kernel: Kernel
-    directions: Float[Array, "columns projections"]
-
-    def gram(self, a: Left, b: Right) -> Entries:
-        return self.kernel.gram(matmul(a, self.directions), matmul(b, self.directions))
-
-    def diagonal(self, a: Left) -> Diagonal:
-        return self.kernel.diagonal(matmul(a, self.directions))
 
 
 def listed(kernels: Kernel | Sequence[Kernel]) -> list[Kernel]:

@@ -18,7 +18,6 @@ from ci_measures._plots import new_figure, save
 from ci_measures.cli.main import Parser, guarded
 from ci_measures.tables.writing import write_csv
 from experiments import keep_flags
-from experiments.benchmark import release
 
 _CAUSALTS = ["causalts:KCIGPU", "causalts:SplitKCIGPU", "causalts:RCOTGPU"]
 _TESTS = 1000
@@ -36,7 +35,7 @@ _PLAN: dict[str, list[tuple[dict[str, Any], list[str]]]] = {
     "parquet": [({"rows": rows}, ["ours"]) for rows in (1_000_000, 10_000_000)],
     "splitkci": [({"rows": 2000, "split": 0.5}, ["ours", "authors"])],
     "simulation": [
-        ({"tests": _TESTS, "rows": 400, "options": options}, ["batched", release.COMMIT])
+        ({"tests": _TESTS, "rows": 400, "options": options}, ["batched", "loop"])
         for options in ("fixed", "halves", "defaults")
     ],
     "penalty": [
@@ -116,7 +115,6 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_argument("cases", nargs="*", help=", ".join(_PLAN))
     parser.add_argument("--workdir", type=Path, default=Path("runs/benchmark"))
     parser.add_argument("--tests", type=int, default=_TESTS, help="in each simulation")
-    parser.add_argument("--checkout", metavar="FOLDER", help=f"of {release.COMMIT}, if git's history lacks it")
     options = parser.parse_args(arguments)
     _checks.count("--tests", options.tests)
     for case in options.cases:
@@ -130,11 +128,10 @@ def run(arguments: Sequence[str]) -> int:
     rows, failed = [], False
     for case in options.cases or _PLAN:
         for settings, contestants in _PLAN[case]:
-            unlisted = {}
             if case == "simulation":
-                settings, unlisted = {**settings, "tests": options.tests}, {"checkout": options.checkout}
+                settings = {**settings, "tests": options.tests}
             setting = " ".join(f"{k}={v}" for k, v in settings.items())
-            results = _contest(case, contestants, settings | unlisted)
+            results = _contest(case, contestants, settings)
             for who, result in zip(contestants, results, strict=True):
                 failed |= "skipped" in result and "ModuleNotFoundError" not in result["skipped"]
                 if "warm" in result and "warm" in results[0]:

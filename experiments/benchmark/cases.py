@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from experiments.benchmark import release
-
 Call = Callable[[], Any]
 _VARIANCES = [0.5, 1.0, 2.0, 5.0]
 
@@ -88,17 +86,15 @@ def splitkci(who: str, rows: int, split: float) -> Call:
     return call
 
 
-def simulation(who: str, tests: int, rows: int, options: str, checkout: str | None = None) -> Call:
-    """The p-values of SplitKCI on many samples: as one batched call, or in the earlier release's loop."""
-    if who == release.COMMIT:
-        release.put_on_path(checkout)
+def simulation(who: str, tests: int, rows: int, options: str) -> Call:
+    """The p-values of SplitKCI on many samples: as one batched call, or in a loop over `ci_test`."""
     import ci_measures as cim
 
     kernel = cim.kernels.Gaussian(1.0)
     fixed = {"split": 0.5, "kernel_x": kernel, "kernel_z": kernel, "kernel_y": kernel, "ridge": 1e-3}
     choices: dict[str, dict[str, Any]] = {"fixed": fixed, "halves": {"split": 0.5}, "defaults": {}}
     settings, samples = choices[options], [_null_sample(rows, 1, seed=seed) for seed in range(tests)]
-    if who == release.COMMIT:
+    if who == "loop":
         return lambda: [
             cim.ci_test(*sample, method="splitkci", seed=seed, **settings).pvalue for seed, sample in enumerate(samples)
         ]
