@@ -37,6 +37,15 @@ def log_if_wide(axes: Any) -> None:
         axes.set_yscale("log")
 
 
+def legend_beside(figure: Figure, axes: Any, title: str | None = None) -> None:
+    """Put the legend of `axes` to the right of every panel, and enlarge the figure to hold it."""
+    legend = figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside right center", fontsize="small", frameon=False, title=title
+    )
+    width, height = legend.get_window_extent().size / figure.dpi
+    figure.set_size_inches(figure.get_figwidth() + width, max(figure.get_figheight(), height + 0.5))
+
+
 def save(figure: Figure, path: str | os.PathLike[str]) -> None:
     with replacing(path) as scratch:
         figure.savefig(scratch, dpi=110, format=Path(path).suffix[1:] or "png")

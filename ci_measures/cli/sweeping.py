@@ -14,7 +14,7 @@ from ci_measures.cli import config_flags
 from ci_measures.cli.training import set_up_process
 from ci_measures.tables.writing import write_csv
 from ci_measures.training import default_config, runs, sweeps
-from ci_measures.workflow import choice, overrides, report, results, sweep, tradeoff
+from ci_measures.workflow import choice, overrides, paper_tables, report, results, sweep, tradeoff
 
 
 def train_quietly(config: ConfigDict, workdir: Path) -> None:
@@ -27,7 +27,7 @@ def _run_study(file: str, config: ConfigDict, workdir: Path) -> None:
     plugins.load_file(file).run(config, workdir)
 
 
-def _values(field: str, text: str) -> list[Any]:
+def swept_values(field: str, text: str) -> list[Any]:
     listed = overrides.literal(text) if text[:1] in ("[", "(") else text.split(",")
     values = list(listed) if isinstance(listed, list | tuple) else [listed]
     return list(map(overrides.untyped, values)) if overrides.is_open(field) else values
@@ -36,20 +36,32 @@ def _values(field: str, text: str) -> list[Any]:
 def _train_all(
     jobs: list[sweep.Job], fields: list[str], workdir: Path, with_baselines: bool, **how: Any
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The grid's table, and what else to tell the user. Draws the trade-off, with any unpenalised runs it lacked."""
+    """Return the grid's table, and remarks on the choice. The other outputs include any unpenalised runs it lacked."""
     added = sweeps.missing_baselines(jobs, workdir / "unpenalised") if with_baselines else []
     sweeps.check_unchanged_data(jobs + added)
     whole = sweep.execute(train_quietly, jobs + added, summary_of=sweeps.summary_of, **how)
-    table, switched_off = whole[: len(jobs)], {field for job in added for field in job.changes}
-    table = table.drop(columns=[c for c in table if c not in fields and (c in switched_off or table[c].isna().all())])
     remarks: list[str] = []
-    if (table["status"] == "ok").any():
-        if set(fields) & set(choice.STRENGTHS):
-            table["chosen"], remarks = choice.choose(table, fields)
-        tradeoff.plot(whole.assign(chosen=table.get("chosen")), fields, workdir / "tradeoff.png")
+    if (whole["status"] == "ok").any():
+        whole["method"] = results.methods(whole).mask(whole.index >= len(jobs), results.UNPENALISED)
+        settings = list(dict.fromkeys(field for job in jobs + added for field in job.changes))
+        if any(map(choice.is_setting, fields)):
+            whole["chosen"], remarks = choice.choose(whole, settings)
+        _write_tables(whole, fields, workdir)
+        tradeoff.plot(whole, fields, workdir / "tradeoff.png")
     if added:
         write_csv(whole[len(jobs) :], workdir / "unpenalised" / "results.csv")
-    return table, remarks
+    table, switched_off = whole[: len(jobs)], {field for job in added for field in job.changes}
+    unused = [c for c in table if c not in fields and (c in switched_off or table[c].isna().all())]
+    return table.drop(columns=unused), remarks
+
+
+def _write_tables(table: pd.DataFrame, fields: list[str], workdir: Path) -> None:
+    paper_tables.write(paper_tables.of_sweep(table, fields), workdir / "means")
+    if len(chosen := table[results.optional(table, "chosen") == 1]):
+        paper_tables.write(paper_tables.of_sweep(chosen, fields), workdir / "chosen")
+    else:  # an earlier grid's choice must not pass for this one's
+        for suffix in (".md", ".tex"):
+            (workdir / "chosen").with_suffix(suffix).unlink(missing_ok=True)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -66,7 +78,7 @@ def run(arguments: Sequence[str]) -> int:
     changes, workdir = config_flags.changes(config, rest), Path(options.workdir)
     config = overrides.updated(config, changes)
     if swept:
-        grids: Any = [{field: _values(field, text) for field, text in swept.items()}]
+        grids: Any = [{field: swept_values(field, text) for field, text in swept.items()}]
     elif "get_sweep" in names:
         grids = names["get_sweep"]()
         grids = [grids] if isinstance(grids, Mapping) else grids
@@ -88,7 +100,7 @@ def run(arguments: Sequence[str]) -> int:
     if (failed := (table["status"] != "ok").sum()) < len(table):
         report.plot(table, fields, workdir / "results.png")
     write_csv(table, workdir / "results.csv")
-    print(results.describe(table), *remarks, sep="\n")
+    print(results.describe(table, fields), *remarks, sep="\n")
     if "code_changed" in table:
         print(
             f"Warning: your code has changed since {table['code_changed'].count()} of these runs began, and they were "

@@ -164,7 +164,8 @@ def _run(
                 _logger.warning("Resuming %s from step %d of %d", workdir, done, cadence.steps)
             curves = [line for line in metrics.read(workdir) if line["step"] <= done]
             log = stack.enter_context(metrics.writer(workdir, done, cadence.tensorboard)) if is_writer else None
-        bar = tqdm(total=cadence.steps, initial=done, unit="step", disable=not (cadence.progress and is_writer))
+        shows_bar = cadence.progress and is_writer  # and then, with `disable=None`, only on a terminal
+        bar = tqdm(total=cadence.steps, initial=done, unit="step", disable=None if shows_bar else True)
         stack.enter_context(bar)
         while count := cadence.next_count(done):
             state, means = advance(state, done, count)
@@ -249,7 +250,7 @@ def train(
       log_every: steps to each line of the curves.
       checkpoint_every: steps between checkpoints.
       tensorboard: whether `workdir` gets TensorBoard's files too.
-      progress: whether to show a bar.
+      progress: whether to show a bar, if the output is a terminal.
       callback: called in process 0 with each new line of the curves, a dict of `step` and the figures.
     """
     _check_parts(task, model, regularizer, optimizer)

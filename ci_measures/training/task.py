@@ -34,7 +34,7 @@ _DRAWN_CHUNK = 1024
 _BEYOND_STEPS = 2**31  # a training step's key is its number
 _OWN_FIGURES = (  # of each scored set
     *("mse", "constant_mse", "accuracy", "constant_accuracy", "worst_group_accuracy", "error_gap", "loss"),
-    *("pvalue", "effect_size", "trustworthy", "warnings"),
+    *("mean_group_accuracy", "pvalue", "effect_size", "trustworthy", "verdict", "warnings"),
     *(f"{name}_{part}" for name in ("mse", "accuracy", "effect_size") for part in ("interval", "low", "high")),
 )
 _OWN_ENTRIES = (  # of a summary, and of a sweep's table

@@ -1,65 +1,81 @@
-"""Choosing γ or the tolerance from in-domain validation data."""
+"""Choosing one setting for each method, from validation figures that are averaged over seeds."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
-from ci_measures.workflow.results import GAMMA, TOLERANCE, grouped, optional
-
-STRENGTHS = (GAMMA, TOLERANCE)
-_NEGLIGIBLE_EFFECT = 0.05
-_SIZEABLE_EFFECT = 0.1  # Cohen's "small" correlation: more should not pass for independence unremarked
-_LEVEL = 0.05
+from ci_measures.workflow import results
+from ci_measures.workflow.results import UNPENALISED, grouped, optional
 
 
 class Choice(NamedTuple):
-    marks: pd.Series  # True for at most one of the runs that differ in strength alone
-    remarks: list[str]  # why none of some such runs is marked, or why a mark says little
+    marks: pd.Series  # True for every seed of a chosen setting
+    remarks: list[str]  # why a method has no chosen setting, or what the verdicts fail to show about one
 
 
-def _loses_to_a_constant(runs: pd.DataFrame, name: str) -> pd.Series:
+def is_setting(field: str) -> bool:
+    """Return whether a swept field can be chosen. The others change the data, or the question that is asked of it."""
+    return not field.startswith("task.") and field not in ("seed", "margin", "regularizer.criterion")
+
+
+def _mean(runs: pd.DataFrame, column: str) -> float:
+    return optional(runs, column).mean()
+
+
+def _loses_to_a_constant(runs: pd.DataFrame, name: str) -> bool:
     """A tie in accuracy passes: with a rare class, good probabilities may never cross one half."""
-    by_error = optional(runs, f"{name}_mse") >= optional(runs, f"{name}_constant_mse")
-    return by_error | (optional(runs, f"{name}_accuracy") < optional(runs, f"{name}_constant_accuracy"))
+    by_error = _mean(runs, f"{name}_mse") >= _mean(runs, f"{name}_constant_mse")
+    return by_error or _mean(runs, f"{name}_accuracy") < _mean(runs, f"{name}_constant_accuracy")
 
 
-def _is_doubted(runs: pd.DataFrame, name: str) -> pd.Series:
-    return optional(runs, f"{name}_trustworthy") == 0
+def _is_within(runs: pd.DataFrame, name: str) -> bool:
+    return bool((results.verdicts(runs, name) == "within").all())
 
 
-def _best(runs: pd.DataFrame) -> pd.DataFrame | str:
-    """The one run that is chosen, or else the reason why there is none."""
-    runs = runs[~_loses_to_a_constant(runs, "validation")]
-    if runs.empty:
-        return "none is better than a constant on the validation rows"
-    runs = runs[~_is_doubted(runs, "validation")]
-    if runs.empty:
-        return "the validation p-values cannot be trusted; see validation_warnings in results.csv"
-    passing = runs[(runs["validation_pvalue"] > _LEVEL) | (runs["validation_effect_size"] < _NEGLIGIBLE_EFFECT)]
-    best = runs.loc[[passing["validation_mse"].idxmin() if len(passing) else runs["validation_effect_size"].idxmin()]]
-    # The test rows may veto the pick, but not replace it: their figures would then be selected ones.
-    if _loses_to_a_constant(best, "test").any():
-        return "the best on the validation rows is no better than a constant on the test rows"
-    if _is_doubted(best, "test").any():
-        return "the best on the validation rows has a test p-value that cannot be trusted; see its warnings"
-    return best
+def _passes(runs: pd.DataFrame, least_tolerance: float) -> bool:
+    """A verdict's margin grows with the tolerance, so a larger tolerance must also meet the least one's margin."""
+    is_looser = _mean(runs, "tolerance") > least_tolerance
+    is_above = _mean(runs, "validation_effect_size_high") > _mean(runs, "margin") + least_tolerance
+    return _is_within(runs, "validation") and not (is_looser and is_above)
+
+
+def _best(settings: list[pd.DataFrame], method: str) -> tuple[pd.DataFrame | None, str]:
+    """Return the runs of the chosen setting, if there is one, and what the user must be told about the choice."""
+    least_tolerance = min(_mean(runs, "tolerance") for runs in settings)
+    settings = [runs for runs in settings if not _loses_to_a_constant(runs, "validation")]
+    if not settings:
+        return None, "No setting is chosen, because none is better than a constant on the validation rows."
+    settings.sort(key=lambda runs: _mean(runs, "validation_mse"))
+    passing = [runs for runs in settings if method == UNPENALISED or _passes(runs, least_tolerance)]
+    best = passing[0] if passing else min(settings, key=lambda runs: _mean(runs, "validation_effect_size"))
+    # The test rows may veto the choice, but not replace it: their figures would then be selected ones.
+    if _loses_to_a_constant(best, "test"):
+        return None, "No setting is chosen, because the best one is no better than a constant on the test rows."
+    if method == UNPENALISED:
+        return best, ""
+    unmet = [name for name in ("validation", *results.scored_sets(best)) if not _is_within(best, name)]
+    counts = "; ".join(f"{name} {results.counted(results.verdicts(best, name))}" for name in unmet)
+    sentences = [
+        "No setting was shown to be within the margin, so the least dependent is chosen." * (not passing),
+        f"The chosen setting's verdicts include: {counts}." * bool(unmet),
+    ]
+    return best, " ".join(filter(None, sentences))
 
 
 def choose(table: pd.DataFrame, fields: Sequence[str]) -> Choice:
-    """Of the trusted runs that beat a constant, the most accurate that passes, or else the least dependent."""
-    others, marked, remarks = [field for field in fields if field not in STRENGTHS], [], []
-    candidates = table[(table["status"] == "ok") & (table.get("regularizer.name", "") != "none")]
-    for values, runs in grouped(candidates, others):
-        where = " at " + ", ".join(map("{}={}".format, others, values)) if others else ""
-        if isinstance(best := _best(runs), str):
-            remarks.append(f"No run is chosen{where}: {best}.")
-            continue
-        marked += list(best.index)
-        effect, pvalue = best["validation_effect_size"].item(), best["validation_pvalue"].item()
-        if effect > _SIZEABLE_EFFECT:
-            cause = "they are too few to call that significant" if pvalue > _LEVEL else "no run that qualifies has less"
-            remarks.append(f"The run chosen{where} has an effect size of {effect:.2f} on the validation rows: {cause}.")
-        elif (tested := optional(best, "test_effect_size").item()) > _SIZEABLE_EFFECT:
-            remarks.append(f"The run chosen{where} has an effect size of {tested:.2f} on the test rows.")
+    """Mark each method's most accurate setting that is within the margin on every seed, or else its least dependent.
+
+    A setting of which any run failed is left out.
+    """
+    unseeded = [field for field in fields if field != "seed"]
+    questions = [field for field in unseeded if not is_setting(field)]
+    finished = [row for _, runs in grouped(table, unseeded) if (runs["status"] == "ok").all() for row in runs.index]
+    candidates = table.assign(method=results.methods(table)).loc[finished]
+    marked, remarks = [], []
+    for (method, *values), runs in grouped(candidates, ["method", *questions]):
+        best, remark = _best([part for _, part in grouped(runs, unseeded)], method)
+        marked += [] if best is None else list(best.index)
+        if remark:
+            remarks.append(", ".join([method, *map("{}={}".format, questions, values)]) + f": {remark}")
     return Choice(pd.Series(table.index.isin(marked), table.index), remarks)

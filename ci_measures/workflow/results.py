@@ -9,17 +9,15 @@ import numpy as np
 import pandas as pd
 
 GAMMA, TOLERANCE = "regularizer.gamma", "regularizer.tolerance"
+UNPENALISED = "no penalty"
 _WARNINGS = ("warnings", "validation_warnings")
 _SEPARATOR = " | "
 _LAST = (*_WARNINGS, "status", "error", "run")
-_UNPRINTED = ("_low", "_high", "_trustworthy", "_constant_mse", "_constant_accuracy")
-_REPEATING_SETTINGS = ("gamma", "gamma_unit", "tolerance", "steps")
-_MINOR_FIGURES = ("validation_worst_group_accuracy", "validation_error_gap")
 _PRINTED_WARNINGS = 6
 
 
 def figures(summary: Mapping[str, Any]) -> dict[str, Any]:
-    """A summary's numbers, the ends of its intervals, its method and its warnings."""
+    """Return a summary's numbers, the ends of its intervals, its method, its verdicts and its warnings."""
     if test := summary.get("ci_test"):  # of what follows, an earlier release's summary has no more than this
         of_test = {"test_effect_size_interval": test["effect_interval"], "test_trustworthy": test["trustworthy"]}
         summary = {**summary, **of_test, "warnings": summary.get("warnings", test["warnings"])}
@@ -31,7 +29,7 @@ def figures(summary: Mapping[str, Any]) -> dict[str, Any]:
             row[key.removesuffix("interval") + "low"], row[key.removesuffix("interval") + "high"] = value
         elif key in _WARNINGS and isinstance(value, list):
             row[key] = _SEPARATOR.join(map(str, value))
-    return row
+    return row | {f"{name}_verdict": verdict for name, verdict in summary.get("verdicts", {}).items()}
 
 
 def ordered(table: pd.DataFrame, fields: Sequence[str]) -> pd.DataFrame:
@@ -50,13 +48,61 @@ def grouped(table: pd.DataFrame, fields: Sequence[str]) -> list[tuple[Any, pd.Da
     return list(table.groupby([table[field].astype(str).fillna("None") for field in fields], sort=False))
 
 
-def describe(table: pd.DataFrame) -> str:
-    """The main columns, and the commonest warnings."""
-    hidden = ["run", "error", *_WARNINGS]
+def as_text(value: Any) -> str:
+    """Return a swept value as a table or a legend shows it."""
+    if isinstance(value, float):
+        return "–" if np.isnan(value) else f"{value:.10g}"
+    return "–" if value is None else str(value)
+
+
+def methods(table: pd.DataFrame) -> pd.Series:
+    """Return each run's method. Two of a user's that have the same name are told apart by their files."""
+    names = table.get("regularizer.name", pd.Series("penalty", table.index))
+    titles = table.get("method", names).fillna(names)  # the first release stored no method
+    is_ambiguous = names.str.contains(":") & (names.groupby(titles).transform("nunique") > 1)
+    return titles.mask(is_ambiguous, names).mask(names == "none", UNPENALISED)
+
+
+def scored_sets(table: pd.DataFrame) -> list[str]:
+    """Return the names of the sets whose figures are reported: "test", and then any others but the validation sets."""
+    names = [column.removesuffix("_constant_mse") for column in table if column.endswith("_constant_mse")]
+    return [name for name in dict.fromkeys(["test", *names]) if name not in ("validation", "ood_validation")]
+
+
+def verdicts(runs: pd.DataFrame, name: str) -> pd.Series:
+    """Return the verdicts on one set. A run that an earlier release finished has none."""
+    return runs.get(f"{name}_verdict", pd.Series(index=runs.index, dtype=object)).fillna("not judged")
+
+
+def counted(words: pd.Series) -> str:
+    """Return a count such as "2 within, 1 inconclusive"."""
+    return ", ".join(f"{count} {word}" for word, count in words.value_counts().items())
+
+
+def _present(table: pd.DataFrame, columns: Sequence[str]) -> list[str]:
+    return [column for column in dict.fromkeys(columns) if optional(table, column).notna().any()]
+
+
+def errors(table: pd.DataFrame) -> list[str]:
+    """Return the columns that score each set: accuracy and worst-group accuracy for classes, or else the MSE."""
+    has_classes = optional(table, "test_accuracy").notna()[table["status"] == "ok"]
+    kinds = ["accuracy", "worst_group_accuracy"] * bool(has_classes.any()) + ["mse"] * (not has_classes.all())
+    return _present(table, [f"{name}_{kind}" for kind in kinds for name in scored_sets(table)])
+
+
+def main_figures(table: pd.DataFrame) -> list[str]:
+    """Return the columns that a plot or a paper's table shows."""
+    own = [name for name in table.attrs.get("task_figures", ()) if not name.startswith("validation_")]
+    return _present(table, [*errors(table), "vcf", *own, "test_error_gap", "test_effect_size", "rejection_rate"])
+
+
+def describe(table: pd.DataFrame, fields: Sequence[str]) -> str:
+    """Return the main columns, and the commonest warnings."""
+    shown = [column for column in table if column not in ("run", "error", *_WARNINGS)]
     if "test_mse" in table:
-        hidden += [*_REPEATING_SETTINGS, *_MINOR_FIGURES, *(name for name in table if name.endswith(_UNPRINTED))]
-        hidden = [name for name in hidden if not name.startswith("test_constant_")]
-    lines = [table.drop(columns=hidden, errors="ignore").to_string(index=False, float_format="{:.4g}".format)]
+        judged = [f"{name}_verdict" for name in ("validation", *scored_sets(table))]
+        shown = [c for c in (*fields, "method", *main_figures(table), *judged, "chosen", "status") if c in table]
+    lines = [table[shown].to_string(index=False, float_format="{:.4g}".format)]
     cells = table["warnings"].dropna() if "warnings" in table else ()
     counts = collections.Counter(warning for cell in cells if cell for warning in cell.split(_SEPARATOR))
     for warning, count in counts.most_common(_PRINTED_WARNINGS):

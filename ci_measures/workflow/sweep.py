@@ -4,6 +4,7 @@ import csv
 import functools
 import hashlib
 import itertools
+import logging
 import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,13 +16,15 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from ci_measures._files import check_local, check_not_read
-from ci_measures.workflow import executors, overrides, results, run_folder
+from ci_measures.workflow import executors, overrides, paper_tables, results, run_folder
 
 Grid = Mapping[str, Sequence[Any]]
 Run = Callable[[ConfigDict, Path], Any]  # writes summary.json in the folder
 
+_logger = logging.getLogger(__name__)
 _TABLES = ("results.csv", "unpenalised/results.csv")
 _PLOTS = ("results.png", "tradeoff.png")
+_PAPER_TABLES = ("means.md", "means.tex", "chosen.md", "chosen.tex")
 _RUN_NAME = re.compile(r"(.+-)?[0-9a-f]{6}")  # as `_folder_name` makes them
 
 
@@ -47,17 +50,18 @@ def _folder(named: Path, config: ConfigDict, begun: Mapping[Path, dict[str, Any]
 
 def _is_sweep_table(path: Path) -> bool:
     with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        if path.suffix != ".csv":
+            return paper_tables.MARK in file.readline()
         row = next(csv.DictReader(file), {})
     return {"status", "error", "run"} <= row.keys() and bool(_RUN_NAME.fullmatch(row["run"] or ""))
 
 
-def _check_outputs(workdir: Path, jobs: Iterable[Job]) -> None:
+def _check_outputs(workdir: Path, jobs: Iterable[Job], has_runs: bool) -> None:
     """A sweep replaces only the tables and plots that a sweep wrote, and none that its runs read."""
-    has_runs = any(_RUN_NAME.fullmatch(path.parent.name) for path in workdir.glob("*/config.json"))
     sources = {name for job in jobs for name in run_folder.data_files(job.config)}
-    for name in (*_TABLES, *_PLOTS):
+    for name in (*_TABLES, *_PAPER_TABLES, *_PLOTS):
         check_not_read(path := workdir / name, sources)
-        if path.exists() and not (_is_sweep_table(path) if name in _TABLES else has_runs):
+        if path.exists() and not (has_runs if name in _PLOTS else _is_sweep_table(path)):
             raise ValueError(f"{path} was not written by a sweep, and would be overwritten; choose another --workdir")
 
 
@@ -83,7 +87,7 @@ def plan(
             job = Job(changes, changed, _folder(workdir.resolve() / _folder_name(changes), changed, begun))
             run_folder.check_owner(job.workdir, changed, defaults)
             jobs[job.workdir] = job
-    _check_outputs(workdir, jobs.values())
+    _check_outputs(workdir, jobs.values(), has_runs=bool(begun))
     return list(jobs.values())
 
 
@@ -127,11 +131,12 @@ def execute(
     if pending:
         for job in pending:
             job.workdir.parent.mkdir(parents=True, exist_ok=True)
-        outcomes = tqdm(
-            _execute(run, pending, workers, slurm), total=len(jobs), initial=len(jobs) - len(pending), unit="run"
-        )
-        for error, job in zip(outcomes, pending, strict=True):
+        done = len(jobs) - len(pending)
+        bar = tqdm(_execute(run, pending, workers, slurm), total=len(jobs), initial=done, unit="run", disable=None)
+        for number, (error, job) in enumerate(zip(bar, pending, strict=True), done + 1):
             errors[job.workdir] = error
+            if bar.disable and not error:  # the output is redirected, and gets a line for each run
+                _logger.info("Finished run %d of %d: %s", number, len(jobs), job.workdir.name)
             if error:
                 hint = f" (traceback in {_log(job)})" if _log(job).exists() else ""
                 tqdm.write(f"{job.workdir.name} failed: {error}{hint}")

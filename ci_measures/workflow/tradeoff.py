@@ -1,31 +1,22 @@
 """A sweep's trade-off curve: error against held-out dependence."""
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ci_measures._plots import literal, new_figure, save
-from ci_measures.workflow.results import GAMMA, TOLERANCE, grouped, optional
+from ci_measures._plots import legend_beside, literal, new_figure, save
+from ci_measures.workflow import results
+from ci_measures.workflow.results import GAMMA, TOLERANCE, UNPENALISED, as_text, grouped, optional
 
 _DEPENDENCE = "test_effect_size"
 _MARKERS = "os^vP<>"  # seven, beside ten colours, so that many curves stay apart
-_MOST_NAMED_POINTS = 12  # more labels would cover the curves
-
-
-def _is_unpenalised(table: pd.DataFrame) -> pd.Series:
-    by_name = table.get("regularizer.name", "") == "none"
-    return (optional(table, "gamma") == 0) | by_name
-
-
-def _error_columns(table: pd.DataFrame) -> list[str]:
-    """For the test rows and each further scored set: accuracy if there are classes, or else the MSE."""
-    suffix = "accuracy" if "test_accuracy" in table else "mse"
-    sets = [name.removesuffix(f"_constant_{suffix}") for name in table if name.endswith(f"_constant_{suffix}")]
-    return [f"{name}_{suffix}" for name in dict.fromkeys(["test", *sets]) if name != "validation"]
+_MOST_NAMED_POINTS = 24  # more labels would cover the curves
+_LABEL_OFFSETS = [(6, 6), (6, -12), (6, 16), (6, -22)]  # in points, in the order in which they are tried
 
 
 def _draw_point(axes: Any, runs: pd.DataFrame, error: str, **style: Any) -> tuple[float, float]:
@@ -42,67 +33,76 @@ def _draw_point(axes: Any, runs: pd.DataFrame, error: str, **style: Any) -> tupl
     return x, y
 
 
-def _strengths(runs: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
-    """A curve's points from the weakest to the strongest, each with its name."""
-    gamma, tolerance = optional(runs, "gamma"), optional(runs, "tolerance")
-    if gamma.notna().all():
-        return [(f"γ {value:g}", part) for value, part in runs.groupby(gamma)]
-    return [(f"{value:g}", part) for value, part in runs.groupby(tolerance)][::-1]
-
-
-def _named_groups(runs: pd.DataFrame, fields: Sequence[str]) -> list[tuple[list[str], pd.DataFrame]]:
-    """The runs that agree in every field, with the settings that set them apart."""
+def _curves(runs: pd.DataFrame, fields: Sequence[str]) -> Iterator[tuple[list[str], str | None, pd.DataFrame]]:
+    """Yield one method's curves: the settings that name each, the field that it runs along, and its runs."""
     varied = [field for field in fields if runs[field].astype(str).nunique(dropna=False) > 1]
-    names = [field.rpartition(".")[2] for field in varied]
-    return [(list(map("{}={}".format, names, values)), part) for values, part in grouped(runs, varied)]
+    numeric = [field for field in varied if runs[field].dtype.kind in "if" and runs[field].notna().all()]
+    along = max(numeric, key=lambda field: field in (GAMMA, TOLERANCE), default=None)
+    others = [field for field in varied if field != along]
+    for values, part in grouped(runs, others):
+        yield [f"{_short(field)}={value}" for field, value in zip(others, values, strict=True)], along, part
 
 
-def _curves(table: pd.DataFrame, fields: Sequence[str]) -> list[tuple[str, pd.DataFrame]]:
-    curves = []
-    methods = table.get("method", table.get("regularizer.name", pd.Series(index=table.index, dtype=str)))
-    for method, runs in table.groupby(methods.fillna("penalty"), sort=False):
-        method += ", by tolerance" if optional(runs, "tolerance").notna().all() else ""
-        curves += [(", ".join([method, *settings]), part) for settings, part in _named_groups(runs, fields)]
-    return curves
+def _short(field: str) -> str:
+    return "γ" if field == GAMMA else field.rpartition(".")[2]
 
 
 def _draw(axes: Any, table: pd.DataFrame, fields: Sequence[str], error: str) -> None:
-    plain = _is_unpenalised(table)
-    curves = [(label, _strengths(runs)) for label, runs in _curves(table[~plain], fields)]
-    are_named = sum(len(points) for _, points in curves) <= _MOST_NAMED_POINTS
-    for number, ((label, points), marker) in enumerate(zip(curves, itertools.cycle(_MARKERS))):
-        style = {"color": f"C{number}", "marker": marker, "markersize": 5}
-        places = [_draw_point(axes, runs, error, **style) for _, runs in points]
+    curves = [
+        (method, *curve)
+        for method, runs in table.groupby("method", sort=False)
+        for curve in _curves(runs, [f for f in fields if method != UNPENALISED or not f.startswith("regularizer.")])
+    ]
+    for number, ((method, settings, along, runs), marker) in enumerate(zip(curves, itertools.cycle(_MARKERS))):
+        style = {"color": "black" if method == UNPENALISED else f"C{number}", "marker": marker, "markersize": 5}
+        points = list(runs.groupby(along)) if along else [(None, runs)]
+        places = [_draw_point(axes, part, error, **style) for _, part in points]
+        label = ", ".join([method, *settings, *([f"by {_short(along)}"] if along else [])])
         axes.plot(*zip(*places, strict=True), label=literal(label), **style)
-        offsets = itertools.cycle([(6, 6), (6, -12)])  # above and below in turn, as neighbours may coincide
-        for (name, _), place, offset in zip(points, places, offsets, strict=False) if are_named else ():
-            axes.annotate(name, place, offset, textcoords="offset points", fontsize="x-small", color=style["color"])
-    others = [field for field in fields if not field.startswith("regularizer.")]
-    for (settings, runs), marker in zip(_named_groups(table[plain], others), itertools.cycle("DXdh")):
-        _draw_point(
-            axes, runs, error, color="black", marker=marker, label=literal(", ".join(["no penalty", *settings]))
-        )
+        for (value, _), place in zip(points, places, strict=True) if along else ():
+            text = {"textcoords": "offset points", "fontsize": "x-small", "color": style["color"], "in_layout": False}
+            axes.annotate(as_text(value), place, _LABEL_OFFSETS[0], **text)
     name, _, kind = error.rpartition("_")
-    constant = optional(table, f"{name}_constant_{kind}").mean()
-    axes.axhline(constant, color="0.4", linestyle=":", label="best constant")
-    axes.plot(0, constant, marker="x", color="0.4")  # it depends on nothing
-    if len(chosen := table[optional(table, "chosen") == 1]):
+    if np.isfinite(constant := optional(table, f"{name}_constant_{kind}").mean()):
+        axes.axhline(constant, color="0.4", linestyle=":", label="best constant")
+        axes.plot(0, constant, marker="x", color="0.4")  # it depends on nothing
+    is_chosen = optional(table, "chosen") == 1
+    had_rivals = ~is_chosen.groupby(table["method"]).transform("all")
+    if chosen := grouped(table[is_chosen & had_rivals], ["method", *fields]):
         ring = {"s": 150, "facecolors": "none", "edgecolors": "crimson", "zorder": 4}
-        axes.scatter(chosen[_DEPENDENCE], chosen[error], label="chosen on validation rows", **ring)
+        means = np.array([runs[[_DEPENDENCE, error]].mean() for _, runs in chosen])
+        axes.scatter(*means.T, label="chosen on validation rows", **ring)
     if (optional(table, "test_trustworthy") == 0).any():
         axes.plot([], [], "o", color="0.4", markerfacecolor="white", label="p-value not to be trusted")
-    axes.set(xlabel="dependence on the test rows (effect size)", ylabel=literal(f"{name} {kind.replace('mse', 'MSE')}"))
+    ylabel = literal(error.replace("_mse", " MSE").replace("_", " "))
+    axes.set(xlabel="dependence on the test rows (effect size)", ylabel=ylabel)
+
+
+def _separate_labels(axes: Any) -> None:
+    """Move each point's label to the first free place beside it, and remove one that has none."""
+    taken: list[Any] = []
+    are_few = len(axes.texts) <= _MOST_NAMED_POINTS
+    for label in list(axes.texts):
+        for offset in _LABEL_OFFSETS if are_few else ():
+            label.set_position(offset)
+            if not (box := label.get_window_extent().padded(1)).count_overlaps(taken):
+                taken.append(box)
+                break
+        else:
+            label.remove()
 
 
 def plot(table: pd.DataFrame, fields: Sequence[str], path: Path) -> None:
     table = table[table["status"] == "ok"]
-    errors, fields = _error_columns(table), [field for field in fields if field not in (GAMMA, TOLERANCE, "seed")]
-    figure, panels = new_figure(len(errors))
-    for axes, error in zip(panels, errors, strict=True):
+    table = table.assign(method=results.methods(table).mask(optional(table, "gamma") == 0, UNPENALISED))
+    errors, fields = results.errors(table), [field for field in fields if field != "seed"]
+    columns = min(len(errors), max(len(results.scored_sets(table)), 2))
+    figure, panels = new_figure(columns, math.ceil(len(errors) / columns))
+    figure.set_size_inches(1.2 * figure.get_size_inches())
+    for axes, error in zip(panels, errors, strict=False):
         _draw(axes, table, fields, error)
-    handles, labels = panels[0].get_legend_handles_labels()
-    legend = {"fontsize": "small", "frameon": False, "title": "Bars are 95% intervals"}
-    figure.legend(handles, labels, loc="outside right center", **legend)
-    legend_inches = 1 + max(map(len, labels)) / 14
-    figure.set_size_inches(5 * len(errors) + legend_inches, max(4.2, 1 + len(labels) / 5))
+    legend_beside(figure, panels[0], "Bars are 95% intervals")
+    figure.draw_without_rendering()  # the labels' places are known only once the panels are laid out
+    for axes in panels:
+        _separate_labels(axes)
     save(figure, path)

@@ -14,7 +14,7 @@ from ci_measures.studies import level_and_power as study
 from ci_measures.studies import sources
 from ci_measures.training import default_config
 from ci_measures.training.runs import checked
-from ci_measures.workflow import choice, overrides, sweep
+from ci_measures.workflow import overrides, sweep
 from ci_measures.workflow.results import GAMMA
 from experiments.figures import estimates, overview, published
 
@@ -113,7 +113,6 @@ def dsprites(scale: Scale) -> pd.DataFrame:
     seeds = _dsprites_seeds(scale)
     grid: sweep.Grid = {"task.law": _LAWS, "regularizer.name": ["circe"], GAMMA: [None, 10, 100, 1000], "seed": seeds}
     ours = _dsprites(scale, [grid]).assign(protocol="defaults")
-    ours["chosen"] = choice.choose(ours.dropna(subset=GAMMA), list(grid)).marks
     return published.compared_on_dsprites(pd.concat([paper, ours], ignore_index=True))
 
 
