@@ -8,12 +8,14 @@ from ci_measures.inference.api import ci_test
 from ci_measures.inference.lags import lagged
 from ci_measures.inference.result import Result
 from ci_measures.inference.screening import Screening, screen
+from ci_measures.methods.doubts import Doubt
 from ci_measures.penalties import Circe, CirceConstraint, Forward, Gcm, Hscic, Hsic, NormalizedCirce, Objective, Penalty
 from ci_measures.penalties.imputation import impute_z
 
 __all__ = [
     "Circe",
     "CirceConstraint",
+    "Doubt",
     "Forward",
     "Gcm",
     "Hscic",

@@ -28,7 +28,7 @@ def test_level(unchecked_shapes):
     rejections = [sum(result.pvalue <= 0.05 for result in null) for null in nulls]
     assert sum(rejections) <= 34  # of 480: a 5% level passes with probability 0.98, and a 10% level with 0.02
     assert max(rejections) <= 9
-    assert max(sum(not result.trustworthy for result in null) for null in nulls) <= 6
+    assert max(sum(bool(result.doubts) for result in null) for null in nulls) <= 6
 
 
 @pytest.mark.parametrize("name", QUICK_LAWS)
@@ -42,12 +42,14 @@ def test_defeated_regressions_are_reported(name):
         assert result.pvalue > 0.05 or (not result.trustworthy and "would help" in result.warnings[0])
 
 
-def test_groups_hold_the_level_and_their_absence_is_noticed():
+def test_groups_hold_the_level_and_are_found_if_not_named():
     samples = [laws.repeated_units(np.random.default_rng(i), 640, False) for i in range(30)]
     grouped = [cim.ci_test(x, z, y, groups=units) for x, z, y, units in samples]
     assert sum(result.pvalue <= 0.05 for result in grouped) <= 5
     assert grouped[0].groups == 80
-    assert "groups=" in cim.ci_test(*samples[0][:3]).warnings[0]
+    unnamed = cim.ci_test(*samples[0][:3])
+    assert (unnamed.groups, unnamed.pvalue) == (80, grouped[0].pvalue) and "were grouped" in unnamed.warnings[0]
+    assert cim.Doubt.REPEATED_UNITS in cim.ci_test(*samples[0][:3], method="gcm").warnings
     x, z, y, units = laws.repeated_units(np.random.default_rng(0), 1600, True)
     assert cim.ci_test(x, z, y, groups=units).pvalue < 0.01
 

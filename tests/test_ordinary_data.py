@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import scipy.stats
 
-from ci_measures import ci_test
+from ci_measures import Doubt, ci_test
 from ci_measures.methods.default import residuals, selection, transforms
 from ci_measures.regression.additive import patterns
 from ci_measures.regression.additive.covariates import Covariates
@@ -59,7 +59,7 @@ def test_a_narrow_band_that_the_selection_sample_would_miss_is_fitted(monkeypatc
     found = results(case, 3)
     assert rejections(found) <= 1 and all(result.trustworthy for result in found)
     monkeypatch.setattr(residuals, "_ATTEMPTS", 1)
-    assert not results(case, 1)[0].trustworthy
+    assert results(case, 1)[0].doubts
 
 
 def test_rare_events_and_uneven_noise_pass_for_no_missed_band(rng):
@@ -125,12 +125,13 @@ def test_round_off_is_no_variable(rng, dtype):
     assert result.pvalue == 1 and any("round-off" in warning for warning in result.warnings)
 
 
-def test_copied_rows_are_reported_and_ties_are_not(rng):
+def test_copied_rows_are_grouped_and_ties_are_not(rng):
     y, a, b = rng.normal(size=(3, 150))
     rows = rng.integers(150, size=450)
     copied = ci_test(a[rows], b[rows], y[rows] > 0)
-    assert not copied.trustworthy and "groups=" in copied.warnings[0]
-    assert ci_test(*rng.integers(5, size=(3, 450))).trustworthy
+    assert copied.pvalue == ci_test(a[rows], b[rows], y[rows] > 0, groups=rows).pvalue
+    assert copied.groups == len(set(rows)) and "copies" in copied.warnings[0] and not copied.doubts
+    assert not ci_test(*rng.integers(5, size=(3, 450))).warnings
 
 
 @pytest.mark.parametrize("hits", [2, 3, 5])
@@ -160,8 +161,16 @@ def test_dependence_that_one_column_of_many_switches_is_found():
 
 def test_rbpt2_is_not_trusted_on_its_own_training_rows(rng):
     y, a, b = rng.normal(size=(3, 200))
-    assert not ci_test(y + a, y + b, y, method="rbpt2", split=False).trustworthy
-    assert ci_test(y + a, y + b, y, method="rbpt2").trustworthy
+    assert ci_test(y + a, y + b, y, method="rbpt2", split=False).doubts == (Doubt.IN_SAMPLE,)
+    assert not ci_test(y + a, y + b, y, method="rbpt2").doubts
+
+
+def test_a_doubt_is_text_and_spoils_only_a_small_pvalue(rng):
+    y, a, b = rng.normal(size=(3, 300))
+    large, small = (ci_test(a, b + link * a, y, method="circe") for link in (0, 1))
+    assert large.doubts == small.doubts == (Doubt.ONE_REGRESSION,) and "method='auto'" in small.warnings[0]
+    assert large.pvalue > 0.1 and large.trustworthy and not small.trustworthy
+    assert type(small.to_dict()["warnings"][0]) is str
 
 
 def test_gaps_agree_with_least_squares(rng):
@@ -228,7 +237,7 @@ def test_copies_of_rows_of_integers_are_told_from_close_dependence(rng):
     rows = rng.permutation(np.arange(400) // 2)
     assert "copies" in ci_test((age + a)[rows], (age + b)[rows], age[rows]).warnings[0]
     score = rng.integers(100, size=400)
-    assert ci_test(score, score + (rng.random(400) < 0.2), rng.integers(3, size=400)).trustworthy
+    assert ci_test(score, score + (rng.random(400) < 0.2), rng.integers(3, size=400)).groups is None
 
 
 def test_many_bands_in_one_column_are_fitted():

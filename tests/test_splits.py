@@ -119,7 +119,7 @@ def test_the_held_out_test_counts_patients_and_every_row_is_saved():
 
 def test_too_few_groups_train_but_are_not_trusted():
     summary = train_and_evaluate(config_for(visits(8, 30), groups="patient"), "run")
-    assert not summary["test_trustworthy"] and not summary["validation_trustworthy"]
+    assert summary["verdicts"] == {"validation": "inconclusive", "test": "inconclusive"}
     assert any("needs 10 groups and these rows have 2" in warning for warning in summary["warnings"])
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import scipy.signal
 
-from ci_measures import ci_test, lagged
+from ci_measures import Doubt, ci_test, lagged
 from ci_measures.cli.main import main
 from ci_measures.methods.serial import Timeline
 
@@ -31,21 +31,33 @@ def test_time_holds_the_level_and_keeps_power():
     time = np.arange(400)
     nulls = [ci_test(*series(seed), time=time) for seed in range(50)]
     assert sum(result.pvalue <= 0.05 for result in nulls) <= 6  # without time, about 25
-    assert sum(not result.trustworthy for result in nulls) <= 2
+    assert sum(bool(result.doubts) for result in nulls) <= 2
     assert sum(ci_test(*series(seed, 0.8), time=time).pvalue <= 0.05 for seed in range(8)) >= 7
 
 
-@pytest.mark.parametrize("method", ["auto", "gcm", "kci"])
-def test_serial_dependence_without_time_is_reported(method):
-    result = ci_test(*series(0), method=method)
-    assert not result.trustworthy and "time=" in result.warnings[0]
+def test_the_default_takes_serially_dependent_rows_as_in_time():
+    found, named = ci_test(*series(0)), ci_test(*series(0), time=np.arange(400))
+    assert (found.pvalue, found.time_blocks) == (named.pvalue, named.time_blocks)
+    assert "taken as time" in found.warnings[0] and not found.doubts
+
+
+def test_a_sorted_file_is_not_taken_as_in_time(rng):
+    y, a, b, shared = rng.normal(size=(4, 500))
+    order = np.argsort(shared)
+    result = ci_test((y + a + shared)[order], (y + b + shared)[order], y[order])
+    assert result.time_blocks is None and result.pvalue < 1e-6
+
+
+@pytest.mark.parametrize("method", ["gcm", "kci"])
+def test_a_published_test_reports_serial_dependence(method):
+    assert Doubt.SERIAL in ci_test(*series(0), method=method).doubts
     assert ci_test(*series(0), method=method, time=np.arange(400)).time_blocks < 100
 
 
 def test_series_that_wander_are_reported_even_with_time(rng):
     steps = rng.normal(size=(3, 500))
     assert "wander" in ci_test(*steps.cumsum(axis=1), time=np.arange(500)).warnings[0]
-    assert ci_test(*steps, time=np.arange(500)).trustworthy
+    assert not ci_test(*steps, time=np.arange(500)).doubts
 
 
 def test_a_panel_holds_its_level():
@@ -60,14 +72,20 @@ def test_a_panel_whose_units_are_not_named_is_reported(rng, order):
     time = np.indices((10, 50))[1].ravel(order)
     assert "units seem to recur" in ci_test(x, z, time=time).warnings[0]
     shocked = autoregressive(rng, (2, 50), 0.3)[:, time] + rng.normal(size=(2, 500))
-    assert ci_test(*shocked, time=time).trustworthy
+    assert not ci_test(*shocked, time=time).doubts
 
 
 def test_conditioning_on_time_itself_is_no_cause_for_doubt(rng):
     time = np.arange(500)
-    assert all(
-        ci_test(*(time / 100 + autoregressive(rng, (2, 500), 0.7)), time, time=time).trustworthy for _ in range(5)
+    assert not any(
+        ci_test(*(time / 100 + autoregressive(rng, (2, 500), 0.7)), time, time=time).doubts for _ in range(5)
     )
+
+
+def test_lags_count_time_across_absent_days_but_not_weekends():
+    days = pd.bdate_range("2024-01-01", periods=30)
+    values = pd.Series(np.arange(30.0), days, name="v").drop(days[12])
+    np.testing.assert_array_equal(lagged(values).v_lag1, values.reindex(days).shift(1).drop(days[12]))
 
 
 def test_lags_follow_an_index_of_dates():

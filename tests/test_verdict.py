@@ -70,7 +70,7 @@ def test_a_small_cell_cannot_hide(with_numbers, rng):
     given = {"label": label, **({"age": rng.normal(size=10_000)} if with_numbers else {})}
     result = cim.ci_test(decision, group, pd.DataFrame(given))
     cell, rates = result.cells[0], [decision[label & (group == g)].mean() for g in (0, 1)]
-    assert result.effect_interval[1] < 0.1 and result.verdict == "beyond"
+    assert result.effect_size < 0.1 and result.verdict == "beyond"
     assert (cell.group, cell.given, cell.rows) == ("1", "label=True", (label & (group == 1)).sum())
     assert cell.gap == pytest.approx(rates[1] - rates[0], abs=0.02 if with_numbers else 1e-9)
 
@@ -78,7 +78,7 @@ def test_a_small_cell_cannot_hide(with_numbers, rng):
 def test_a_small_group_cannot_hide_its_spread(rng):
     few = np.arange(10_000) < 100
     result = cim.ci_test(rng.normal(size=10_000) * np.where(few, 6, 1), few, margin=0.15)
-    assert result.effect_interval[1] < 0.15 and result.verdict == "beyond" and result.cells[0].rows == 100
+    assert result.effect_size < 0.15 and result.verdict == "beyond" and result.cells[0].rows == 100
 
 
 def test_the_margin_is_on_the_gap_between_any_two_groups(rng):

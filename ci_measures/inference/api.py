@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ci_measures import _checks, methods
-from ci_measures.inference import cells, gaps, verdict
+from ci_measures.inference import cells, gaps, unnamed, verdict
 from ci_measures.inference import query as queries
 from ci_measures.inference.profiles import profiles
 from ci_measures.inference.query import Query
-from ci_measures.inference.result import MARGIN, Result
+from ci_measures.inference.result import MARGIN, Result, with_doubts
 from ci_measures.methods import Method
 from ci_measures.methods.base import DRAWS  # noqa: F401
 from ci_measures.methods.published import Conditional
@@ -29,11 +29,7 @@ METHODS: dict[str, type[Method]] = {
 }
 _INTERVAL_LEVEL = 0.05  # the interval holds 0 whenever the test accepts it: its own variance is the rougher
 _FEW_UNITS = 40  # below, the bootstrap's level is only roughly right
-_FEW_ROWS = "With only {} independent rows or groups, the p-value is rough."
-_FEW_BLOCKS = (
-    "The rows were tested as only {} stretches of time, so the p-value is rough, and even a large effect or gap can "
-    "go unconfirmed. Conditioning on past values (ci_measures.lagged), or in a panel on the unit, leaves more."
-)
+_FEW = "With only {} independent rows, groups or stretches of time, the p-value is rough."
 
 
 def _options_of(method: Any) -> list[str]:
@@ -107,9 +103,10 @@ def ci_test(
         or "hsic".
       margin: the dependence that counts as negligible in the result's `verdict`: an effect size, and where `z` has
         groups, a gap between their rates too.
-      groups: each row's unit, where rows repeat a unit.
+      groups: each row's unit, where rows repeat a unit. Without it, the default test groups the repeats that it finds.
       time: each row's time, as numbers or dates, where rows depend on earlier ones. The rows may be in any order.
-        With `groups`, each unit is a series of its own.
+        With `groups`, each unit is a series of its own. Without either, the default test takes the order of the rows
+        as time if it finds them serially dependent.
       seed: for splits and the bootstrap. There is no other randomness.
       draws: from the null; by default the method's, which is 999. Only the default test resolves smaller p-values.
       drop_missing: drop the rows that have a missing value, instead of refusing them.
@@ -123,25 +120,28 @@ def ci_test(
     query = queries.build(
         x, z, given, data=data, groups=groups, time=time, extra_x=extra_x, extra_z=extra_z, drop_missing=drop_missing
     )
-    test = _for_query(test, query)
-    report = test.examine(query, int(seed), progress or (lambda _: None))
+    test, seed, progress = _for_query(test, query), int(seed), progress or (lambda _: None)
+    if isinstance(test, methods.Auto):
+        query, report = unnamed.examine(test, query, seed, progress)
+    else:
+        report = test.examine(query, seed, progress)
     comparison = cells.compare(query, report.remainders, margin)
-    return verdict.decide(unjudged(query, test.name, int(seed), report), comparison, margin, report.effect.is_linear)
+    return verdict.decide(unjudged(query, test.name, seed, report), comparison, margin, report.effect.is_linear)
 
 
 def unjudged(query: Query, method: str, seed: int, report: Report) -> Result:
     """The result, but for its verdict."""
     groups = None if query.groups is None else len(query.groups.sizes)
-    doubts, units = query.doubts + report.doubts, report.blocks or groups or query.rows
-    few = [(_FEW_BLOCKS if report.blocks else _FEW_ROWS).format(units)] if units < _FEW_UNITS else []
+    units = report.blocks or groups or query.rows
+    few = [_FEW.format(units)] if units < _FEW_UNITS else []
     low, high = report.effect.interval
-    return Result(
+    result = Result(
         pvalue=max(report.pvalue, float(np.finfo(float).tiny)),
         statistic=report.statistic,
         effect_size=report.effect.size,
         effect_interval=(low if report.pvalue <= _INTERVAL_LEVEL else 0.0, high),
-        trustworthy=not doubts,
-        warnings=(*doubts, *report.notes, *query.notes, *few),
+        trustworthy=True,
+        warnings=(*report.notes, *query.notes, *few),
         x=query.x.values.names,
         z=query.z.values.names,
         given=query.y.names,
@@ -160,3 +160,4 @@ def unjudged(query: Query, method: str, seed: int, report: Report) -> Result:
         gaps=gaps.named(report.gaps, query),
         time_blocks=report.blocks,
     )
+    return with_doubts(result, *([query.repeats.doubt] if query.repeats else []), *report.doubts)

@@ -12,9 +12,9 @@ from ci_measures.inference import query as queries
 from ci_measures.inference.cells import FEW_VALUES, Cell, Comparison
 from ci_measures.inference.gaps import coded
 from ci_measures.inference.query import MIN_GROUPS, Query
-from ci_measures.inference.result import MARGIN, Result
+from ci_measures.inference.result import MARGIN, Result, with_doubts
 from ci_measures.methods import Auto
-from ci_measures.methods.diagnostics import UNTRUSTED
+from ci_measures.methods.doubts import UNNAMED_STRUCTURE, Doubt
 from ci_measures.methods.report import NO_NULL, Kernels, Report
 from ci_measures.methods.sample import check_rows
 from ci_measures.tables import columns
@@ -99,6 +99,7 @@ def _resampled(table: _Table, weights: np.ndarray, seed: int) -> _Table:
 
 
 def _examined(table: _Table, weights: np.ndarray, seed: int) -> tuple[Query, Report]:
+    """Unlike `ci_test`, this only warns of units and time that were not named: the split has ignored them too."""
     query = _resampled(table, weights, seed).query()
     return query, Auto().examine(query, seed, lambda _: None)
 
@@ -119,10 +120,7 @@ def _tested(
     else:
         if is_cut or scores is not table.x:
             query, report = _examined(table, weights, seed)
-            doubts = tuple(doubt for doubt in report.doubts if doubt not in result.warnings)
-            result = dataclasses.replace(
-                result, trustworthy=result.trustworthy and not doubts, warnings=doubts + result.warnings
-            )
+            result = with_doubts(result, *report.doubts)
         comparison = cells.compare(query, report.remainders, margin)
     return result, comparison._replace(is_complete=comparison.is_complete and scores is table.x and not is_cut)
 
@@ -131,7 +129,7 @@ def _untested(table: _Table, scores: list[Column], seed: int, reason: str) -> Re
     x, z, y = (tuple(column.name for column in role) for role in (scores, table.z, table.y))
     warnings, kernels = (f"No test was made: {reason}.",), Kernels("none", "none", None)
     return Result(
-        *(1.0, 0.0, 0.0, (0.0, 1.0), False, warnings, x, z, y, Auto().name, NO_NULL, seed),
+        *(1.0, 0.0, 0.0, (0.0, 1.0), True, warnings, x, z, y, Auto().name, NO_NULL, seed),
         *(0, 0, 0, None, kernels, (), (), (), ()),
     )
 
@@ -213,10 +211,12 @@ def judge(
         result, comparison, shortfall = _untested(table, scores, seed, str(refusal)), Comparison(), str(refusal)
     else:
         if shortfall:  # the other doubts would ask for the groups to be named
-            kept = (warning for warning in result.warnings if "groups=" not in warning)
-            doubt = f"{UNTRUSTED}{shortfall}, so they were taken as independent. Hold out more groups."
-            result = dataclasses.replace(result, trustworthy=False, warnings=(doubt, *kept))
+            kept = [warning for warning in result.warnings if warning not in UNNAMED_STRUCTURE]
+            result = dataclasses.replace(result, warnings=(f"{shortfall.capitalize()}.", *kept))
+            result = with_doubts(result, Doubt.FEW_GROUPS)
     result = dataclasses.replace(result, rows=len(rows), dropped_rows=int((~labelled).sum()), groups=units)
-    comparison = comparison._replace(cells=cells.worst_first([*comparison.cells, *absent], margin))
+    # With equal opportunity the class is constant, so the test did not condition on it and cannot name it.
+    found = [dataclasses.replace(cell, given=cell.given or given) for cell in comparison.cells]
+    comparison = comparison._replace(cells=cells.worst_first(found + absent, margin))
     result = verdict.decide(result, comparison, margin)
     return dataclasses.replace(result, reason=shortfall) if shortfall else result

@@ -11,6 +11,26 @@ from ci_measures.tables import columns as tables
 from ci_measures.tables import frames
 
 _LEAST_FOUND = 0.5  # of the rows that have a past
+_STEP_QUANTILE = 0.1  # of the gaps between times. The very shortest may be a stray
+_SLACK, _REGULAR_SHARE = 0.2, 0.75  # months differ by a tenth of a step; 40% of random gaps are as near a whole number
+_WEEK = 7
+
+
+def _moments(times: np.ndarray) -> np.ndarray:
+    """Each time as a count of steps from the first. Times that follow no regular step are counted one by one."""
+    distinct, places = np.unique(times, return_inverse=True)
+    if len(distinct) < 2:
+        return places
+    gaps = np.diff(distinct) / np.quantile(np.diff(distinct), _STEP_QUANTILE, method="lower")
+    steps = np.rint(gaps).clip(1)
+    if np.mean(np.abs(gaps - steps) < _SLACK) < _REGULAR_SHARE:
+        return places
+    moments = np.append(0, steps.cumsum()).astype(int)
+    weeks, days = np.divmod(moments, _WEEK)
+    if weeks[-1] >= 2:  # a day of the week that never has a row is no step
+        open_days, days = np.unique(days, return_inverse=True)
+        moments = weeks * len(open_days) + days
+    return moments[places]
 
 
 def _earlier_rows(units: np.ndarray, moments: np.ndarray, lags: list[int]) -> list[np.ndarray]:
@@ -28,8 +48,9 @@ def lagged(
 ) -> Any:
     """A pandas frame of past values, with the rows in the order that they came.
 
-    One step back is the previous time that any row has, so weekends and holidays are no gaps. A value is missing
-    where its series has no row at that time, as at its start: pass `drop_missing=True` to `ci_test`.
+    Lags count time, in steps of the usual gap between times. A value is missing where its series has no row at that
+    time, as at its start or after an absent day: pass `drop_missing=True` to `ci_test`. A day of the week that no row
+    has, such as a Sunday, is not counted. Where the times follow no regular step, one step back is the previous time.
 
     >>> lagged([5.0, 7.0, 6.0], 2, time=[2021, 2023, 2022])
        values_lag1  values_lag2
@@ -69,11 +90,11 @@ def lagged(
         tables.complete_rows(units + times, False, "a filter of your own")
     series = query.units_of(units).codes if units else np.zeros(rows, int)
     places = times[0].values if times else pd.Series(series).groupby(series).cumcount().to_numpy()
-    earlier = _earlier_rows(series, np.unique(places, return_inverse=True)[1], steps)
+    earlier = _earlier_rows(series, _moments(places), steps)
     if (earlier[0] >= 0).sum() < _LEAST_FOUND * (np.bincount(series) - steps[0]).clip(0).sum():
         raise ValueError(
-            "the series do not share their times, so most have no row one step back; round the times to a common "
-            "period, or sort the rows by time and leave out time="
+            f"most rows have none at a lag of {steps[0]:,}: times are absent, or the series do not share their times; "
+            "round the times to a common period, or sort the rows by time and leave out time="
         )
 
     def past(column: tables.Column, source: np.ndarray) -> Any:

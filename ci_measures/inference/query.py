@@ -10,6 +10,7 @@ import numpy as np
 
 from ci_measures import _checks
 from ci_measures.inference import repeats
+from ci_measures.inference.repeats import Repeats
 from ci_measures.inference.round_off import without_round_off
 from ci_measures.methods.sample import Sample, Side, check_rows
 from ci_measures.methods.serial import Timeline
@@ -22,6 +23,10 @@ MIN_GROUPS = 10
 MAX_ROWS = 20_000_000
 MAX_COLUMNS = {"x": 2048, "z": 2048, "given": 1024}
 MAX_CELLS = 400_000_000
+TIED_TIMES = (
+    "Rows share times, and were taken as unrelated to any one row at another time. If units recur, as in a panel, "
+    "name them with groups= (--groups), or the p-value will be too small."
+)
 _QUARTER = re.compile(r"[- ]?Q([1-4])$")
 
 
@@ -32,7 +37,7 @@ class Query(Sample):
     y_levels: tuple[tuple[str, ...], ...]
     dropped_rows: int
     notes: tuple[str, ...]
-    doubts: tuple[str, ...]  # reasons why a small p-value may mislead
+    repeats: Repeats | None  # of units that the caller did not name
 
 
 def _names(value: Any, data: Any) -> list[Any] | None:
@@ -102,9 +107,7 @@ def _side(role: str, own: list[Column], y: list[Column], extra: Any, groups: Gro
         _checks.same_length(**{column.name: column for column in more + more_y})
         tables.complete_rows(more + more_y, False, "a filter of your own")
         own, y = list(map(_joined, own, more)), list(map(_joined, y, more_y))
-        if groups is not None:  # each extra pair is a unit of its own
-            groups = Groups(np.concatenate([groups.codes, len(groups.sizes) + np.arange(len(more[0]))]))
-    return Side(as_variable(own, len(own[0])), as_variable(y, len(own[0])), groups)
+    return Side(as_variable(own, len(own[0])), as_variable(y, len(own[0])), None).in_groups(groups)
 
 
 def _is_row_number(column: Column) -> bool:
@@ -210,16 +213,12 @@ def build(
         extra_x = extra_z = None
     sides = (_side("x", roles["x"], conditions, extra_x, units), _side("z", roles["z"], conditions, extra_z, units))
     y = sides[0].y.take(slice(rows))
-    timeline = None
-    doubts: tuple[str, ...] = ()
+    timeline, repeated = None, None
     if roles["time"]:
         timeline = Timeline.from_times(roles["time"][0].values, units, order)
         if timeline.has_unnamed_ties:
-            notes.append(
-                "Rows share times, and were taken as unrelated to any one row at another time. If units recur, as "
-                "in a panel, name them with groups= (--groups), or the p-value will be too small."
-            )
+            notes.append(TIED_TIMES)
     elif units is None:
-        doubts = repeats.doubts(sides[0].values.take(slice(rows)), sides[1].values.take(slice(rows)), y)
+        repeated = repeats.find(sides[0].values.take(slice(rows)), sides[1].values.take(slice(rows)), y)
     levels = _level_names(roles["x"], extra_x), _level_names(roles["z"], extra_z), _level_names(conditions)
-    return Query(*sides, y, units, *levels, dropped, tuple(notes), doubts, timeline=timeline)
+    return Query(*sides, y, units, *levels, dropped, tuple(notes), repeated, timeline=timeline)

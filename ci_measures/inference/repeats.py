@@ -1,10 +1,13 @@
 """Signs that rows repeat a unit which the caller has not named."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import bdtrc
 
 from ci_measures._arrays import fixed_generator, sample_indices
-from ci_measures.methods.diagnostics import UNTRUSTED
+from ci_measures.methods.doubts import Doubt
+from ci_measures.regression.groups import Groups
 from ci_measures.variables import Variable
 
 # Repeated units: enough rows tie in Y, and within a tie a value changes far less often than it is expected to.
@@ -14,15 +17,12 @@ _MOSTLY = 0.8
 _EXCESS_TIES, _FOLLOWS = 2.5, 0.6  # real dependence makes so many ties from a correlation of 0.9, which shows in steps
 _ROWS_PER_ROOT = 32  # 32 √n rows hold some fifty tied pairs if a twentieth of all rows are copies
 _MOST_COPIES = 10  # of the average row
+_MEASURED_VALUES = 40  # columns with fewer make cells that unrelated rows share
 
-_REPEATS = (
-    f"{UNTRUSTED}rows repeat in blocks with the same conditioning values, as when a unit appears several times. "
-    "Name the unit with groups= (--groups)."
-)
-_COPIES = (
-    f"{UNTRUSTED}{{:,}} rows are exact copies of others, as after a join or a resampling. Drop the copies, or name the "
-    "unit with groups= (--groups)."
-)
+
+class Repeats(NamedTuple):
+    doubt: Doubt
+    units: Groups | None  # None where the rows could as well be independent, with a side that is a function of Y
 
 
 def _row_keys(values: np.ndarray) -> np.ndarray:
@@ -62,22 +62,23 @@ def _tie_beyond_chance(keys: list[np.ndarray], x: Variable, z: Variable, distinc
     return bool((along_x >= _FOLLOWS * at_random).all())
 
 
-def _copies(x: Variable, z: Variable, y: Variable) -> int:
-    """How many rows are copies, if chance would not make them: as when a side with many values ties only in those."""
+def _copies(x: Variable, z: Variable, y: Variable) -> Groups | None:
+    """The sets of equal rows, if chance would not make them: as when a side with many values ties only in those."""
     keys = [_row_keys(variable.values) for variable in (x, z, y)]
     whole = keys[0] + keys[1] * np.uint64(3) + keys[2] * np.uint64(5)
     n, distinct = len(whole), np.count_nonzero(np.diff(np.sort(whole))) + 1
     if n - distinct < max(_COPIED_SHARE * n, _FEWEST_VALUES):
-        return 0
-    order = np.unique(whole, return_index=True)[1]
+        return None
+    copies = Groups.from_labels(whole)
+    order = copies.firsts
     for own, other in (keys[:2], keys[1::-1]):
         alone = (np.unique((own + keys[2] * np.uint64(5))[order], return_counts=True)[1] == 1).sum()
         mismatch = 1 - ((np.unique(other[order], return_counts=True)[1] / distinct) ** 2).sum()
         is_fine = len(np.unique(own)) > _MOSTLY * distinct and distinct > 2 * _FEWEST_VALUES
         if is_fine and alone > _MOSTLY * distinct and mismatch * (n - distinct) > _FEWEST_VALUES:
-            return int(n - distinct)
+            return copies
     is_sparse = distinct > max(n / _MOST_COPIES, 4 * _FEWEST_VALUES)  # unlike a table of counts
-    return int(n - distinct) if is_sparse and _tie_beyond_chance(keys, x, z, order) else 0
+    return copies if is_sparse and _tie_beyond_chance(keys, x, z, order) else None
 
 
 def _repeats_units(variable: Variable, y: Variable) -> bool:
@@ -101,9 +102,20 @@ def _repeats_units(variable: Variable, y: Variable) -> bool:
     return bool(within < _WITHIN_SHARE * between and between * same_y.sum() > _EXPECTED_CHANGES and not by_chance)
 
 
-def doubts(x: Variable, z: Variable, y: Variable) -> tuple[str, ...]:
+def _marks_units(y: Variable, side: Variable) -> bool:
+    """Whether rows with equal Y are one unit. Otherwise Y is a table of cells, or holds a code for the side's value."""
+    numbers = [y.only(np.array([index])) for index in np.flatnonzero(np.logical_not(y.categorical))]
+    is_measured = any(len(np.unique(column.values)) >= _MEASURED_VALUES for column in numbers)
+    return is_measured and not any(_repeats_units(side, c) for c in numbers if not (c.values % 1).any())
+
+
+def find(x: Variable, z: Variable, y: Variable) -> Repeats | None:
     if not _may_tie(y.values):
-        return ()
-    if copies := _copies(x, z, y):
-        return (_COPIES.format(copies),)
-    return (_REPEATS,) if any(_repeats_units(side, y) for side in (x, z)) else ()
+        return None
+    copies = _copies(x, z, y)
+    rows = slice(None) if copies is None else copies.firsts
+    for side in (x, z):
+        if _repeats_units(side.take(rows), y.take(rows)):
+            units = Groups.from_labels(_row_keys(y.values)) if _marks_units(y.take(rows), side.take(rows)) else None
+            return Repeats(Doubt.REPEATED_UNITS, units)
+    return None if copies is None else Repeats(Doubt.COPIES, copies)

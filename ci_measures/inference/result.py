@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ci_measures.inference.cells import Cell
 from ci_measures.inference.gaps import Gap
 from ci_measures.inference.profiles import Profile
+from ci_measures.methods.doubts import SUSPECT_PVALUE, Doubt
 from ci_measures.methods.report import Kernels, Regression
 
 if TYPE_CHECKING:
@@ -30,8 +31,8 @@ class Result:
       statistic: on the method's own scale.
       effect_size: from 0 to 1, and close to the absolute partial correlation for normal data.
       effect_interval: an approximate 95% interval for it.
-      trustworthy: False when a warning says that the p-value may be too small.
-      warnings: in plain words, with what would help.
+      trustworthy: False when the p-value is 0.1 or less, and a warning says that it may be too small.
+      warnings: in plain words, with what would help. Those that put the result in doubt are members of `Doubt`.
       x: the names of X's columns.
       z: those of Z's.
       given: those of Y's.
@@ -41,14 +42,14 @@ class Result:
       rows: how many were used.
       test_rows: how many of them the statistic was computed on.
       dropped_rows: how many were dropped for missing values.
-      groups: the number of units, if `groups` was given.
+      groups: the number of units, if `groups` was given or units were found.
       kernels: the statistic's, in words.
       regressions: each one's target, kernel, rows, leave-out R² and degrees of freedom.
       approximations: those that were made, in words.
       profiles: the squared effect size along the columns of Y where it varies most.
       null_draws: of the statistic under independence.
       gaps: from the default test and for a categorical Z, each group's gap in X given Y, the most certain first.
-      time_blocks: with `time`, how many stretches of rows were taken as independent.
+      time_blocks: for rows in time, how many stretches of rows were taken as independent.
       verdict: "within" the margin, "beyond" it, or "inconclusive". Each of the first two errs at most 5% of the time.
       margin: the largest effect size, and the largest gap between two groups' rates, that counts as negligible.
       reason: for the verdict, in plain words.
@@ -85,6 +86,11 @@ class Result:
     rows_needed: int | None = None
     cells: tuple[Cell, ...] = ()
 
+    @property
+    def doubts(self) -> tuple[Doubt, ...]:
+        """The warnings that put a small p-value in doubt. Any of them makes the verdict inconclusive."""
+        return tuple(warning for warning in self.warnings if isinstance(warning, Doubt))
+
     def conclusion(self, rows: str = "") -> str:
         """The verdict and its reason, in plain words.
 
@@ -105,9 +111,9 @@ class Result:
         unnamed = self.given[:1] in (("given",), ("given[0]",))
         given = f", given {'y' if unnamed else _listed(self.given)}" if self.given else ""
         if (self.pvalue if pvalue is None else pvalue) > level:
-            caution = "" if self.trustworthy and self.test_rows else " See the warnings."
+            caution = "" if self.test_rows and not self.doubts else " See the warnings."
             return f"No evidence that {x} depends on {z}{given}. This does not show that they are independent.{caution}"
-        caution = "" if self.trustworthy else " But the p-value cannot be trusted: see the warnings."
+        caution = "" if not self.doubts else " But the p-value cannot be trusted: see the warnings."
         return f"Evidence that {x} depends on {z}{given}.{caution}"
 
     def _pvalue_text(self) -> str:
@@ -163,6 +169,12 @@ class Result:
         return plot_result(
             self.finding(), self.method, self.statistic, self._pvalue_text(), self.null_draws, profiles, self.gaps, path
         )
+
+
+def with_doubts(result: Result, *doubts: Doubt) -> Result:
+    """The result with those warnings first."""
+    result = dataclasses.replace(result, warnings=tuple(dict.fromkeys(doubts + result.warnings)))
+    return dataclasses.replace(result, trustworthy=not result.doubts or result.pvalue > SUSPECT_PVALUE)
 
 
 def _listed(names: tuple[str, ...]) -> str:

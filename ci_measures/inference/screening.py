@@ -44,7 +44,7 @@ class Screening:
     @property
     def trustworthy(self) -> bool:
         """False when a warning says that the p-value of a discovery may be too small."""
-        return all(self.results[name].trustworthy for name in self.selected)
+        return not any(self.results[name].doubts for name in self.selected)
 
     def __str__(self) -> str:
         finding = (

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ci_measures.methods import diagnostics
 from ci_measures.methods.chance import Chance
+from ci_measures.methods.doubts import Doubt
 from ci_measures.methods.paired import ResidualPairing
 from ci_measures.methods.published import Evidence
 from ci_measures.methods.sample import Sample
@@ -27,5 +27,5 @@ class Circe(ResidualPairing):
             evidence.residuals[1],
         ]
 
-    def _doubts(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[str, ...]:
-        return (diagnostics.ONE_REGRESSION,)
+    def _doubts(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[Doubt, ...]:
+        return (Doubt.ONE_REGRESSION,)

@@ -3,12 +3,8 @@
 import numpy as np
 
 from ci_measures._arrays import sample_indices
+from ci_measures.methods.doubts import Doubt
 from ci_measures.regression.additive.covariates import Covariates, neighbour_score
-
-UNTRUSTED = "The p-value cannot be trusted: "
-_REMEDY = "Use method='auto'; more rows for the regressions would help too."
-ONE_REGRESSION = f"{UNTRUSTED}CIRCE has one regression, whose error alone can make it reject. {_REMEDY}"
-IN_SAMPLE = f"{UNTRUSTED}the regressions were fitted on the rows that are tested. {_REMEDY}"
 
 _CHECKED_ROWS = 8192
 _MISFIT = 2.0  # a normal score; both sides pass it by chance once in 2,000 tests
@@ -36,6 +32,5 @@ class Neighbours:
         return bool((first * second).sum(axis=1).mean() > _ALIKE)
 
 
-def poor_regressions(misfits: list[float]) -> tuple[str, ...]:
-    reason = "both regressions are poor: neighbouring rows have similar residuals."
-    return (f"{UNTRUSTED}{reason} {_REMEDY}",) if min(misfits) > _MISFIT else ()
+def poor_regressions(misfits: list[float]) -> tuple[Doubt, ...]:
+    return (Doubt.POOR_REGRESSIONS,) if min(misfits) > _MISFIT else ()

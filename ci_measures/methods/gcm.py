@@ -10,6 +10,7 @@ from ci_measures.kernels import Linear
 from ci_measures.methods import diagnostics, nulls, splits
 from ci_measures.methods.base import Outcome
 from ci_measures.methods.chance import Chance
+from ci_measures.methods.doubts import Doubt
 from ci_measures.methods.published import Conditional, Evidence
 from ci_measures.methods.sample import Sample
 
@@ -58,5 +59,5 @@ class Gcm(Conditional):
         outcome, null = _largest_t(terms, self.draws, chance)
         return Evidence(outcome, null, split, (Linear(), Linear(), None), (x.residuals, z.residuals), (x, z))
 
-    def _doubts(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[str, ...]:
+    def _doubts(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[Doubt, ...]:
         return diagnostics.poor_regressions(misfits)  # its null holds in sample too

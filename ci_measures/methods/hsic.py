@@ -3,6 +3,7 @@
 from ci_measures.estimators import factor_gram
 from ci_measures.methods import splits
 from ci_measures.methods.chance import Chance
+from ci_measures.methods.doubts import Doubt
 from ci_measures.methods.paired import Paired, check_test_rows
 from ci_measures.methods.published import Evidence
 from ci_measures.methods.sample import Sample
@@ -20,5 +21,5 @@ class Hsic(Paired):
         outcome, null = self._pair(factor_gram(x), factor_gram(z), sample, split, chance)
         return Evidence(outcome, null, split, (maps[0].kernel, maps[1].kernel, None), (x, z), maps=maps)
 
-    def _doubts(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[str, ...]:
+    def _doubts(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[Doubt, ...]:
         return ()

@@ -24,6 +24,7 @@ from ci_measures.methods.chance import Chance, KeyGenerator
 from ci_measures.methods.default.fit_checks import is_step_function
 from ci_measures.methods.default.residuals import Condition
 from ci_measures.methods.default.transforms import y_weights
+from ci_measures.methods.doubts import Doubt
 from ci_measures.methods.regressions import Regressed, SideRegression
 from ci_measures.methods.report import Kernels, Report, degenerate, untested
 from ci_measures.methods.sample import Sample, Side, as_matrices
@@ -102,9 +103,9 @@ class Published(Method):
         kernel = kernel or default_kernel(variable.values, variable.categorical)
         return feature_map(kernel, variable.values, self.tolerance, self.rank)
 
-    def _doubts(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[str, ...]:
+    def _doubts(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[Doubt, ...]:
         if evidence.split.in_sample(sample):
-            return (diagnostics.IN_SAMPLE,)
+            return (Doubt.IN_SAMPLE,)
         return diagnostics.poor_regressions(misfits)
 
     def _residuals(self, sample: Sample, evidence: Evidence, chance: Chance) -> list[np.ndarray]:

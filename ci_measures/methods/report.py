@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ci_measures.methods.doubts import Doubt
+
 NO_NULL = "none"  # the null distribution of a test that had nothing to test
 
 
@@ -52,7 +54,7 @@ class Report(NamedTuple):
     kernels: Kernels
     effect: Effect
     regressions: tuple[Regression, ...] = ()
-    doubts: tuple[str, ...] = ()  # reasons why a small p-value may mislead
+    doubts: tuple[Doubt, ...] = ()
     notes: tuple[str, ...] = ()
     approximations: tuple[str, ...] = ()
     gaps: np.ndarray | None = None

@@ -11,7 +11,7 @@ from ci_measures._arrays import sample_indices, squared_lengths
 from ci_measures.features import weighted_sum
 from ci_measures.methods import serial
 from ci_measures.methods.default.transforms import squashed
-from ci_measures.methods.diagnostics import UNTRUSTED
+from ci_measures.methods.doubts import Doubt
 from ci_measures.methods.sample import Sample
 from ci_measures.regression.additive import learned
 from ci_measures.regression.additive.covariates import Covariates
@@ -25,22 +25,10 @@ _PILOT_ROWS, _PILOT_COLUMNS, _PILOT_CLIP = 8192, 4, 10
 _CHECKED_ROWS, _CHECKED_LAGS = 16_384, 24
 _HARMLESS = 1.2  # a variance so much too small makes a 5% test a 7% one
 _SERIAL_SCORE = 3.5  # the largest of those lags' normal scores passes it by chance once in a hundred times
+_FADING_SCORE = 2.0  # a normal score, which both sides must pass
+_STEPS_PER_SCORE = 3  # k steps in a sorted file give a score of k / 3 at most
 _MOSTLY = 0.8
 _FEWEST_STRETCHES = 30  # independent rows' worth; a random walk has about ten, however long it is
-
-_SERIAL = (
-    f"{UNTRUSTED}the residuals of both sides are serially dependent in the order of the rows. If the rows are in time, "
-    "name it with time= (--time); if neighbouring rows belong to one unit, name that with groups= (--groups). A panel "
-    "needs both."
-)
-_UNITS_RECUR = (
-    f"{UNTRUSTED}the same units seem to recur from one time to the next. Name them with groups= (--groups) as well."
-)
-_WANDERS = (
-    f"{UNTRUSTED}both series wander, or change so slowly that they hold few independent stretches. Test their "
-    "differences, or add their past values to the conditioning columns (see ci_measures.lagged). In a panel of few "
-    "units, add the unit too."
-)
 
 
 def _pilot_residuals(variable: Variable, covariates: Covariates) -> np.ndarray:
@@ -85,6 +73,17 @@ def _both_remember(first: np.ndarray, second: np.ndarray) -> bool:
     return is_serial and serial.factor_in_row_order((first, second)) > _HARMLESS
 
 
+def _memory_fades(values: np.ndarray) -> bool:
+    """Whether a row is usually nearer to the next than to one a little later, by a sign test.
+
+    That holds all along a series. In a sorted file, whose mean drifts slowly or moves in a few steps, it does not.
+    """
+    values = values[:_CHECKED_ROWS]
+    lag = max(round(len(values) ** 0.5 / _STEPS_PER_SCORE), 2)
+    near, far = (squared_lengths(values[step:][: len(values) - lag] - values[:-lag]) for step in (1, lag))
+    return bool(np.sign(far - near).sum() > _FADING_SCORE * np.count_nonzero(far - near) ** 0.5)
+
+
 def _units_recur(timeline: serial.Timeline, pair: serial.Pair) -> bool:
     """Whether, apart from what a moment's rows share, rows resemble the next in the file or in their place in time."""
     moments, rows = timeline.moments, np.arange(len(pair[0]))
@@ -96,18 +95,22 @@ def _units_recur(timeline: serial.Timeline, pair: serial.Pair) -> bool:
     return any(_both_remember(first[order], second[order]) for order in apart)
 
 
-def doubts(sample: Sample, pairs: Sequence[serial.Pair], factor: float | None = None) -> tuple[str, ...]:
+def doubts(sample: Sample, pairs: Sequence[serial.Pair], factor: float | None = None) -> tuple[Doubt, ...]:
     """`pairs` are residuals in the order of the rows, and `factor` is their `Memory`'s, if they are of all rows."""
     pairs = [pair for pair in pairs if pair[0].size and pair[1].size]
     if sample.timeline is not None:
         whole = [pair for pair in pairs if len(pair[0]) == sample.rows and sample.timeline.has_unnamed_ties]
         if any(_units_recur(sample.timeline, pair) for pair in whole):
-            return (_UNITS_RECUR,)
+            return (Doubt.RECURRING_UNITS,)
         rows = sample.rows if factor else len(pairs[0][0])
         factor = factor or max(map(serial.factor_in_row_order, pairs))
-        return (_WANDERS,) if rows / factor < min(_FEWEST_STRETCHES, rows / 3) else ()
-    if sample.groups is not None:
+        return (Doubt.WANDERING,) if rows / factor < min(_FEWEST_STRETCHES, rows / 3) else ()
+    if sample.groups is not None and not sample.groups_are_inferred:
         return ()
-    is_serial = any(_both_remember(*pair) for pair in pairs)
+    if sample.groups is not None:  # the units that were found may themselves follow each other in time
+        pairs = [(first[sample.groups.firsts], second[sample.groups.firsts]) for first, second in pairs]
+    pairs = [pair for pair in pairs if _both_remember(*pair)]
     # In a file that is sorted by X, real dependence makes Z follow the order too.
-    return (_SERIAL,) if is_serial and not any(_is_sorted(s.values, sample.rows) for s in (sample.x, sample.z)) else ()
+    if not pairs or any(_is_sorted(side.values, sample.rows) for side in (sample.x, sample.z)):
+        return ()
+    return (Doubt.SERIAL if any(all(map(_memory_fades, pair)) for pair in pairs) else Doubt.ORDERED,)

@@ -29,6 +29,12 @@ class Side:
     y: Variable
     groups: Groups | None
 
+    def in_groups(self, groups: Groups | None) -> Self:
+        """`groups` are those of the sample's rows. Each extra pair is a unit of its own."""
+        if groups is not None and (extras := len(self.y.values) - len(groups.codes)):
+            groups = Groups(np.concatenate([groups.codes, len(groups.sizes) + np.arange(extras)]))
+        return dataclasses.replace(self, groups=groups)
+
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
@@ -37,6 +43,7 @@ class Sample:
     y: Variable
     groups: Groups | None
     timeline: Timeline | None = dataclasses.field(default=None, kw_only=True)
+    groups_are_inferred: bool = dataclasses.field(default=False, kw_only=True)
 
     @property
     def rows(self) -> int:

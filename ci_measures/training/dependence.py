@@ -8,7 +8,9 @@ import pandas as pd
 
 from ci_measures.inference.gaps import coded
 from ci_measures.inference.held_out import judge
+from ci_measures.inference.query import TIED_TIMES
 from ci_measures.inference.result import Result
+from ci_measures.methods.doubts import UNNAMED_STRUCTURE, Doubt
 from ci_measures.tables import columns
 from ci_measures.tables.columns import Column
 from ci_measures.training import encoding, frames
@@ -72,11 +74,19 @@ def _given(task: Task, name: str, criterion: str) -> list[Column]:
     return [_classes(task, batch.target[:, 0])] * is_given + others
 
 
-def _in_the_trainers_words(warning: str, task: Task) -> str:
-    for role in ("groups", "time"):
-        setting = f"--config.task.{role}" if "targets" in task.encodings else f"make_task({role}=)"
-        warning = warning.replace(f"{role}= (--{role})", setting)
-    return warning
+def _warnings(result: Result, task: Task) -> tuple[str, ...]:
+    """Units and time that a task does not name spoil its split as well as the test, so they have their own advice."""
+    groups, time = (
+        f"--config.task.{role}" if "targets" in task.encodings else f"make_task({role}=)" for role in ("groups", "time")
+    )
+    unnamed = (
+        "The held-out rows repeat a unit or follow each other in time, so they may not be new to the model, and "
+        f"neither its errors nor its verdict can be trusted. Name the unit with {groups}, or the time with {time}."
+    )
+    own: dict[str, str] = dict.fromkeys(UNNAMED_STRUCTURE, unnamed)
+    own[TIED_TIMES] = f"Rows share times. If units recur, as in a panel, name them with {groups}."
+    own[Doubt.RECURRING_UNITS] = f"The same units seem to recur from one time to the next. Name them with {groups}."
+    return tuple(dict.fromkeys(own.get(warning, warning) for warning in result.warnings))
 
 
 def held_out_test(task: Task, name: str, outputs: np.ndarray, margin: float, criterion: str, seed: int) -> Result:
@@ -92,7 +102,7 @@ def held_out_test(task: Task, name: str, outputs: np.ndarray, margin: float, cri
         seed=seed,
         criterion=criterion,
     )
-    return dataclasses.replace(result, warnings=tuple(_in_the_trainers_words(text, task) for text in result.warnings))
+    return dataclasses.replace(result, warnings=_warnings(result, task))
 
 
 def details(result: Result, name: str) -> dict[str, Any]:

@@ -50,12 +50,12 @@ def _groups(summary: dict[str, Any]) -> list[str]:
 
 
 def _closing(summary: dict[str, Any]) -> list[str]:
-    """The worst verdict, after any warnings that it rests on. Among equals, the validation rows say least."""
+    """The worst verdict, after its set's warnings. Among equals, the validation rows say least."""
     if not (verdicts := summary.get("verdicts")):
         return [summary["finding"]]
     name = min(verdicts, key=lambda name: (WORST_FIRST.index(verdicts[name]), name != "test", name == "validation"))
     details = summary["sets"][name]["verdict"]
-    warnings = [] if name == "test" or summary[f"{name}_trustworthy"] else details["warnings"]
+    warnings = [] if name == "test" else details["warnings"]
     return [*(f"Warning, on the {name} rows: {warning}" for warning in warnings), details["conclusion"]]
 
 

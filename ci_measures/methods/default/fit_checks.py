@@ -64,6 +64,8 @@ def is_step_function(column: np.ndarray, covariates: Covariates) -> bool:
 def misfit(fit: Fit, location: int) -> float:
     """The largest normal score for likeness between neighbouring rows' residuals."""
     covariates, pairs = fit.covariates, _adjacent_pairs(fit)
+    if covariates.categorical == (True,):  # a mean for each class leaves nothing to miss
+        return 0.0
     checked = fit.left_out[:, :location].clip(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL), fit.residuals
     if len(covariates.numeric) > 1:  # among many columns, the nearest rows are at unlike distances
         order = covariates.order_by((covariates.values[:, covariates.unwarped] ** 2).sum(axis=1))
