@@ -118,9 +118,9 @@ def test_an_error_in_ones_own_code_keeps_its_traceback(capsys):
     [
         ({"regressor": "LeaveOneOut"}, "CIRCE constraint"),
         ({"name": "normalized_circe"}, "normalised CIRCE"),
-        ({"kernel_z": "idea.py:Flat", "bandwidth_z": 2.0}, "normalised CIRCE"),
+        ({"gamma": 1, "kernel_z": "idea.py:Flat", "bandwidth_z": 2.0}, "normalised CIRCE"),
         ({"name": "plain_circe", "kernel_z": "Laplace"}, "plain CIRCE"),
-        ({"biased": True, "centered": False}, "plain CIRCE (biased, uncentred)"),
+        ({"name": "plain_circe", "biased": True, "centered": False}, "plain CIRCE (biased, uncentred)"),
         ({"name": "idea.py:broken"}, "broken"),
     ],
 )

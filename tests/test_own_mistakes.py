@@ -190,7 +190,7 @@ def test_task_fields_are_passed_or_refused(idea, caplog, monkeypatch):
 
 def test_a_function_named_as_a_kernel_is_refused(idea):
     with pytest.raises(ValueError, match="the `gram` method"):
-        runs.checked({"regularizer": {"kernel_z": "idea.py:plain"}})
+        runs.checked({"regularizer": {"gamma": 1, "kernel_z": "idea.py:plain"}})
 
 
 def test_the_summary_names_ones_own_parts(idea):

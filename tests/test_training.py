@@ -151,7 +151,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(tmp_path, refu
         ("--config.regularizer.layer=hiden1", "did you mean 'hidden1'"),
         ("--config.regularizer.tolerance=2", "tolerance must be from 0"),
         ("--config.optimizer.name=adma", "did you mean 'adam'"),
-        ("--config.regularizer.kernel_z=Gausian", "did you mean 'Gaussian'"),
+        ("--config.regularizer.regressor=Aditive", "did you mean 'Additive'"),
         ("--config.regularizer.name=absent.py:Mine", "absent.py: No such file"),
         ("--config.steps=None", "must not be None"),
         ("config.steps=5", "unknown argument"),
