@@ -1,0 +1,1 @@
+"""The constraint against the usual baselines, on every task."""
