@@ -68,6 +68,41 @@ def test_a_split_in_time_tests_on_the_latest_days(fields):
     assert max(train) < min(validation) and max(validation) < min(test) and len(test) == 3 and not task.notes
 
 
+def oversampled():
+    """300 different rows, of which the first 30 are there eleven times."""
+    table = visits(300, 1)
+    return pd.concat([table, *[table[:30]] * 10], ignore_index=True)
+
+
+@pytest.mark.parametrize("fields", [{}, {"split": "fold", "test_values": "0"}, None])
+def test_copies_of_a_row_stay_in_one_set(fields):
+    table, copied_shares = oversampled(), []
+    for seed in range(10):
+        rows = Batch(table["cue"], table["score"], table["age"], table["score"])
+        task = make_task(rows, seed=seed) if fields is None else built(table, seed, **fields)
+        assert sum(map(len, values_in_sets(task, table["patient"]))) == 300
+        assert 60 <= len(task.origins["validation"].rows) <= 70 or fields
+        copied_shares.append((table["patient"][task.origins["test"].rows] < "030").mean())
+    assert np.mean(copied_shares) == pytest.approx(0.55, abs=0.1)  # as in the table
+
+
+def test_rows_that_tie_by_chance_are_split_one_by_one(rng):
+    inputs, z, target = rng.integers(200, size=3000), rng.integers(2, size=3000), rng.random(3000) < 0.05
+    order = np.random.default_rng(0).permutation(3000)
+    for cue in (inputs, inputs % 8, rng.normal(size=3000), np.where(target, rng.normal(size=3000), 0)):
+        np.testing.assert_array_equal(make_task(Batch(cue, target, z, target)).origins["test"].rows, order[:600])
+
+
+def test_an_earlier_releases_run_keeps_the_split_that_parted_copies(tmp_path):
+    config = runs.checked(config_for(oversampled()))
+    stored = config.to_dict()
+    del stored["task"]["weights"]
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    order = np.random.default_rng(0).permutation(600)
+    np.testing.assert_array_equal(runs.task_as_begun(config, tmp_path).origins["test"].rows, order[:120])
+    assert set(runs.task_as_begun(config, tmp_path / "new").origins["test"].rows) != set(order[:120])
+
+
 def test_a_split_column_of_names_or_folds():
     table = visits()
     table["part"] = table["fold"].map({0: "Test", 1: "val"}).fillna("train")

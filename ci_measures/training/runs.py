@@ -1,5 +1,6 @@
 """`train_and_evaluate`: from a config to a finished run folder."""
 
+import contextlib
 import dataclasses
 import logging
 import os
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
@@ -20,6 +22,7 @@ from ci_measures.training import (
     builtin_tasks,
     checkpoints,
     class_weights,
+    copies,
     examples,
     loop,
     models,
@@ -118,12 +121,19 @@ def _users_task(config: Any) -> Task:
     return found if isinstance(found, Task) else builtin_tasks.sized_by(config, found, description=config.task.name)
 
 
+def _check_two_classes(task: Task) -> None:
+    if task.classes != 2 or not np.array_equal(task.fit_rows.y[:, 0], task.fit_rows.target[:, 0]):
+        raise ValueError("equal_opportunity needs a target of two classes, which must be the first column of Y")
+
+
 def build_task(config: Any) -> Task:
     if config.task.name in FILE_TASKS:
         changed = changed_fields(config.task, "task")
         plugins.warn_unused(f"task.name={config.task.name}", [f"task.{key}" for key in _SIZES if key in changed])
     task = unlabelled.filled(_TASKS.get(config.task.name, _users_task)(config), config.seed, config.task.labelled)
     task = class_weights.applied(task, config.task.class_weights)
+    if config.regularizer.criterion == "equal_opportunity":
+        _check_two_classes(task)
     if plugins.is_reference(config.task.loss):
         return dataclasses.replace(task, loss=plugins.load(config.task.loss))
     return task
@@ -149,6 +159,13 @@ def as_begun(config: ConfigDict, workdir: Path) -> ConfigDict:
         if padded := examples.zero_padded(config.task):  # 01 was the number 1
             changes["task.types"] = [*config.task.types, *(f"{name}:number" for name in padded)]
     return overrides.updated(config, changes)
+
+
+def task_as_begun(config: ConfigDict, workdir: Path) -> Task:
+    """Return the task of a folder's run, read and split as in the release that began it."""
+    is_older = (workdir / "config.json").exists() and "weights" not in read_json(workdir / "config.json")["task"]
+    with copies.ignored() if is_older else contextlib.nullcontext():
+        return build_task(as_begun(config, workdir))
 
 
 def _write_tables(workdir: Path, trained: Trained, summary: dict[str, Any]) -> None:
@@ -199,7 +216,7 @@ def train_and_evaluate(
     if config.tensorboard:
         require("tensorboardX", extra="tensorboard")
     begun = as_begun(config, workdir)
-    task = build_task(begun)
+    task = task_as_begun(config, workdir)
     folder = Folder(workdir, config, {**task.record, "code": plugins.digests(_references(config))}, data_name(config))
     folder.check()
     stale = run_folder.code_warnings(workdir)

@@ -7,8 +7,10 @@ from typing import TypeAlias
 import numpy as np
 
 from ci_measures import _checks
+from ci_measures.datasets.batch import Batch
 from ci_measures.inference.query import MIN_GROUPS
 from ci_measures.tables.columns import Column
+from ci_measures.training import copies
 
 Sets: TypeAlias = dict[str, np.ndarray]  # positions of rows, by the set's name
 
@@ -23,12 +25,6 @@ def split_sizes(rows: int, shares: Mapping[str, float], most: float = math.inf) 
     if rows - sum(sizes.values()) < MIN_SPLIT_ROWS:
         raise ValueError(f"too few rows: {rows}, and training, validation and test each need {MIN_SPLIT_ROWS}")
     return sizes
-
-
-def at_random(rows: int, shares: Mapping[str, float], seed: int) -> Sets:
-    sizes = split_sizes(rows, shares)
-    parts = np.split(np.random.default_rng(seed).permutation(rows), np.cumsum(list(sizes.values()), dtype=int))
-    return dict(zip((*sizes, "train"), parts, strict=True))
 
 
 def _checked(sets: Sets, cause: str) -> Sets:
@@ -51,6 +47,14 @@ def _whole_units(turns: np.ndarray, least: Mapping[str, tuple[int, int]]) -> dic
         end = min(max(start + units, enough_rows), len(rows_before) - 1)
         masks[name], start = (start <= turns) & (turns < end), end
     return {**masks, "train": turns >= start}
+
+
+def at_random(first_copies: np.ndarray, shares: Mapping[str, float], seed: int) -> Sets:
+    """Deal the rows in a random order. Each row goes to the set of its first copy."""
+    order = np.random.default_rng(seed).permutation(len(first_copies))
+    turns = np.unique(np.argsort(order)[first_copies], return_inverse=True)[1]
+    masks = _whole_units(turns, {name: (1, rows) for name, rows in split_sizes(len(order), shares).items()})
+    return _checked({name: order[mask[order]] for name, mask in masks.items()}, "keeping each row with its copies")
 
 
 def _group_counts(groups: int, shares: Mapping[str, float]) -> dict[str, int]:
@@ -79,20 +83,22 @@ def in_time(time: np.ndarray, shares: Mapping[str, float], seed: int) -> Sets:
 
 
 def drawn(
-    rows: int, groups: np.ndarray | None, time: np.ndarray | None, shares: Mapping[str, float], seed: int
+    rows: Batch, groups: np.ndarray | None, time: np.ndarray | None, shares: Mapping[str, float], seed: int
 ) -> Sets:
-    """By the groups if there are any, or else in time, or else at random."""
+    """Split by the groups if there are any, or else in time, or else at random."""
     if groups is not None:
         return by_groups(groups, shares, seed)
-    return at_random(rows, shares, seed) if time is None else in_time(time, shares, seed)
+    if time is not None:
+        return in_time(time, shares, seed)
+    return at_random(copies.first_copies(rows.inputs, rows[1:]), shares, seed)
 
 
 def _sets_by_spelling(name: str, levels: Sequence[str]) -> dict[str, str]:
     known = {spelling: part for part, spellings in _SPELLINGS.items() for spelling in spellings}
-    for level in (level for level in levels if level.lower() not in known):
+    if unknown := [level for level in levels if level.lower() not in known]:
         raise ValueError(
-            f"the split column {name} holds {level!r}, which is not train, validation or test. For folds or codes, "
-            "name the held-out ones with task.test_values, and optionally task.validation_values"
+            f"the split column {name} holds {unknown[0]!r}, which is not train, validation or test. For folds or "
+            "codes, name the held-out ones with task.test_values, and optionally task.validation_values"
         )
     return {level: known[level.lower()] for level in levels}
 
@@ -106,10 +112,11 @@ def _sets_by_value(name: str, levels: Sequence[str], held_out: Mapping[str, Sequ
                 raise ValueError(f"{name}={value} is in both task.test_values and task.validation_values")
             sets[value] = part
     held = {level.casefold(): level for level, part in sets.items() if part != "train"}
-    for level in (level for level, part in sets.items() if part == "train" and level.casefold() in held):
-        raise ValueError(
-            f"{name} has {level!r} beside the held-out {held[level.casefold()]!r}; list both, or rename one"
-        )
+    for level, part in sets.items():
+        if part == "train" and level.casefold() in held:
+            raise ValueError(
+                f"{name} has {level!r} beside the held-out {held[level.casefold()]!r}; list both, or rename one"
+            )
     return sets
 
 

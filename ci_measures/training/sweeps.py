@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ci_measures._files import read_json
 from ci_measures.training import evaluation, runs
 from ci_measures.training.config import default_config
 from ci_measures.training.folder import check_data
@@ -16,10 +17,11 @@ def check_unchanged_data(jobs: Sequence[Job]) -> None:
     records: dict[str, dict[str, Any]] = {}
     for _, config, workdir in jobs:
         if (workdir / "model.json").exists() and "data_sha256" in run_folder.read(workdir / "model.json"):
-            config = runs.as_begun(config, workdir)
             # A file is read once for each split, but a user's function may look at the whole config.
-            key = repr((config.task, config.seed) if config.task.name in runs.FILE_TASKS else config)
-            records[key] = records.get(key) or runs.build_task(config).record
+            is_file = config.task.name in runs.FILE_TASKS
+            release = list(read_json(workdir / "config.json")["task"])  # which its fields show
+            key = repr((release, (config.task, config.seed, config.regularizer.criterion) if is_file else config))
+            records[key] = records.get(key) or runs.task_as_begun(config, workdir).record
             check_data(workdir, records[key], runs.data_name(config))
 
 
@@ -28,7 +30,7 @@ def summary_of(job: Job) -> dict[str, Any]:
     summary = sweep.stored_summary(job)
     if "validation_constant_mse" in summary:
         return summary
-    task = runs.build_task(runs.as_begun(job.config, job.workdir))
+    task = runs.task_as_begun(job.config, job.workdir)
     constants = {f"{n}_{key}": value for n in task.splits for key, value in evaluation.constants(task, n).items()}
     return summary | constants
 

@@ -203,7 +203,7 @@ def _carve(
     """The named sets and the training rows that remain, and for a `Batch` the origin of each."""
     shares = {name: SHARES[name] for name in names}
     if origin is not None:
-        sets = splitting.drawn(len(origin.rows), origin.groups, origin.time, shares, seed)
+        sets = splitting.drawn(train, origin.groups, origin.time, shares, seed)
         return {n: train.take(rows) for n, rows in sets.items()}, {n: origin.take(rows) for n, rows in sets.items()}
     if not isinstance(train, Stream):
         return dict.fromkeys([*names, "train"], train), {}

@@ -27,20 +27,29 @@ def _check_split_fields(task: Any) -> None:
         raise ValueError(f"task.split_by is {task.split_by}, but task.{task.split_by} is not set")
 
 
+def _raw(read: Examples) -> Batch:
+    def matrix(found: Sequence[columns.Column]) -> np.ndarray:
+        return np.column_stack([column.values for column in found])
+
+    inputs = matrix(read.inputs) if isinstance(read.inputs, list) else read.inputs
+    return Batch(inputs, *(matrix(read.roles[role]) for role in ROLES))
+
+
 def _split(config: Any, read: Examples) -> splitting.Sets:
     task, shares = config.task, {"test": config.task.test_fraction, "validation": config.task.validation_fraction}
 
-    def drawn(origin: Origin, shares: Mapping[str, float]) -> splitting.Sets:
+    def drawn(rows: Any, shares: Mapping[str, float]) -> splitting.Sets:
+        origin = read.origin.take(rows)
         groups = None if task.split_by == "time" else origin.groups
-        return splitting.drawn(len(origin.rows), groups, origin.time, shares, config.seed)
+        return splitting.drawn(_raw(read).take(rows), groups, origin.time, shares, config.seed)
 
     if not task.split:
-        return drawn(read.origin, shares)
+        return drawn(slice(None), shares)
     held_out = {"test": task.test_values, "validation": task.validation_values}
     sets = splitting.as_marked(read.roles["split"][0], held_out, config.seed)
     if "validation" in sets:
         return sets
-    within = drawn(read.origin.take(sets["train"]), {"validation": shares["validation"]})
+    within = drawn(sets["train"], {"validation": shares["validation"]})
     return {"test": sets["test"], **{name: sets["train"][rows] for name, rows in within.items()}}
 
 
@@ -118,6 +127,10 @@ def _learned(read: Examples, rows: np.ndarray) -> dict[str, list[Encoding]]:
     return encodings | {"inputs": [encoding.moments(values) for values in (seen.T if seen.ndim == 2 else [seen])]}
 
 
+def _sorted_levels(known: Encoding, is_text: bool) -> list[str]:
+    return [known["levels"][code] for code in np.argsort(encoding.labels(known | {"is_text": is_text}))]
+
+
 def _encoded(read: Examples, encodings: Mapping[str, list[Encoding]]) -> Batch:
     def side(role: str) -> np.ndarray:
         pairs = [(c, encoding.extended(c, known)) for c, known in zip(read.roles[role], encodings[role], strict=True)]
@@ -151,6 +164,10 @@ def _task(config: Any, reader: Callable[..., Examples]) -> Task:
     _check_columns(read)
     _check_sets(read, sets)
     encodings = _learned(read, sets["train"])
+    if config.regularizer.criterion == "equal_opportunity":  # the constraint takes the larger code to be positive
+        for known in (*encodings["target"], *encodings["given"]):
+            if "levels" in known:
+                known["levels"] = _sorted_levels(known, read.has_text_target)
     whole = _encoded(read, encodings)
     batches = {name: whole.take(rows) for name, rows in sets.items()}
     origins = {name: read.origin.take(sets[name]) for name in ("train", "validation", "test")}

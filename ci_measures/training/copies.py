@@ -1,0 +1,46 @@
+"""Finding the rows that are copies of each other, as after oversampling or a join, so that no split parts them."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+_MOST_DISAGREEING = 0.1  # of the rows. Copies never disagree, so beyond a few the inputs must be tying by chance
+_FEWEST_DISTINCT = 60  # inputs: fewer could not fill three sets
+_LARGEST_SHARE = 0.05  # of the rows. Inputs that are so common will recur in new data, and would swamp one set
+_ARE_IGNORED = contextvars.ContextVar("copies_are_ignored", default=False)
+
+
+@contextlib.contextmanager
+def ignored() -> Iterator[None]:
+    """Split row by row, as earlier releases did. This is no argument, since a user's function calls `make_task`."""
+    token = _ARE_IGNORED.set(True)
+    try:
+        yield
+    finally:
+        _ARE_IGNORED.reset(token)
+
+
+def _codes(values: np.ndarray) -> np.ndarray:
+    """Return a number for each row that equal rows share."""
+    return pd.factorize(np.array([hash(row.tobytes()) for row in values]))[0]
+
+
+def first_copies(inputs: np.ndarray, outcomes: Sequence[np.ndarray]) -> np.ndarray:
+    """Return, for each row, the position of the first row with the same inputs.
+
+    In a table of a few categories, independent rows tie by chance, and new rows will tie with them as often. Such ties
+    show in `outcomes` (the target, Z and Y) that differ between equal inputs, and each row then stands for itself.
+    """
+    own, codes = np.arange(len(inputs)), _codes(inputs)
+    _, first, sizes = np.unique(codes, return_index=True, return_counts=True)
+    if _ARE_IGNORED.get() or not _FEWEST_DISTINCT <= len(first) < len(inputs):
+        return own
+    outcome = _codes(np.column_stack(outcomes))
+    disagrees = np.isin(codes, codes[outcome != outcome[first[codes]]])
+    is_common = sizes[codes] > _LARGEST_SHARE * len(inputs)
+    if disagrees[~is_common].mean() > _MOST_DISAGREEING:
+        return own
+    return np.where(is_common, own, first[codes])
