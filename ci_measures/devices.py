@@ -99,7 +99,7 @@ def join_cluster(
     jax.distributed.initialize(
         address, processes, process_id, gpus, coordinator_bind_address=bind, cluster_detection_method="deactivate"
     )
-    if _handles_signals():  # JAX has just taken SIGTERM for a service that nothing here consults
+    if _handles_signals():  # JAX has just taken SIGTERM for its own preemption service
         signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 

@@ -16,6 +16,7 @@ import scipy.sparse
 from ci_measures import ci_test, screen
 from ci_measures.cli.main import main
 from ci_measures.inference import query
+from ci_measures.schema import Schema
 from ci_measures.tables import columns, files, spellings
 from ci_measures.training import examples
 from ci_measures.training.config import default_config
@@ -207,10 +208,10 @@ def test_columns_out_of_use_are_not_held(tmp_path, monkeypatch):
 def test_a_run_reads_labels_as_it_stored_them(tmp_path):
     grade, region = pd.array([1, None, 2], "Int64"), pd.Categorical(["EU", "EU", "NA"])
     pd.DataFrame({"grade": grade, "region": region}).to_parquet(tmp_path / "new.parquet")
-    task, cells = default_config().task, files.read_table(tmp_path / "new.parquet")
-    typed = examples.typed_like(task, cells, {"grade": {"levels": ["2.0", "1.0"]}, "region": {"levels": ["EU"]}})
-    assert typed["grade"].labels() == ["1.0", "", "2.0"] and typed["region"].labels() == ["EU", "EU", ""]
-    assert examples.typed_like(task, cells, {"region": {"levels": ["NA", "EU"]}})["region"].labels()[2] == "NA"
+    cells = files.read_table(tmp_path / "new.parquet")
+    grade, region = Schema([["2.0", "1.0"], ["EU"]], ["grade", "region"]).read(cells)
+    assert grade.labels() == ["1.0", "", "2.0"] and region.labels() == ["EU", "EU", ""]
+    assert Schema([["NA", "EU"]], ["region"]).read(cells)[0].labels()[2] == "NA"
 
 
 def test_different_columns_of_one_name_are_dropped_together(tmp_path):

@@ -1,5 +1,6 @@
 """`predict`, and run folders that have lost something."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -54,6 +55,15 @@ def test_each_row_gets_its_own_prediction_and_keys(capsys):
     written = pd.read_csv("out.csv", dtype=str, keep_default_na=False)
     assert written["grade"].tolist() == ["7", "", "", "", "", "-1"]
     assert written["id"][[0, 4, 5]].tolist() == ["007", "008", "9007199254740993"]
+
+
+def test_a_repeated_header_and_a_new_level_keep_their_rows():
+    pd.read_csv("data.csv").assign(city=["Łódź", "Gdańsk", "Kraków"] * 100).to_csv("data.csv", encoding="cp1250")
+    summary = train_and_evaluate(CONFIG, "cities")
+    assert summary["input_sha256"] == {"data.csv": hashlib.sha256(Path("data.csv").read_bytes()).hexdigest()}
+    Path("new.csv").write_text("x,z,city\n2,0,Gdańsk\nx,z,city\n-2,0,Oslo\n", encoding="cp1250")
+    with pytest.warns(UserWarning, match="guessed"), pytest.warns(UserWarning, match="1 levels .* such as 'Oslo'"):
+        assert predict("cities", "new.csv", drop_missing=True)["grade"].fillna(0).tolist() == [7, 0, -1]
 
 
 def test_labels_keep_their_type_beside_the_true_ones():
@@ -141,8 +151,8 @@ def notated(tmp_path_factory):
     ("row", "flags", "status", "message"),
     [
         ("2023-03-02,60%,4500", [], 0, ""),
-        ("45232,60%,4500", [], 1, "day holds numbers, where the training file had times"),
-        ("2023-03-02,0.6,4500", [], 0, "share holds numbers, where the training file had percentages"),
+        ("45232,60%,4500", [], 1, "day holds numbers, where the first table had times"),
+        ("2023-03-02,0.6,4500", [], 0, "share holds numbers, where the first table had percentages"),
         ("2023-03-02,60%,450000", [], 0, "pay is over 10 standard deviations"),
         ("2023-03-02,60%,4.500", [], 1, "pay is ambiguous"),
         ("2023-03-02,60%,4.500", ["--decimal=,"], 0, ""),
@@ -162,7 +172,7 @@ def test_a_run_of_release_1_keeps_reading_padded_digits_as_numbers():
     table.assign(x=np.resize([1, 2, 10], 300)).to_csv("data.csv", index=False)
     summary = train_and_evaluate(CONFIG, "old")
     stored = json.loads(Path("old/config.json").read_text())
-    del stored["task"]["groups"]
+    del stored["task"]["groups"], stored["task"]["weights"]
     Path("old/config.json").write_text(json.dumps(stored))
     table.assign(x=np.resize(["01", "02", "10"], 300)).to_csv("data.csv", index=False)
     assert train_and_evaluate(CONFIG, "old")["test_mse"] == summary["test_mse"]

@@ -187,7 +187,7 @@ def test_files_out_of_distribution_have_worst_group_accuracy_and_error_rates():
     rates = pd.read_csv("run/error_rates.csv").query("set == 'ood_even'").dropna().set_index(["group", "class"])
     assert rates["error_rate"].to_dict() == pytest.approx(wrong.to_dict())
     assert set(pd.read_csv("run/gaps.csv")["group"]) == {"land", "water"}
-    assert "levels of camera" in summary["warnings"][0]
+    assert "camera has 1 levels" in summary["warnings"][0]
 
     classes(300, 0.1, 3).to_csv("flipped.csv", index=False)
     with pytest.raises(ValueError, match="other contents"):

@@ -24,13 +24,14 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--missing", type=listed, default=[], metavar="MARKS", help="further marks, such as '*,-999'")
     parser.add_argument("--dates", metavar="dmy|mdy|ymd", help="the order in 01/02/03")
     parser.add_argument("--decimal", metavar=".|,", help="the decimal mark in 1.234")
+    parser.add_argument("--encoding", help="such as utf-8 or cp1250")
     options = parser.parse_args(arguments)
     writing.check_format(options.output)
     check_not_read(options.output, [options.file])
     if (options.workdir / "summary.json").exists():
         run_folder.check_spared(options.workdir, options.output)
     set_up_process()
-    keywords = {name: getattr(options, name) for name in ("drop_missing", "keys", "missing", "dates", "decimal")}
+    keywords = {name: value for name, value in vars(options).items() if name not in ("file", "workdir", "output")}
     with warnings.catch_warnings(record=True) as raised:
         frame = predict(options.workdir, options.file, **keywords)
     for warning in raised:

@@ -44,7 +44,7 @@ def run(arguments: Sequence[str]) -> None:
         level=options.level,
         **table_options.settings(options),
     )
-    table_options.show(options, data, table_options.Findings(found.to_dict(), str(found), found.plot))
+    table_options.show(options, table, data, table_options.Findings(found.to_dict(), str(found), found.plot))
     if options.output is not None:
         writing.write_table(found.to_frame(), options.output)
         print(f"The table is in {options.output}", file=sys.stderr)

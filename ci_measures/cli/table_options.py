@@ -12,6 +12,7 @@ from ci_measures import __version__, _checks, plugins
 from ci_measures._files import check_not_read, digest
 from ci_measures.cli.main import Parser
 from ci_measures.inference import api
+from ci_measures.schema import Schema, parse_types
 from ci_measures.tables import files, spellings
 from ci_measures.tables.columns import Column
 
@@ -35,7 +36,7 @@ def add_columns(parser: Parser, name: str, text: str, required: bool = False) ->
 
 def parse(parser: Parser, arguments: Sequence[str], plot_file: str) -> argparse.Namespace:
     """The command's own flags and the shared ones, checked before any file is read."""
-    parser.add_argument("file", type=Path, help="a CSV, TSV, Excel or Parquet file")
+    parser.add_argument("file", type=Path, help="CSV or TSV, also compressed; Excel, Parquet, Stata or ARFF")
     add_columns(parser, "groups", "the unit, where rows repeat one")
     add_columns(parser, "time", "numbers or dates, where rows depend on earlier ones; with --groups, a panel")
     parser.add_argument("--drop-missing", action="store_true", help="drop rows with a missing value")
@@ -45,7 +46,7 @@ def parse(parser: Parser, arguments: Sequence[str], plot_file: str) -> argparse.
     parser.add_argument("--json", action="store_true", help="print JSON instead of text")
     parser.add_argument("--plot", type=Path, nargs="?", const=Path(plot_file), metavar="FILE", help="PNG, PDF or SVG")
     reading = parser.add_argument_group("reading the file (detected by default)")
-    reading.add_argument("--types", type=listed, default=[], metavar="COLUMN:number|category,...")
+    reading.add_argument("--types", type=listed, default=[], metavar="COLUMN:number|category|verbatim,...")
     reading.add_argument("--names", type=listed, default=[], metavar="COLUMNS", help="for a file with no header")
     for name in ("separator", "decimal", "encoding", "sheet"):
         reading.add_argument(f"--{name}")
@@ -76,22 +77,22 @@ def typed(
 ) -> dict[str, Column]:
     """The columns in use. Those that only tell rows apart are labels, whatever they hold."""
     labels = [name for name in (*options.groups, *labels) if name not in (*tested, *options.time)]
-    types = dict.fromkeys(labels, "category") | files.parse_types(options.types)
+    types = dict.fromkeys(labels, "labels") | parse_types(options.types)
     data = table.columns([*tested, *labels, *options.time], types)
     for remark in (remark for column in data.values() for remark in spellings.remarks(column)):
         print("warning:", remark, file=sys.stderr)  # before a long test, and where the report goes to a file
     return data
 
 
-def show(options: argparse.Namespace, data: dict[str, Column], findings: Findings) -> None:
-    types = {name: files.describe(column) for name, column in data.items()}
+def show(options: argparse.Namespace, table: files.Table, data: dict[str, Column], findings: Findings) -> None:
+    schema = Schema.infer(data.values())
     if options.json:
+        types = dict(zip(schema.names, schema.descriptions, strict=True))
         source = {"version": __version__, "input_sha256": digest(options.file), "columns": types}
         print(json.dumps(findings.record | source, indent=2))
+        print(*(f"{note}\n" for note in table.notes), sep="", end="", file=sys.stderr)
     else:
-        width = max(map(len, types))
-        lines = [f"  {name:{width}}  {description}" for name, description in types.items()]
-        print("Columns (change a type with --types):", *lines, "", findings.text, sep="\n")
+        print("Columns (change a type with --types):", schema, *table.notes, "", findings.text, sep="\n")
     if options.plot is not None:
         findings.plot(options.plot)
         print(f"The plot is in {options.plot}", file=sys.stderr)

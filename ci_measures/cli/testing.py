@@ -102,5 +102,6 @@ def run(arguments: Sequence[str]) -> None:
     tested, by = [*options.x, *options.z, *options.given], [options.by] * bool(options.by)
     if options.by in tested:
         raise ValueError(f"column {options.by!r} is in two roles: it is tested, and is constant within --by")
-    data = table_options.typed(options, table_options.read_table(options, tested + by), tested, by)
-    table_options.show(options, data, (_by_value if options.by else _once)(options, data))
+    table = table_options.read_table(options, tested + by)
+    data = table_options.typed(options, table, tested, by)
+    table_options.show(options, table, data, (_by_value if options.by else _once)(options, data))

@@ -15,6 +15,7 @@ from ci_measures.inference.round_off import without_round_off
 from ci_measures.methods.sample import Sample, Side, check_rows
 from ci_measures.methods.serial import Timeline
 from ci_measures.regression.groups import Groups
+from ci_measures.schema import Schema
 from ci_measures.tables import columns as tables
 from ci_measures.tables import frames, spellings
 from ci_measures.tables.columns import Column, as_variable
@@ -89,8 +90,9 @@ def _check_roles(roles: dict[str, list[Column]], given: dict[str, Any], by_name:
 
 
 def _joined(column: Column, extra: Column) -> Column:
-    if (column.levels is None) != (extra.levels is None):
+    if column.levels is not None and extra.levels is None:
         raise ValueError(f"{extra.name} and {column.name} must both be numbers or both be categories")
+    (extra,) = Schema.infer([column]).apply([extra])
     if column.levels is None:
         return tables.number(column.name, np.concatenate([column.values, extra.values]))
     return tables.category(column.name, column.labels() + extra.labels())

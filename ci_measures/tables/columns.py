@@ -3,21 +3,23 @@
 import dataclasses
 import datetime
 import decimal
+import functools
 import numbers
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ci_measures import _checks
 from ci_measures._arrays import by_first_appearance
+from ci_measures.integers import FEW_CLASSES as FEW_LEVELS
 from ci_measures.tables import frames
 from ci_measures.variables import Variable
 
 MISSING_TEXT = frozenset({"", "?", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>"})
+BLANK = "(blank)"  # the level of an empty cell, in a column of the type "verbatim"
 MAX_LEVELS = 1000
-FEW_LEVELS = 20
 _EPOCH, _TIMES = datetime.date(1970, 1, 1), datetime.date | datetime.time | datetime.timedelta
 _LOOKS_NUMERIC = re.compile(r"[-+−(]?\W?\s?[-+]?[\d.,' ]*\d[\d.,' ]*(e[-+]?\d+)?\s?[%€$£)]?", re.IGNORECASE)
 
@@ -46,6 +48,14 @@ class Column:
             return ["" if np.isnan(value) else f"{value:.17g}" for value in self.values]
         return ["" if np.isnan(code) else self.levels[int(code)] for code in self.values]
 
+    def relabelled(self, rename: Callable[[str], str | None], blank: str | None = None) -> "Column":
+        """Levels that `rename` gives one name are merged, and None is missing. `blank` labels the missing rows."""
+        if self.levels is None:
+            return self
+        renamed = category(self.name, [*map(rename, self.levels), blank if np.isnan(self.values).any() else None])
+        values = renamed.values[np.nan_to_num(self.values, nan=-1).astype(int)]
+        return dataclasses.replace(self, values=values, levels=renamed.levels)
+
 
 def category(name: str, cells: Sequence[str | None]) -> Column:
     codes: dict[str, int] = {}
@@ -53,13 +63,9 @@ def category(name: str, cells: Sequence[str | None]) -> Column:
     return Column(name, np.array(values, float), tuple(codes))
 
 
-def number(name: str, values: Any) -> Column:
+def number(name: str, values: Any, measures: str = "numbers") -> Column:
     is_single, values = getattr(values, "dtype", None) == np.float32, np.asarray(values, np.float64)
-    return Column(name, np.where(np.isfinite(values), values, np.nan), is_single=is_single)
-
-
-def times(name: str, seconds: Any) -> Column:
-    return dataclasses.replace(number(name, seconds), measures="times")
+    return Column(name, np.where(np.isfinite(values), values, np.nan), is_single=is_single, measures=measures)
 
 
 def looks_numeric(text: str) -> bool:
@@ -70,13 +76,11 @@ def as_codes(column: Column) -> Column:
     """Digits that were kept as text. Codes tend to have one length, so many lengths earn a warning."""
     if len(column.levels or ()) <= FEW_LEVELS or len(set(map(len, column.levels or ()))) == 1:
         return column
-    note = f"{column.name} holds digits as text, so they are labels. If they are amounts, make them numbers (--types)."
+    note = f"{column.name} holds digits as text, so they are labels. If they are amounts, type them as numbers."
     return dataclasses.replace(column, note=note)
 
 
-def _is_missing(cell: Any, marks: frozenset[str]) -> bool:
-    if isinstance(cell, str):
-        return cell.strip() in marks
+def _is_missing(cell: Any) -> bool:
     return cell is None or type(cell).__name__ in ("NAType", "NaTType") or bool(cell != cell)
 
 
@@ -91,11 +95,11 @@ def _seconds(cell: Any) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)).timestamp()
 
 
-def _from_objects(name: str, cells: list[Any], labels: bool, marks: frozenset[str] = MISSING_TEXT) -> Column:
-    cells = [None if _is_missing(cell, marks) else cell for cell in cells]
+def _from_objects(name: str, cells: list[Any], labels: bool, marks: frozenset[str]) -> Column:
+    cells = [None if _is_missing(cell) or (isinstance(cell, str) and cell.strip() in marks) else cell for cell in cells]
     present = [cell for cell in cells if cell is not None]
-    if not labels and all(isinstance(cell, _TIMES) or hasattr(cell, "start_time") for cell in present):
-        return times(name, [np.nan if cell is None else _seconds(cell) for cell in cells])
+    if not labels and present and all(isinstance(cell, _TIMES) or hasattr(cell, "start_time") for cell in present):
+        return number(name, [np.nan if cell is None else _seconds(cell) for cell in cells], "times")
     is_number = [isinstance(cell, numbers.Real | decimal.Decimal) and not isinstance(cell, bool) for cell in present]
     if not labels and all(is_number):
         return number(name, np.array(cells, float))
@@ -114,17 +118,16 @@ def _from_objects(name: str, cells: list[Any], labels: bool, marks: frozenset[st
         ) from error
 
 
-def _from_array(name: str, array: np.ndarray, labels: bool) -> Column:
+def _from_array(name: str, array: np.ndarray, labels: bool, marks: frozenset[str]) -> Column:
     kind = array.dtype.kind
     if kind == "c":
         raise ValueError(f"{name} is complex; pass its real and imaginary parts as two columns")
     if kind == "b":
         return Column(name, array.astype(float), ("False", "True"))
     if kind in "mM":
-        seconds = (array - array.dtype.type(0, "s")) / np.timedelta64(1, "s")
-        return times(name, seconds)
+        return number(name, (array - array.dtype.type(0, "s")) / np.timedelta64(1, "s"), "times")
     if kind in "OSUT":
-        return _from_objects(name, array.tolist(), labels)
+        return _from_objects(name, array.tolist(), labels, marks)
     if labels:  # as integers, since long identifiers do not survive floating point
         levels, codes = np.unique(array, return_inverse=True)
         return Column(name, np.where(np.isfinite(array), codes, np.nan), tuple(map(str, levels.tolist())))
@@ -145,7 +148,7 @@ def from_frame(frame: Any, name: Any, labels: bool = False) -> Column:
     return dataclasses.replace(found[0], name=str(name))
 
 
-def from_values(role: str, values: Any, labels: bool = False) -> list[Column]:
+def from_values(role: str, values: Any, labels: bool = False, marks: frozenset[str] = MISSING_TEXT) -> list[Column]:
     """The columns of an array, list, series or frame. With `labels`, numbers are categories too."""
     if isinstance(values, Column):
         return [values]
@@ -155,7 +158,7 @@ def from_values(role: str, values: Any, labels: bool = False) -> list[Column]:
         name, array = str(series.name or role), frames.exact_array(series, labels)
         if frames.is_declared(series):  # its levels are meant, even "NA"
             return [_from_objects(name, array.tolist(), True, frozenset({""}))]
-        return [_from_array(name, array, labels)]
+        return [_from_array(name, array, labels, marks)]
     try:
         array = frames.as_array(values)
     except ValueError as error:
@@ -168,20 +171,23 @@ def from_values(role: str, values: Any, labels: bool = False) -> list[Column]:
         return []
     table = array.reshape(len(array), -1)
     names = [role] if table.shape[1] == 1 else [f"{role}[{i}]" for i in range(table.shape[1])]
-    return [_from_array(name, column, labels) for name, column in zip(names, table.T, strict=True)]
+    return [_from_array(name, column, labels, marks) for name, column in zip(names, table.T, strict=True)]
 
 
-def complete_rows(columns: Sequence[Column], drop_missing: bool, how: str) -> np.ndarray:
-    """Which rows have every value. Unless `drop_missing`, all must; `how` says how to ask for it."""
+def complete_rows(columns: Sequence[Column], drop_missing: bool, how: str, types: str = "--types") -> np.ndarray:
+    """Return which rows have every value. Unless `drop_missing`, all must.
+
+    The error advises `how` to drop the others, and the flag for `types`, if there is one, to keep them.
+    """
     counts = {column.name: int(np.isnan(column.values).sum()) for column in columns}
     if any(counts.values()) and not drop_missing:
         found = [f"{name} has {count}" for name, count in counts.items() if count]
         listed = ", ".join(found[:8]) + (f", and {len(found) - 8} more columns have some" if len(found) > 8 else "")
-        raise ValueError(f"missing or infinite values: {listed}; use {how} to drop those rows")
-    complete = np.ones(len(columns[0]), bool)
-    for column in columns:
-        complete &= ~np.isnan(column.values)
-    return complete
+        label = next((column.name for column in columns if column.levels and counts[column.name]), None)
+        keep = f". If NA or a blank is a level, keep it with {types}={label}:verbatim, or in a frame as a categorical"
+        advice = f"use {how} to drop those rows{keep if label and types else ''}"
+        raise ValueError(f"missing or infinite values: {listed}; {advice}")
+    return functools.reduce(np.logical_and, (~np.isnan(column.values) for column in columns))
 
 
 def check_levels(column: Column) -> None:
@@ -189,7 +195,7 @@ def check_levels(column: Column) -> None:
     if column.levels is None or len(column.levels) <= FEW_LEVELS:
         return
     levels = len(np.unique(column.values))
-    digits = ". If its digits are amounts, make them numbers (--types)" * all(map(str.isdecimal, column.levels))
+    digits = ". If its digits are amounts, type them as numbers" * all(map(str.isdecimal, column.levels))
     if levels > max(FEW_LEVELS, len(column) / 2):
         raise ValueError(
             f"{column.name} looks like a column of unique identifiers ({levels:,} labels in "

@@ -1,54 +1,50 @@
-"""Reading CSV, TSV, Excel and Parquet files. The format is told from the content, not the name."""
+"""Reading a table from text, a workbook, Parquet, Stata or ARFF."""
 
 import base64
 import collections
-import dataclasses
 import functools
 import itertools
 import os
+import struct
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import scipy.io.arff
 
 from ci_measures import _checks
-from ci_measures.tables import columns, dates, layout, numbers, rows, spellings, text_types
+from ci_measures.tables import columns, layout, notation, rows, spellings, text_types
 from ci_measures.tables.columns import Column
-from ci_measures.tables.text_types import Conventions
+from ci_measures.tables.options import Options
 
-Stored: TypeAlias = pa.ChunkedArray | pd.Series  # a text file's cells, or those of a format that has types
-Reader = Callable[[Sequence[int]], Iterable[Stored]]  # the columns at these places, in one pass
+# The columns at these places, in one pass. A text file's is one run of bytes, with NUL after each cell.
+Reader = Callable[[Sequence[int]], Iterable[bytearray | pd.Series]]
 
 _BATCH_CELLS = 2**16  # held as Python's strings at a time, at some 60 bytes each
-_CHUNK_BYTES = 2**20  # split at a time, since Arrow's builders take twice what they need
 
 
-@dataclasses.dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """A file's columns. They are read when they are asked for, so those not in use do not matter."""
 
     places: dict[str, int]
     read: Reader
-    conventions: Conventions
-    missing: frozenset[str]
-    merge_spellings: bool
+    options: Options
+    notes: Sequence[str] = ()  # what was guessed about the file
 
     @property
     def names(self) -> list[str]:
         return list(self.places)
 
     def matching(self, name: str) -> list[str]:
-        """The column of this name, or the different columns that the file gives it to."""
+        """Return this name, or name#1, name#2 and so on if the file gives it to different columns."""
         name = unicodedata.normalize("NFC", name)
-        if name in self.places:
-            return [name]
-        if len(found := [other for other in self.places if other.rpartition("#")[:2] == (name, "#")]) < 2:
+        found = [name] if name in self.places else [n for n in self.places if n.rpartition("#")[:2] == (name, "#")]
+        if found != [name] and len(found) < 2:
             raise _checks.unknown("column", name, self.names)
         return found
 
@@ -58,103 +54,61 @@ class Table:
         return self.places[found[0]]
 
     def text(self, name: str) -> list[str]:
-        """A column's cells as they stand, as a key is carried along. An empty cell is ""."""
-        (cells,) = self.read([self._place(name)])
-        return list(map(_as_text, cells if isinstance(cells, pd.Series) else cells.to_pylist()))
+        """Return a column's cells as they were written, as a key needs. An empty cell is ""."""
+        return [rows.plain(cell) for cells in self.read([self._place(name)]) for cell in _each(cells)]
 
     def declares_text(self, name: str) -> bool:
         """Whether a format that has types holds this column as text. A text file declares nothing."""
-        (cells,) = self.read([self._place(name)])
-        return isinstance(cells, pd.Series) and _holds_text(cells)
+        return any(isinstance(cells, pd.Series) and _holds_text(cells) for cells in self.read([self._place(name)]))
 
     def column(self, name: str, wanted: str | None = None) -> Column:
         return self.columns([name], {name: wanted} if wanted else {})[name]
 
     def columns(self, names: Sequence[str], types: Mapping[str, str]) -> dict[str, Column]:
-        for name, wanted in types.items():
-            self._place(name)
-            _checks.one_of(f"type for {name}", wanted, text_types.TYPES)
-        names, typed = list(dict.fromkeys(names)), {}
-        stored = iter(self.read(list(map(self._place, names))))
-        for name in names:
-            column = self._typed(name, next(stored), types.get(name))
-            typed[name] = spellings.merged(column) if self.merge_spellings else column
-            pa.default_memory_pool().release_unused()  # so that the numbers take the place of their text
-        del stored
-        pa.default_memory_pool().release_unused()
+        """`types` are those of `--types`, or "labels", which is a category whose NA is missing."""
+        places, typed = {name: self._place(name) for name in (*types, *names)}, {}
+        stored = iter(self.read([places[name] for name in dict.fromkeys(names)]))
+        for name in dict.fromkeys(names):
+            column = _typed(name, next(stored), types.get(name), self.options)
+            column = column.relabelled(str, columns.BLANK) if types.get(name) == "verbatim" else column
+            typed[name] = spellings.merged(column) if self.options.merge_spellings else column
+        layout.check_no_summary(typed.values())
         return typed
-
-    def _typed(self, name: str, cells: Stored, wanted: str | None) -> Column:
-        marks = columns.MISSING_TEXT | self.missing
-        if isinstance(cells, pd.Series):
-            if not _holds_text(cells):
-                cells = cells.mask(cells.isin(self._missing_numbers)) if self._missing_numbers else cells
-                (column,) = columns.from_values(name, cells.rename(name), labels=wanted == "category")
-                return columns.number(name, cells.astype(float)) if wanted == "number" and column.levels else column
-            if isinstance(cells.dtype, pd.CategoricalDtype) and wanted != "number":
-                wanted, marks = "category", self.missing
-            if cells.dtype == object:  # stored runs know a spreadsheet's labels as "7.0"
-                cells = cells.map(str if wanted == "category" else _as_text, na_action="ignore")
-            cells = pa.table({name: cells})[name].cast(pa.string()).fill_null("")
-        column = text_types.typed(name, cells, wanted, marks, self.conventions)
-        if column.levels is None:
-            column.values[np.isin(column.values, self._missing_numbers)] = np.nan
-        return column
-
-    @functools.cached_property
-    def _missing_numbers(self) -> list[float]:
-        """So that -999 stands for -999.0 too."""
-        return pd.to_numeric(pd.Series(list(self.missing), dtype=object), errors="coerce").dropna().tolist()
-
-
-def _as_text(cell: Any) -> str:
-    """A spreadsheet holds 7 as 7.0."""
-    return "" if pd.isna(cell) else str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-
-
-def parse_types(entries: Sequence[str]) -> dict[str, str]:
-    """From entries such as "zipcode:category"."""
-    for entry in entries:
-        if ":" not in entry:
-            raise ValueError(f"a type is given as COLUMN:number or COLUMN:category, got {entry!r}")
-    return {name: kind for name, _, kind in (entry.rpartition(":") for entry in entries)}
-
-
-def describe(column: Column) -> str:
-    """How a column was typed."""
-    if column.levels is None:
-        return f"number, {pd.Series(column.values).min():.6g} to {pd.Series(column.values).max():.6g}"
-    shown = ", ".join(column.levels[:4]) + (", ..." if len(column.levels) > 4 else "")
-    return f"category, {len(column.levels):,} levels ({shown})"
-
-
-def _text_columns(body: Iterator[list[Any]], width: int, places: Sequence[int]) -> Iterator[Stored]:
-    """Until its turn, a column is one run of bytes: no larger than in the file, and given back whole."""
-    runs = [bytearray() for _ in places]
-    while batch := list(itertools.islice(body, 1 + _BATCH_CELLS // width)):
-        for place, run in zip(places, runs, strict=True):
-            run += "\0".join([*(row[place] or "" for row in batch), ""]).encode()
-    while runs:
-        yield _split(runs.pop(0))
-
-
-def _split(run: bytearray) -> pa.ChunkedArray:
-    chunks, start = [], 0
-    while start < len(run):
-        end = run.index(0, min(start + _CHUNK_BYTES, len(run) - 1))
-        chunks.append(pc.split_pattern(pa.array([run[start:end].decode()]), "\0").values)
-        start = end + 1
-    return pa.chunked_array(chunks)
 
 
 def _holds_text(cells: pd.Series) -> bool:
     return cells.dtype.kind not in "biuf" and any(isinstance(cell, str) for cell in cells.dropna().unique())
 
 
+def _each(cells: bytearray | pd.Series, end: int = -1) -> Iterator[Any]:
+    if isinstance(cells, pd.Series):
+        yield from cells.astype(object).where(cells.notna(), "")
+        return
+    while (start := end + 1) < len(cells):
+        end = cells.index(0, min(start + _BATCH_CELLS, len(cells) - 1))
+        yield from cells[start:end].decode().split("\0")
+
+
+def _typed(name: str, cells: bytearray | pd.Series, wanted: str | None, options: Options) -> Column:
+    marks = [notation.number(mark, ".", set()) for mark in options.missing]  # so that -999 stands for -999.0 too
+    as_labels, text = wanted not in (None, "number"), functools.partial(_each, cells)
+    if isinstance(cells, pd.Series):
+        if not _holds_text(cells):
+            cells = cells.mask(cells.isin(marks)) if marks else cells
+            (column,) = columns.from_values(name, cells.rename(name), as_labels)
+            return columns.number(name, cells.astype(float)) if wanted == "number" and column.levels else column
+        wanted = "verbatim" if isinstance(cells.dtype, pd.CategoricalDtype) and wanted != "number" else wanted
+        text = functools.partial(iter, list(map(str if as_labels else rows.plain, text())))
+    column = text_types.typed(name, text, wanted, options)
+    if column.levels is None:
+        column.values[np.isin(column.values, marks)] = np.nan
+    return column
+
+
 def _parquet(path: Path) -> tuple[list[str], Reader]:
-    schema = pq.read_schema(path)
+    schema, files = (dataset := pq.ParquetDataset(path)).schema, dataset.files
     # pyarrow restores only categories of text; the writer's own schema tells of the others.
-    written = (pq.read_metadata(path).metadata or {}).get(b"ARROW:schema")
+    written = files and (pq.read_metadata(files[0]).metadata or {}).get(b"ARROW:schema")
     fields = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written))) if written else schema
     declared = {field.name for field in fields if pa.types.is_dictionary(field.type)}
 
@@ -162,83 +116,82 @@ def _parquet(path: Path) -> tuple[list[str], Reader]:
         found = table.to_pandas(integer_object_nulls=True)
         return found.reset_index(drop=found.index.names == [None]).rename(columns=str)
 
-    def read(places: Sequence[int]) -> list[Stored]:
+    def read(places: Sequence[int]) -> list[pd.Series]:
         names = [labels[place] for place in places]
-        found = frame(pq.read_pandas(path, columns=[name for name in schema.names if name in names]))
+        found = frame(dataset.read_pandas(columns=[name for name in schema.names if name in names]))
         return [found[name].astype("category") if name in declared else found[name] for name in names]
 
-    labels = list(frame(schema.empty_table()).columns)
-    return labels, read
+    return (labels := list(frame(schema.empty_table()).columns)), read
+
+
+def _stata_or_arff(path: Path) -> tuple[list[str], Reader]:
+    try:
+        frame = pd.read_stata(path) if path.suffix.lower() == ".dta" else pd.DataFrame(scipy.io.arff.loadarff(path)[0])
+    except (ValueError, NotImplementedError, StopIteration, IndexError, struct.error) as error:
+        raise ValueError(f"{path} cannot be read as its suffix says ({error}); save it as CSV") from error
+    frame = frame.apply(lambda cells: cells.str.decode("utf-8") if any(type(c) is bytes for c in cells[:1]) else cells)
+    return list(frame), lambda places: [frame.iloc[:, place] for place in places]
 
 
 def _places(labels: list[str], needed: Sequence[str], read: Reader) -> dict[str, int]:
-    """Identical twins are one column, and different ones are name#1, name#2, ... Letter case follows `needed`."""
+    """Return each column's position by its name, in the letter case of `needed`.
+
+    Identical columns of one name are one column, and different ones become name#1, name#2 and so on.
+    """
     cases = collections.Counter(label.casefold() for label in set(labels))
-    spelling = {name.casefold(): name for name in needed if cases[name.casefold()] == 1}
-    spelling |= {label.casefold(): label for label in labels if label in needed and label.casefold() in spelling}
+    spelling = {n.casefold(): n for n in sorted(needed, key=labels.__contains__) if cases[n.casefold()] == 1}
     namesakes, places = collections.defaultdict(list), {}
     for place, label in enumerate(labels):
         namesakes[spelling.get(label.casefold(), label)].append(place)
     repeated = [place for found in namesakes.values() if len(found) > 1 for place in found]
     cells = dict(zip(repeated, read(repeated) if repeated else (), strict=True))
     for name, (first, *others) in namesakes.items():
-        if all(cells[first].equals(cells[other]) for other in others):
+        if all(list(_each(cells[first])) == list(_each(cells[other])) for other in others):
             places[name] = first
         else:
             places |= {f"{name}#{count}": place for count, place in enumerate([first, *others], 1)}
     return dict(sorted(places.items(), key=lambda item: item[1]))
 
 
-def read_table(
-    path: str | os.PathLike[str],
-    *,
-    needed: Sequence[str] = (),
-    names: Sequence[str] = (),
-    separator: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    date_order: str | None = None,
-    missing: Iterable[str] = (),
-    merge_spellings: bool = False,
-    keep_rows: bool = False,
-) -> Table:
-    """`needed` columns help to find the header below title rows; `names` are for a file without a header.
-
-    With `keep_rows`, rows that are empty, dashes or short stay in their places, with missing cells.
-    """
-    path, conventions = Path(path), Conventions(decimal, date_order)
-    _checks.one_of("decimal mark", decimal or ".", ".,")
-    _checks.one_of("order of dates", date_order or "dmy", dates.ORDERS)
-    with path.open("rb") as file:
-        signature = file.read(8)
-    if signature.startswith((b"\x80", b"\x1f\x8b", b"\x93NUMPY")):
-        raise ValueError(f"{path} is a pickle, an array or a compressed file, not a CSV, TSV, Excel or Parquet table")
-    if signature.startswith(b"PAR1"):
-        (labels, read), conventions = _parquet(path), conventions._replace(has_number_type=True)
-        return Table(_places(labels, needed, read), read, conventions, frozenset(missing), merge_spellings)
+def read_table(path: str | os.PathLike[str], *, needed: Sequence[str] = (), **given: Any) -> Table:
+    """`needed` columns help to find the header below title rows. The other keywords are `Options`."""
+    path, options, notes = Path(path), Options(**given), []
+    _checks.one_of("decimal mark", options.decimal or ".", notation.MARKS)
+    _checks.one_of("order of dates", options.date_order or "dmy", notation.ORDERS)
+    signature = b"PAR1" if path.is_dir() else np.fromfile(path, np.uint8, 4).tobytes()
+    if signature == b"PAR1" or path.suffix.lower() in (".dta", ".arff"):
+        labels, read = _parquet(path) if signature == b"PAR1" else _stata_or_arff(path)
+        return Table(_places(labels, needed, read), read, options._replace(has_number_type=True))
 
     rows.check_size(path, path.stat().st_size)
-    source: Callable[[], Iterable[rows.Row]]
-    if is_sheet := signature.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        source = rows.sheet_rows(path, sheet, needed).__iter__
+    if is_sheet := signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") and path.suffix.lower() != ".zip":
+        separator, source = "", functools.partial(iter, rows.sheet_rows(path, options, needed))
     else:
-        encoding = encoding or rows.encoding_of(path)
-        separator = "\t" if separator in ("tab", r"\t") else separator or rows.separator_of(path, encoding, needed)
-        if len(separator) != 1:
+        if not options.encoding:
+            options = options._replace(encoding=(guess := rows.encoding_of(path, options.code_page)))
+            if "utf" not in guess.lower():
+                options = options._replace(code_page=guess)
+                remedy = f"If letters are wrong, name one with {options.flag('encoding')}."
+                notes.append(f"The encoding was guessed to be {guess}. {remedy}")
+        separator = options.separator or rows.separator_of(path, options, needed)
+        if len(separator := "\t" if separator in ("tab", r"\t") else separator) != 1:
             raise ValueError(f"the separator must be one character or 'tab', got {separator!r}")
-        source = functools.partial(rows.text_rows, path, encoding, separator)
-    header = layout.find_header(source(), path, needed, names)
+        source = functools.partial(rows.text_rows, path, options, separator)
+    header = layout.find_header(source(), path, needed, options, is_tsv=separator.isspace())
+    if len(header.labels) > len(header.cells):
+        notes.append("The header is one cell short, so each row's first cell was taken as its name, as R writes it.")
 
-    def body() -> Iterator[list[Any]]:
-        return layout.body(source(), header, path, keep_rows)
-
-    def read_rows(places: Sequence[int]) -> Iterable[Stored]:
+    def read_rows(places: Sequence[int]) -> Iterable[bytearray | pd.Series]:
+        body, runs = layout.body(source(), header, path, options.keep_rows), [bytearray() for _ in places]
         if is_sheet:
-            return [cells for _, cells in pd.DataFrame([[r[p] for p in places] for r in body()], dtype=object).items()]
-        return _text_columns(body(), len(header.labels), places)
+            frame = pd.DataFrame([[row[place] for place in places] for row in body], dtype=object)
+            return [cells.mask(cells == "") for _, cells in frame.items()]
+        while batch := list(itertools.islice(body, 1 + _BATCH_CELLS // len(header.labels))):
+            for place, run in zip(places, runs, strict=True):
+                run += "\0".join([*(row[place] for row in batch), ""]).encode()
+        return (runs.pop(0) for _ in places)  # so that each is freed once it is typed
 
-    head = {str(cell).strip() for row in itertools.islice(body(), rows.HEAD_ROWS) for cell in row}
-    marks = numbers.evident_marks(list(head))
-    conventions = conventions._replace(file_decimal=marks[0] if len(marks) == 1 else "." if separator == "," else None)
-    return Table(_places(header.labels, needed, read_rows), read_rows, conventions, frozenset(missing), merge_spellings)
+    head = itertools.islice(layout.body(source(), header, path, options.keep_rows), rows.HEAD_ROWS)
+    marks = notation.evident_marks(list({str(cell).strip() for row in head for cell in row}))
+    options = options._replace(file_decimal=marks if len(marks) == 1 else "." if separator == "," else None)
+    return Table(_places(header.labels, needed, read_rows), read_rows, options, notes)

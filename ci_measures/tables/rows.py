@@ -2,55 +2,73 @@
 
 import collections
 import csv
+import io
 import itertools
+import lzma
 import re
 import unicodedata
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import chardet
+from pandas.io.common import get_handle
 
 from ci_measures import _checks
 from ci_measures._optional import require
+from ci_measures.tables.options import Options
 
 Row = tuple[int, list[Any]]
 
 MAX_BYTES = 2 * 2**30
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "latin-1")
-_SEPARATORS = "\t;,| "  # the least likely to be within a cell first
 HEAD_ROWS = 200  # more than any titles
+QUOTED_NA = "N\x01A"  # stands in for a quoted NA, which in R's files is a level: csv.reader drops the quotes
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp932", "gb18030")  # each further one makes wrong guesses commoner
+_SEPARATORS = "\t;,| "  # the least likely to be within a cell first
 _REGULAR = 0.9  # the share of rows that titles and notes leave of one width
 
 
 def check_size(path: Path, size: int) -> None:
     if size > MAX_BYTES:
-        raise ValueError(
-            f"{path} holds {size / 2**30:.1f} GiB and the limit is {MAX_BYTES // 2**30} GiB; "
-            "save just the columns that you need, or use Parquet"
-        )
+        raise ValueError(f"{path} is too large: the limit is {MAX_BYTES >> 30} GiB. Save fewer columns, or use Parquet")
+
+
+def plain(cell: Any) -> str:
+    """Return a cell as it was written. A spreadsheet holds 7 as 7.0."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).replace(QUOTED_NA, "NA")
 
 
 def is_filled(row: Sequence[Any]) -> bool:
     """A row of dashes is a rule, and as good as blank."""
-    return any(cell.strip().strip("-") if isinstance(cell, str) else cell is not None for cell in row)
+    return any(str(cell).strip().strip("-") for cell in row)
 
 
-def encoding_of(path: Path) -> str:
-    found = chardet.detect(path.read_bytes(), max_bytes=MAX_BYTES, include_encodings=_ENCODINGS, prefer_superset=True)
-    return found["encoding"] or "utf-8"
-
-
-def _lines(path: Path, encoding: str) -> Iterator[str]:
+def encoding_of(path: Path, code_page: str | None) -> str:
     try:
-        with path.open(encoding=encoding) as file:
-            for line in file:
+        with get_handle(path, "rb", compression="infer", is_text=False) as file:
+            check_size(path, len(data := file.handle.read(MAX_BYTES + 1)))
+    except (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path} cannot be unpacked ({error})") from error
+    choices = (*_UNICODE, *([code_page] if code_page else _CODE_PAGES))
+    found = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=choices, prefer_superset=True)["encoding"]
+    if found is None:
+        raise ValueError(f"{path} is not text: it may be a pickle, an array, or a compressed file without its suffix")
+    return "utf-8" if data.isascii() and "utf" not in found.lower() else found
+
+
+def _lines(path: Path, options: Options) -> Iterator[str]:
+    try:
+        with get_handle(path, "rb", compression="infer", is_text=False) as file:
+            for line in io.TextIOWrapper(file.handle, options.encoding):
                 if "\0" in line:
                     raise ValueError(f"{path} has NUL bytes: it is damaged, or is not a text table")
-                yield unicodedata.normalize("NFC", line.strip("\ufeff\x1a"))
+                yield unicodedata.normalize("NFC", line)
     except (UnicodeError, LookupError) as error:
-        raise ValueError(f"{path} is not {encoding} text ({error}); name its encoding with --encoding") from error
+        remedy = f"name its encoding with {options.flag('encoding')}"
+        raise ValueError(f"{path} is not {options.encoding} text ({error}); {remedy}") from error
 
 
 def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
@@ -58,20 +76,12 @@ def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _is_hint(line: str) -> bool:
-    """Excel's first line, such as "sep=;"."""
-    return line[:4].lower() == "sep=" and line[5:] == "\n"
+def separator_of(path: Path, options: Options, needed: Sequence[str]) -> str:
+    """Return the separator that yields the needed names, or else gives most rows one width.
 
-
-def separator_of(path: Path, encoding: str, needed: Sequence[str]) -> str:
-    """The one that yields the needed names, or else gives most rows one width.
-
-    DuckDB's and CleverCSV's sniffers are misled by titles, and by lists within cells.
+    Title rows mislead the sniffers of `csv` and pandas.
     """
-    lines = list(itertools.islice((line for line in _lines(path, encoding) if line.strip()), 2 * HEAD_ROWS))
-    if lines and _is_hint(lines[0]):
-        return lines[0][4]
-    shares = {}
+    lines, shares = list(itertools.islice(filter(str.strip, _lines(path, options)), 2 * HEAD_ROWS)), {}
     for separator in _SEPARATORS:
         head = list(itertools.islice(filter(is_filled, _reader(lines, separator)), HEAD_ROWS))
         if len(set(needed)) > 1 and any(set(needed) <= set(map(str.strip, row)) for row in head):
@@ -84,24 +94,17 @@ def separator_of(path: Path, encoding: str, needed: Sequence[str]) -> str:
     return next(separator for separator, share in shares.items() if share >= _REGULAR * best)
 
 
-def text_rows(path: Path, encoding: str, separator: str) -> Iterator[Row]:
-    number, taken = 1, []  # the lines of the row that is being read
-
-    def lines() -> Iterator[str]:
-        for line in _lines(path, encoding):
-            taken.append(line)
-            yield line
-
+def text_rows(path: Path, options: Options, separator: str) -> Iterator[Row]:
+    lines, same_lines = itertools.tee(_lines(path, options))
+    reader, done = _reader((line.replace('"NA"', f'"{QUOTED_NA}"') for line in lines), separator), 0
     try:
-        for row in _reader(lines(), separator):
-            if len(taken) > 1:
-                _check_quotes(taken, separator, len(row))
-            if number > 1 or not _is_hint(taken[0]):
-                yield number, row
-            number += len(taken)
-            taken.clear()
+        for row in reader:
+            if len(spanned := list(itertools.islice(same_lines, reader.line_num - done))) > 1:
+                _check_quotes(spanned, separator, len(row))
+            yield done + 1, row
+            done = reader.line_num
     except csv.Error as error:
-        raise ValueError(f"line {number} of {path} has a stray quote, or one that is never closed ({error})") from error
+        raise ValueError(f"line {done + 1} of {path} has a stray quote, or one never closed ({error})") from error
 
 
 def _check_quotes(lines: list[str], separator: str, width: int) -> None:
@@ -109,29 +112,25 @@ def _check_quotes(lines: list[str], separator: str, width: int) -> None:
     padding = re.compile(f'(?<=") +(?={re.escape(separator)}|$)')
     next(_reader((padding.sub("", line) for line in lines), separator, strict=True))
     if len(lines) > 2 and width > 1 and all(line.count(separator) == width - 1 for line in lines):
-        raise csv.Error(f"each of the {len(lines)} lines in the quotes looks like a row")
+        raise csv.Error("each line in the quotes looks like a row")
 
 
-def sheet_rows(path: Path, sheet: str | None, needed: Sequence[str]) -> list[Row]:
-    """Those of the chosen sheet, or else of the only one that names the needed columns."""
+def sheet_rows(path: Path, options: Options, needed: Sequence[str]) -> list[Row]:
+    """Return the rows of the chosen sheet, or else of the only one that names the needed columns."""
     calamine = require("python_calamine", extra="tables")
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             check_size(path, sum(entry.file_size for entry in archive.infolist()))
     try:
-        with path.open("rb") as file:
-            book = calamine.CalamineWorkbook.from_filelike(file)
-        if sheet is not None:
-            _checks.one_of("sheet", sheet, book.sheet_names)
-        names = [sheet] if sheet else book.sheet_names
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
+        _checks.one_of("sheet", options.sheet or book.sheet_names[0], book.sheet_names)
+        names = [options.sheet] if options.sheet else book.sheet_names
         filled = {name: rows for name in names if (rows := book.get_sheet_by_name(name).to_python(False))}
     except calamine.CalamineError as error:
         raise ValueError(f"{path} is not a readable spreadsheet: {error}") from error
-    fitting = [name for name, rows in filled.items() if any(set(needed) <= set(map(_cell, row)) for row in rows)]
+    for row in itertools.chain(*filled.values()):
+        row[:] = (unicodedata.normalize("NFC", cell) if isinstance(cell, str) else cell for cell in row)
+    fitting = [name for name, rows in filled.items() if any(set(needed) <= set(row) for row in rows)]
     if len(filled) > 1 and len(fitting) != 1:
-        raise ValueError(f"{path} has several sheets ({', '.join(filled)}); choose one with --sheet")
-    return [(i, list(map(_cell, row))) for name in fitting or filled for i, row in enumerate(filled[name], 1)]
-
-
-def _cell(cell: Any) -> Any:
-    return unicodedata.normalize("NFC", cell) or None if isinstance(cell, str) else cell
+        raise ValueError(f"{path} has several sheets ({', '.join(filled)}); choose one with {options.flag('sheet')}")
+    return [row for name in fitting or filled for row in enumerate(filled[name], 1)]

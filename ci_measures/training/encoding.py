@@ -21,16 +21,16 @@ def moments(values: np.ndarray) -> Encoding:
     return dict(zip(_MOMENTS, trimmed_moments(values), strict=True))
 
 
-def notation(column: Column) -> Encoding:
-    """What a further file's column is checked against."""
-    return {"levels": column.levels} if column.levels else {"measures": column.measures, "decimal": column.decimal}
-
-
 def learn(column: Column, rows: np.ndarray) -> Encoding:
     """Scales come from the training `rows`. Levels are in order of appearance, so their names do not matter."""
     if column.levels is None:
         seen = column.values[rows]
-        return {"name": column.name, **moments(seen[~np.isnan(seen)]), **notation(column)}
+        return {
+            "name": column.name,
+            **moments(seen[~np.isnan(seen)]),
+            "measures": column.measures,
+            "decimal": column.decimal,
+        }
     return {"name": column.name, "levels": list(dict.fromkeys(filter(None, column.labels())))}
 
 
@@ -67,8 +67,13 @@ def codes(column: Column, encoding: Encoding) -> np.ndarray:
     return np.array([index.get(label, np.nan) for label in labels])
 
 
-def clipped(column: Column, encoding: Encoding) -> list[str]:
-    """A warning if some values are so far from those of training that the model does not see them as they are."""
+def unfamiliar(column: Column, encoding: Encoding) -> list[str]:
+    """A warning if the model cannot see some values as they are: new levels, or numbers far from those of training."""
+    if new := new_levels(column, encoding):
+        return [
+            f"{column.name} has {len(new):,} levels that training lacks, such as {new[0]!r}. The model sees them as "
+            "none of the known levels."
+        ]
     far = 0 if "levels" in encoding else int((np.abs(codes(column, encoding)) > _INPUT_LIMIT).sum())
     return [
         f"{column.name} is over {_INPUT_LIMIT:g} standard deviations from its mean in training in {far:,} of "
@@ -80,11 +85,11 @@ def bounded(values: np.ndarray) -> np.ndarray:
     return np.clip(values, -_INPUT_LIMIT, _INPUT_LIMIT).astype(np.float32)
 
 
-def inputs(columns: Sequence[Column], encodings: Sequence[Encoding], allow_new_levels: bool = False) -> np.ndarray:
-    """Standardised numbers and one indicator per level. A new level, if allowed, sets none of them."""
+def inputs(columns: Sequence[Column], encodings: Sequence[Encoding]) -> np.ndarray:
+    """Standardised numbers and one indicator per level. A new level sets none of them."""
     parts = []
     for column, encoding in zip(columns, encodings, strict=True):
-        values = codes(column, extended(column, encoding) if allow_new_levels else encoding)[:, None]
+        values = codes(column, extended(column, encoding))[:, None]
         parts.append(values == np.arange(len(encoding["levels"])) if "levels" in encoding else values)
     return bounded(np.hstack(parts))
 

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ci_measures import _checks
+from ci_measures import _checks, integers
 from ci_measures.inference.query import resolve_time
+from ci_measures.schema import Schema, parse_types
 from ci_measures.tables import columns, files, spellings
 from ci_measures.tables.columns import Column
-from ci_measures.training.encoding import Encoding, notation
 from ci_measures.training.origin import Origin
 
 ROLES = ("target", "protected", "given")
+RELEASED_CODE_PAGE = "cp1252"  # that of a run which does not record one: no other was guessed then
 _READING_FIELDS = ("separator", "decimal", "encoding", "sheet")
-_READING_FLAG = re.compile(r"--(separator|decimal|encoding|sheet|names|types|dates|missing|merge-spellings)\b")
+_task_flag = "--config.task.{}".format
 _DROP_HINT = "--config.task.drop_missing=true"
 # What pandas, Arrow and R's readr call an index that was written without a name, and then read back.
 _INDEX_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.1")
@@ -29,6 +30,8 @@ class Examples(NamedTuple):
     roles: dict[str, list[Column]]  # the three of `ROLES`, and "groups", "time", "split" and "weights" if given
     origin: Origin
     dropped: int
+    schema: Schema = Schema(())  # of the columns as they were read, before any whole numbers became classes
+    code_page: str | None = None  # the file's encoding, if it was guessed
     notes: tuple[str, ...] = ()
     has_text_target: bool = False  # so that the label "1" is not given back as a number
 
@@ -62,12 +65,33 @@ def _listed(names: Mapping[str, Sequence[str]]) -> list[str]:
 
 
 def _types(task: Any) -> dict[str, str]:
-    forced = {"classification": "category", "squared": "number"}.get(task.loss)
-    return {**(dict.fromkeys(task.target, forced) if forced else {}), **files.parse_types(task.types)}
+    forced = {"classification": "labels", "squared": "number"}.get(task.loss)
+    return {**(dict.fromkeys(task.target, forced) if forced else {}), **parse_types(task.types)}
 
 
-def _type_of(column: Column) -> str:
-    return "number" if column.levels is None else "category"
+def _classes(column: Column) -> Column:
+    return columns.category(column.name, [label or None for label in column.labels()])
+
+
+def _with_classes(read: Examples, undeclared: Container[str], like: Examples | None) -> Examples:
+    """Whole numbers become classes by the library's one rule, or in a further file as they did in the first."""
+    roles, notes = {role: list(found) for role, found in read.roles.items()}, list(read.notes)
+    for role in ROLES:
+        for index, column in enumerate(roles[role]):
+            if column.levels is not None or (like is None and column.name not in undeclared):
+                continue
+            if like.roles[role][index].levels if like else integers.are_classes(column.values):
+                roles[role][index] = _classes(column)
+            elif like is None and (question := integers.question(column.name, column.values)):
+                if role == "target":
+                    raise ValueError(
+                        f"the target {column.name} holds many different integers, which may be classes or a quantity; "
+                        "say which with --config.task.loss=classification or --config.task.loss=squared"
+                    )
+                notes.append(f"{question} If they are codes, set task.types to {column.name}:category.")
+    shown = {column.name: _as_given(column) for role in ("protected", "given", "target") for column in roles[role]}
+    origin = dataclasses.replace(read.origin, columns={**read.origin.columns, **shown})
+    return read._replace(roles=roles, origin=origin, notes=tuple(dict.fromkeys(notes)))
 
 
 def _as_given(column: Column) -> np.ndarray:
@@ -92,72 +116,45 @@ def _complete(
     used = inputs if isinstance(inputs, list) else [finite_rows(task.inputs[0], inputs)]
     hint = f"--config.task.drop to leave columns out, or {_DROP_HINT}" if is_table else _DROP_HINT
     needed = [c for role, found in roles.items() if task.drop_missing or role != "protected" for c in found]
-    complete = columns.complete_rows([*used, *needed], task.drop_missing, hint)
+    complete = columns.complete_rows([*used, *needed], task.drop_missing, hint, _task_flag("types") if is_table else "")
     roles = {role: [column.take(complete) for column in found] for role, found in roles.items()}
     shown = {name: np.asarray(values)[complete] for name, values in keys.items()}
-    shown |= {column.name: _as_given(column) for role in ("protected", "given", "target") for column in roles[role]}
     origin = Origin.from_columns(np.flatnonzero(complete), roles["groups"], roles["time"], shown)
     origin = dataclasses.replace(origin, weights=_weights(roles["weights"]))
     inputs = [column.take(complete) for column in inputs] if isinstance(inputs, list) else inputs[complete]
     return Examples(path, inputs, roles, origin, int((~complete).sum()))
 
 
-def with_config_flags(message: str) -> str:
-    """The reader advises the flags of `ci-measures test`."""
-    return _READING_FLAG.sub(lambda flag: "--config.task." + flag[1].replace("-", "_"), message)
-
-
-def read_table(task: Any, path: str, needed: Sequence[str], keep_rows: bool = False) -> files.Table:
-    options: dict[str, Any] = {key: task[key] or None for key in _READING_FIELDS}
+def read_table(task: Any, path: str, needed: Sequence[str], **options: Any) -> files.Table:
+    options = {"flag": _task_flag, **options, **{key: task[key] or None for key in _READING_FIELDS}}
     options |= {"date_order": task.dates or None, "merge_spellings": task.merge_spellings}
     options["missing"] = list(map(str, task.missing))
-    return files.read_table(path, needed=needed, names=task.names, keep_rows=keep_rows, **options)
+    return files.read_table(path, needed=needed, names=task.names, **options)
 
 
-def _as_stored(column: Column, known: Container[str]) -> Column:
-    """Older runs know an integer label beside a missing one as "7.0", and took a declared level "NA" as missing."""
-    if column.levels is None:
-        return column
-    levels = tuple(f"{name}.0" if name not in known and f"{name}.0" in known else name for name in column.levels)
-    marks = [code for code, name in enumerate(levels) if name in columns.MISSING_TEXT and name not in known]
-    return dataclasses.replace(
-        column, values=np.where(np.isin(column.values, marks), np.nan, column.values), levels=levels
-    )
-
-
-def _read_like(task: Any, cells: files.Table, like: Mapping[str, Encoding]) -> dict[str, Column]:
-    types = {name: "category" if "levels" in known else "number" for name, known in like.items()}
-    marks = {known.get("decimal") for known in like.values()} - {None}
-    if len(marks) == 1:  # 4.500 is settled only if this file's convention, by default a comma, is that of training
-        (mark,) = marks
-        settled = mark if (cells.conventions.file_decimal or ",") == mark else None
-        cells = dataclasses.replace(cells, conventions=cells.conventions._replace(file_decimal=settled))
-    typed = {n: _as_stored(c, set(like[n].get("levels", ()))) for n, c in cells.columns(list(like), types).items()}
-    return (
-        {n: spellings.as_in(c, like[n].get("levels", ())) for n, c in typed.items()} if task.merge_spellings else typed
-    )
-
-
-def typed_like(task: Any, cells: files.Table, like: Mapping[str, Encoding]) -> dict[str, Column]:
-    """Columns of a further file, given the `notation` that each had in the training file."""
-    typed = _read_like(task, cells, like)
-    for name, column in typed.items():
-        was = like[name].get("measures", column.measures)
-        if was == column.measures or np.isnan(column.values).all():
-            continue
-        change = f"{name} holds {column.measures}, where the training file had {was}"
-        if "times" in (was, column.measures):
-            raise ValueError(f"{change}; write it as it was there")
-        typed[name] = dataclasses.replace(column, note=f"{change}. 60% counts as 0.6: check that they agree.")
-    return typed
+def as_released(task: Any, record: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of `task` that make its file be read as it was before the rules for integers, NA and encodings."""
+    names, declared = _listed(_role_names(task)), _types(task)
+    if task.name == "arrays":
+        arrays = read_arrays(task.path, names)
+        types = {name: "category" for name, array in arrays.items() if array.dtype.kind in "iu"}
+        return {"types": [*task.types, *(f"{name}:{kind}" for name, kind in types.items() if name not in declared)]}
+    cells, stored = read_table(task, task.path, names), {e["name"]: e for e in (*record["inputs"], *record["targets"])}
+    others = cells.columns([name for name in names if name not in stored], declared)
+    numbers = [name for name, known in stored.items() if "levels" not in known]
+    numbers += [name for name, column in others.items() if column.levels is None]
+    return {
+        "types": [*task.types, *(f"{name}:number" for name in numbers)],
+        "missing": [*task.missing, *["NA"] * (not cells.options.has_number_type)],
+        "encoding": RELEASED_CODE_PAGE if cells.options.code_page else task.encoding,
+    }
 
 
 def zero_padded(task: Any) -> list[str]:
-    """The columns in use that are labels only because of digits such as 01."""
-    names = _role_names(task)
-    cells = read_table(task, task.path, _listed(names))
-    used = [name for name in (*_input_names(task, cells)[0], *_listed(names)) if name not in _types(task)]
-    typed = {} if cells.conventions.has_number_type else cells.columns(used, {})
+    """The columns with a role that are labels only because of digits such as 01."""
+    names = [name for name in _listed(_role_names(task)) if name not in _types(task)]
+    cells = read_table(task, task.path, names)
+    typed = {} if cells.options.has_number_type else cells.columns(names, {})
     return [name for name, column in typed.items() if column.levels and all(map(str.isdecimal, column.levels))]
 
 
@@ -191,26 +188,28 @@ def _without_gappy(task: Any, inputs: list[str], typed: Mapping[str, Column]) ->
 def from_table(task: Any, path: str, like: Examples | None = None) -> Examples:
     """A file to train on, or one to score on, whose columns are then typed `like` the first."""
     names = _role_names(task)
-    cells = read_table(task, path, _listed(names))
+    cells = read_table(task, path, _listed(names), code_page=like and like.code_page)
     if like is None:
         (input_names, notes), design = _input_names(task, cells), _design_names(task)
         typed = cells.columns([*input_names, *_listed(names)], _types(task))
         input_names, left_out = _without_gappy(task, input_names, typed)
         notes += left_out
     else:
-        known = [*like.inputs, *(column for role in ROLES for column in like.roles[role])]
         input_names, notes, design = [column.name for column in like.inputs], (), _design_names(task, cells.names)
-        typed = typed_like(task, cells, {column.name: notation(column) for column in known})
+        typed = {column.name: column for column in like.schema.read(cells)}
     roles = {role: [typed[name] for name in found] for role, found in names.items()}
-    roles |= {role: [cells.column(name, "category") for name in design[role]] for role in ("groups", "split")}
+    roles |= {role: [cells.column(name, "labels") for name in design[role]] for role in ("groups", "split")}
     roles["time"] = resolve_time(cells.column(task.time), None) if design["time"] else []
     roles["weights"] = [cells.column(name, "number") for name in design["weights"]]
     keys = {name: np.array(cells.text(name), object) for role in ("keys", "groups", "time") for name in design[role]}
     read = _complete(task, path, [typed[name] for name in input_names], roles, keys)
     used = [*typed.values(), *roles["groups"], *roles["time"]]
-    notes += tuple(dict.fromkeys(with_config_flags(remark) for column in used for remark in spellings.remarks(column)))
+    notes += (*cells.notes, *(text for column in used for text in spellings.remarks(column, _task_flag)))
     is_text = roles["target"][0].levels is not None and cells.declares_text(names["target"][0])
-    return read._replace(notes=notes, has_text_target=is_text)
+    schema, code_page = Schema.infer(typed.values()), cells.options.code_page
+    read = read._replace(schema=schema, code_page=code_page, notes=notes, has_text_target=is_text)
+    # A file of text cannot say that a target is classes, so a target of numbers is always a quantity.
+    return _with_classes(read, set(_listed(names)) - {*task.target, *_types(task)}, like)
 
 
 def read_arrays(path: str, keys: Sequence[str], optional: Sequence[str] = ()) -> dict[str, np.ndarray]:
@@ -263,17 +262,19 @@ def from_arrays(task: Any, path: str, like: Examples | None = None) -> Examples:
     design, types = _design_names(task, loaded if like else None), _types(task)
     flat = key_arrays(loaded, _listed(design))
 
-    def typed(name: str) -> list[Column]:
-        default = "category" if loaded[name].dtype.kind in "iu" else "number"
-        return columns.from_values(name, loaded[name], labels=types.get(name, default) == "category")
-
-    roles = {role: [column for name in found for column in typed(name)] for role, found in names.items()}
-    for role in ROLES if like else ():
-        if like and list(map(_type_of, roles[role])) != list(map(_type_of, like.roles[role])):
-            raise ValueError(f"{', '.join(names[role])} must have the columns and types that it has in {like.path}")
+    typed = {n: columns.from_values(n, loaded[n], labels=types.get(n, "number") != "number") for n in _listed(names)}
+    used = [column for found in typed.values() for column in found]
+    if like and [column.name for column in used] != list(like.schema.names):
+        raise ValueError(f"{', '.join(typed)} must have the columns that they have in {like.path}")
+    by_name = {column.name: column for column in (like.schema.apply(used) if like else used)}
+    roles = {role: [by_name[c.name] for name in found for c in typed[name]] for role, found in names.items()}
     roles |= {r: [columns.from_values(n, flat[n], labels=True)[0] for n in design[r]] for r in ("groups", "split")}
     roles["time"] = [c for name in design["time"] for c in resolve_time(columns.from_values(name, flat[name])[0], None)]
     roles["weights"] = [columns.from_values(name, flat[name])[0] for name in design["weights"]]
     inputs = input_array(key, loaded[key], None if like is None else np.asarray(like.inputs).shape[1:])
     read = _complete(task, path, inputs, roles, {n: flat[n] for r in ("keys", "groups", "time") for n in design[r]})
-    return read._replace(has_text_target=loaded[names["target"][0]].dtype.kind == "U")
+    read = read._replace(schema=Schema.infer(used), has_text_target=loaded[names["target"][0]].dtype.kind == "U")
+    undeclared = {
+        c.name for n, found in typed.items() if loaded[n].dtype.kind in "iu" and n not in types for c in found
+    }
+    return _with_classes(read, undeclared, like)

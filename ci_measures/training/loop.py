@@ -19,7 +19,7 @@ from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from ci_measures import _checks, sharding
+from ci_measures import _checks, devices, sharding
 from ci_measures._arrays import as_rows
 from ci_measures.datasets.batch import Rows
 from ci_measures.kernels import validity
@@ -54,12 +54,12 @@ def _weighted(source: Any, weights: np.ndarray | None) -> Any:
     return Rows(source.rows, (weights / weights.mean()).astype(jax.dtypes.canonicalize_dtype(float)))
 
 
-def _stepper(task: Task, sources: tuple[Any, Any], recipe: step.Recipe) -> Advance:
+def _stepper(task: Task, model: nnx.Module, sources: tuple[Any, Any], recipe: step.Recipe) -> Advance:
     """Sources on the device take all their steps in one call. A stream hands over one batch at a time."""
     mesh, seed, size = recipe.structure.mesh, int(recipe.seed), recipe.structure.batch_size
     sources, recipe = _on_mesh((sources, recipe), mesh)
     on_device = [source for source in sources if not isinstance(source, stream.Stream)]
-    take_steps = tracing.for_one_run(step.advance, on_device, recipe.regularizer, recipe.loss, recipe.optimizer)
+    take_steps = tracing.for_one_run(step.advance, model, on_device, recipe.regularizer, recipe.loss, recipe.optimizer)
 
     def feed(source: Any, steps: slice) -> Iterator[Any]:
         if not isinstance(source, stream.Stream):
@@ -126,7 +126,7 @@ def set_up(
     if isinstance(regularizer, Objective):
         state = state._replace(objective=regularizer.init(step.trained_model(graph, state)))
     sources = _weighted(task.source, task.weights("train")), _weighted(unseen, task.weights("validation"))
-    return graph, sharding.replicated(state, structure.mesh), _stepper(task, sources, recipe)
+    return graph, sharding.replicated(state, structure.mesh), _stepper(task, model, sources, recipe)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,6 +167,7 @@ def _run(
         shows_bar = cadence.progress and is_writer  # and then, with `disable=None`, only on a terminal
         bar = tqdm(total=cadence.steps, initial=done, unit="step", disable=None if shows_bar else True)
         stack.enter_context(bar)
+        has_stop_request = stack.enter_context(devices.stop_requests())
         while count := cadence.next_count(done):
             state, means = advance(state, done, count)
             line = {name: float(value) for name, value in means.items()}
@@ -186,11 +187,14 @@ def _run(
                 log(curves[-1])
             bar.set_postfix(line, refresh=False)
             bar.update(count)
-            if save is not None and (done % cadence.checkpoint_every == 0 or done == cadence.steps):
+            is_stopping = has_stop_request()
+            if save is not None and (done % cadence.checkpoint_every == 0 or done == cadence.steps or is_stopping):
                 save(done, state)
                 last_saved = done
             if cadence.callback is not None and is_writer:
                 cadence.callback(dict(curves[-1]))
+            if is_stopping:
+                raise InterruptedError(f"stopped by SIGTERM after step {done}")
     return state, curves
 
 

@@ -12,7 +12,9 @@ from flax import nnx
 
 from ci_measures import sharding
 from ci_measures._files import read_json
+from ci_measures.schema import Schema
 from ci_measures.tables import columns
+from ci_measures.tables.options import command_flag
 from ci_measures.training import checkpoints, encoding, examples, frames, models, step
 from ci_measures.training.config import completed
 from ci_measures.workflow import run_folder
@@ -25,14 +27,17 @@ class _NewRows(NamedTuple):
 
 
 def _from_table(task: Any, record: dict[str, Any], path: str, keys: Sequence[str], drop_missing: bool) -> _NewRows:
-    like = {known["name"]: known for known in record["inputs"]}
-    cells = examples.read_table(task, path, [*like, *keys], keep_rows=True)
-    found = list(examples.typed_like(task, cells, like).values())
-    complete = columns.complete_rows(found, drop_missing, "--drop-missing")
+    schema, code_page = Schema.from_json(record["inputs"]), record.get("code_page", examples.RELEASED_CODE_PAGE)
+    cells = examples.read_table(
+        task, path, [*schema.names, *keys], keep_rows=True, code_page=code_page, flag=command_flag
+    )
+    found = schema.read(cells)
+    complete = columns.complete_rows(found, drop_missing, "--drop-missing", types="")
     inputs = encoding.inputs([column.take(complete) for column in found], record["inputs"])
-    for column in found:
-        for warning in filter(None, [column.note, *encoding.clipped(column, like[column.name])]):
-            warnings.warn(warning, stacklevel=3)
+    notes = [*cells.notes, *(column.note for column in found if column.note)]
+    notes += [text for pair in zip(found, record["inputs"], strict=True) for text in encoding.unfamiliar(*pair)]
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
     return _NewRows(inputs, complete, {name: cells.text(name) for name in keys})
 
 
@@ -68,6 +73,7 @@ def predict(
     missing: Sequence[str] = (),
     dates: str | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """A finished run's predictions, with one row for each row of a file, in its order.
 
@@ -80,6 +86,7 @@ def predict(
       missing: marks for a missing value in this table, beside the run's `task.missing`.
       dates: the order in its dates, "dmy", "mdy" or "ymd", in place of `task.dates`.
       decimal: its decimal mark, in place of `task.decimal`.
+      encoding: its encoding, in place of `task.encoding`.
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"predict reads a file, and got a {type(path).__name__}: save it as CSV or Parquet")
@@ -89,7 +96,8 @@ def predict(
     config, record = (completed(read_json(workdir / "config.json")), run_folder.read(workdir / "model.json"))
     keys = config.task.key_columns if keys is None else [keys] if isinstance(keys, str) else keys
     config.task.missing += (missing,) if isinstance(missing, str) else tuple(missing)
-    config.task.dates, config.task.decimal = dates or config.task.dates, decimal or config.task.decimal
+    for field, value in {"dates": dates, "decimal": decimal, "encoding": encoding}.items():
+        config.task[field] = value or config.task[field]
     read = _from_table if config.task.name == "table" else _from_arrays
     new = read(config.task, record, os.fspath(path), keys, drop_missing)
     if not len(new.inputs):

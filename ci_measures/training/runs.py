@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
-from ci_measures import _checks, plugins
+from ci_measures import __version__, _checks, plugins
 from ci_measures._files import read_json
 from ci_measures._optional import require
 from ci_measures.datasets.batch import Rows
@@ -152,12 +152,15 @@ def as_begun(config: ConfigDict, workdir: Path) -> ConfigDict:
     if "tolerance" not in stored["regularizer"] and regularizer.variant(config.regularizer) == "constraint":
         # There was no constraint yet.
         changes |= {"regularizer.name": "normalized_circe", "regularizer.gamma": strength.CIRCE_GAMMA}
-    if "groups" not in stored["task"] and config.task.name == "table" and (workdir / "model.json").exists():
-        inputs = [known["name"] for known in run_folder.read(workdir / "model.json")["inputs"]]
+    if "weights" in stored["task"] or config.task.name not in FILE_TASKS or not (workdir / "model.json").exists():
+        return overrides.updated(config, changes)
+    record = run_folder.read(workdir / "model.json")
+    changes |= {f"task.{field}": value for field, value in examples.as_released(config.task, record).items()}
+    if "groups" not in stored["task"] and config.task.name == "table":
+        inputs = [known["name"] for known in record["inputs"]]
         if examples.index_columns(inputs):  # an index was an input like any other
             changes["task.inputs"] = inputs
-        if padded := examples.zero_padded(config.task):  # 01 was the number 1
-            changes["task.types"] = [*config.task.types, *(f"{name}:number" for name in padded)]
+        changes["task.types"] += [f"{name}:number" for name in examples.zero_padded(config.task)]  # 01 was 1
     return overrides.updated(config, changes)
 
 
@@ -230,6 +233,7 @@ def train_and_evaluate(
     with folder.claimed():
         summary = trained.evaluate(workdir / "training.png" if is_writer else None, config.margin)
         summary = {"format_version": run_folder.FORMAT_VERSION, "penalty": config.regularizer.name, **summary}
+        summary |= {"version": __version__, "input_sha256": task.record.get("input_sha256", {})}
         summary["parts"] = _parts(config, summary["parts"])
         summary["warnings"] += stale
         if config.init_from and isinstance(task.source, Rows):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from typing import Any, NamedTuple, TypeAlias
 
 import equinox as eqx
@@ -14,6 +15,7 @@ from jax.sharding import Mesh
 
 from ci_measures import _checks, sharding
 from ci_measures._arrays import Array, is_key
+from ci_measures._pytree import is_users
 from ci_measures.datasets.batch import Batch, Source, weighted_sample
 from ci_measures.penalties import CirceConstraint, Forward, Objective
 from ci_measures.penalties.constraint.circe import ConstraintState
@@ -250,9 +252,10 @@ def _predict(graph: Any, params: Any, buffers: Any, inputs: Array, for_loss: boo
 def predictor(model: nnx.Module, for_loss: bool = False) -> Predictor:
     """The model as a function on any number of rows: to its prediction, or to what a task's own loss is given."""
     parts = _split(model)
+    apply = inspect.unwrap(_predict) if is_users(model) else _predict  # a trace would not see a change to a global
 
     def predict(inputs: Any) -> np.ndarray:
         chunks = (inputs[start : start + _PREDICTED_ROWS] for start in range(0, len(inputs), _PREDICTED_ROWS))
-        return np.concatenate([np.asarray(_predict(*parts, chunk, for_loss), np.float64) for chunk in chunks])
+        return np.concatenate([np.asarray(apply(*parts, jnp.asarray(chunk), for_loss), np.float64) for chunk in chunks])
 
     return predict

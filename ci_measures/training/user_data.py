@@ -1,13 +1,12 @@
 """Tasks on a user's own table or `.npz` of arrays."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ci_measures import _checks
+from ci_measures import _checks, _files
 from ci_measures.datasets.batch import Batch, Rows
 from ci_measures.tables import columns
 from ci_measures.training import encoding, examples, splitting
@@ -64,6 +63,16 @@ def _shared_groups(task: Any, origins: Mapping[str, Origin]) -> Iterator[str]:
             )
 
 
+def _absent_classes(target: columns.Column, sets: splitting.Sets) -> Iterator[str]:
+    for name, rows in sets.items() if target.levels else ():
+        present = set(target.take(rows).labels())
+        if absent := [label for label in dict.fromkeys(target.labels()) if label not in present]:
+            yield (
+                f"The {name} set has no row with {target.name}={', '.join(absent[:5])}{', ...' * (len(absent) > 5)}, "
+                "so no figure of it, worst-group accuracy included, speaks for those. Try another seed, or task.split."
+            )
+
+
 def _ood_names(paths: Sequence[str]) -> list[str]:
     names = ["ood"] if len(paths) == 1 else [f"ood_{Path(path).stem}" for path in paths]
     if len(set(names)) < len(names):
@@ -80,21 +89,7 @@ def _ood_notes(task: Any, read: Examples, encodings: Sequence[Encoding]) -> Iter
     if task.weights and read.origin.weights is None:
         yield f"{read.path} lacks the column {task.weights}, so its rows count equally."
     for column, known in zip(read.inputs, encodings, strict=True) if isinstance(read.inputs, list) else ():
-        yield from (f"{read.path}: {warning}" for warning in encoding.clipped(column, known))
-        if new := encoding.new_levels(column, known):
-            yield (
-                f"{read.path} has {len(new):,} levels of {column.name} that {task.path} lacks, such as {new[0]!r}. "
-                "The model saw them as none of the known levels."
-            )
-
-
-@contextlib.contextmanager
-def _explained(prefix: str = "") -> Iterator[None]:
-    """An error must advise the trainer's own flags, and with several files say which one it is about."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(prefix + examples.with_config_flags(str(error))) from error
+        yield from (f"{read.path}: {warning}" for warning in encoding.unfamiliar(column, known))
 
 
 def _check_columns(read: Examples) -> None:
@@ -138,7 +133,7 @@ def _encoded(read: Examples, encodings: Mapping[str, list[Encoding]]) -> Batch:
         return np.where(["levels" in known for _, known in pairs], values, encoding.bounded(values)).astype(np.float32)
 
     if isinstance(read.inputs, list):
-        inputs = encoding.inputs(read.inputs, encodings["inputs"], allow_new_levels=True)
+        inputs = encoding.inputs(read.inputs, encodings["inputs"])
     else:
         inputs = encoding.array_inputs(read.inputs, encodings["inputs"])
     target = np.column_stack(list(map(encoding.codes, read.roles["target"], encodings["target"])))
@@ -158,8 +153,7 @@ def _description(read: Examples) -> str:
 def _task(config: Any, reader: Callable[..., Examples]) -> Task:
     task = config.task
     _check_split_fields(task)
-    with _explained():
-        read = reader(task, task.path)
+    read = reader(task, task.path)
     sets = _split(config, read)
     _check_columns(read)
     _check_sets(read, sets)
@@ -171,20 +165,29 @@ def _task(config: Any, reader: Callable[..., Examples]) -> Task:
     whole = _encoded(read, encodings)
     batches = {name: whole.take(rows) for name, rows in sets.items()}
     origins = {name: read.origin.take(sets[name]) for name in ("train", "validation", "test")}
-    notes = [*read.notes, *_shared_groups(task, origins)]
+    notes = [*read.notes, *_shared_groups(task, origins), *_absent_classes(read.roles["target"][0], sets)]
     # The seed alone settles a split that no column has a say in.
     digested: list[Sequence[Any]] = [
         whole,
         [read.origin.groups, read.origin.time, read.origin.weights, *(sets.values() if task.split else ())],
     ]
     for name, path in zip(_ood_names(task.ood), task.ood, strict=True):
-        with _explained(f"in task.ood, {path}: "):
+        try:
             other = reader(task, path, read)
             _checks.count("the number of complete rows", len(other.origin.rows), splitting.MIN_SPLIT_ROWS)
             batches[name], origins[name] = _encoded(other, encodings), other.origin
+        except ValueError as error:
+            raise ValueError(f"in task.ood, {path}: {error}") from error
         notes += _ood_notes(task, other, encodings["inputs"])
         digested += [batches[name], [other.origin.groups, other.origin.time, other.origin.weights]]
     train = batches.pop("train")
+    record = {
+        "inputs": encodings["inputs"],
+        "targets": encodings["target"],
+        "code_page": read.code_page,
+        "data_sha256": digest(digested),
+        "input_sha256": {path: _files.digest(path) for path in (task.path, *task.ood)},
+    }
     return Task(
         Rows(train),
         train,
@@ -193,7 +196,7 @@ def _task(config: Any, reader: Callable[..., Examples]) -> Task:
         z_labels=tuple("levels" in known for known in encodings["protected"]),
         y_labels=tuple("levels" in known for known in encodings["given"]),
         classes=len(encodings["target"][0].get("levels", ())),
-        encodings={"inputs": encodings["inputs"], "targets": encodings["target"], "data_sha256": digest(digested)},
+        encodings=record,
         z_names=tuple(column.name for column in read.roles["protected"]),
         y_names=tuple(column.name for column in read.roles["given"]),
         unseen=Rows(batches["validation"]),

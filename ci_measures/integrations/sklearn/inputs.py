@@ -1,12 +1,12 @@
 """A user's X and sensitive features as matrices of numbers and codes."""
 
 import warnings
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
-from ci_measures import integers, scales
+from ci_measures import integers, scales, schema
 from ci_measures.tables import columns
 from ci_measures.tables.columns import Column
 
@@ -16,57 +16,41 @@ def is_frame(table: Any) -> bool:
 
 
 def _column(table: Any, index: int, labels: bool) -> Column:
+    marks = frozenset({""}) if labels else columns.MISSING_TEXT  # the schema knows whether NA was a level
     if not is_frame(table):
-        return columns.from_values(f"X[{index}]", table[:, index], labels)[0]
+        return columns.from_values(f"X[{index}]", table[:, index], labels, marks)[0]
     name = list(getattr(table, "column_names", table.columns))[index]  # Arrow's `columns` are the values
-    return columns.from_values(str(name), table.iloc[:, index] if hasattr(table, "iloc") else table[name], labels)[0]
+    values = table.iloc[:, index] if hasattr(table, "iloc") else table[name]
+    return columns.from_values(str(name), values, labels, marks)[0]
 
 
-def _value(level: str) -> str:
-    """pandas turns True into 1, and 1 into 1.0, when a frame is merged or gains a missing value."""
-    return {"True": "1", "False": "0"}.get(level, level.removesuffix(".0"))
-
-
-def _codes(column: Column, levels: tuple[str, ...] | None) -> np.ndarray:
-    is_present = ~np.isnan(column.values)
-    if not is_present.any() or (levels is None and column.levels is None):
+def _codes(column: Column, levels: Sequence[str] | None) -> np.ndarray:
+    if levels is None:
         return column.values
-    if levels is None or column.levels is None:
-        raise ValueError(f"{column.name} must hold {'numbers' if levels is None else 'categories'}, as it did in fit")
-    known = {level: code for code, level in enumerate(levels)}
-    by_value = {_value(level): code for level, code in known.items()}
-    found = np.array([known.get(level, by_value.get(_value(level), np.nan)) for level in column.levels], float)
-    codes = np.where(is_present, found[np.where(is_present, column.values, 0).astype(int)], np.nan)
-    if (is_new := is_present & np.isnan(codes)).any():
-        example = column.levels[int(column.values[is_new][0])]
+    known, labels = {level: code for code, level in enumerate(levels)}, column.labels()
+    if new := [label for label in labels if label and label not in known]:
         warnings.warn(
-            f"{column.name} has levels that fit never saw, such as {example!r}, in {is_new.sum():,} rows: "
+            f"{column.name} has levels that fit never saw, such as {new[0]!r}, in {len(new):,} rows: "
             "they count as missing",
             stacklevel=2,
         )
-    return codes
+    return np.array([known.get(label, np.nan) for label in labels], float)
 
 
-class Schema(NamedTuple):
-    """The levels of each column of X in training; None for a number."""
-
-    levels: tuple[tuple[str, ...] | None, ...]
+class Schema(schema.Schema):
+    """The library's schema, for an X whose columns are known by their position."""
 
     @classmethod
     def of(cls, table: Any) -> Self:
         found = [_column(table, index, labels=False) for index in range(table.shape[1])]
         for column in found:
             columns.check_levels(column)
-        return cls(tuple(column.levels for column in found))
-
-    @property
-    def categorical(self) -> list[bool]:
-        return [levels is not None for levels in self.levels]
+        return cls.infer(found)
 
     def encode(self, table: Any) -> np.ndarray:
         """One column for each of the table's, with NaN where a value is missing."""
-        typed = (_column(table, index, labels) for index, labels in enumerate(self.categorical))
-        return np.column_stack([_codes(column, levels) for column, levels in zip(typed, self.levels, strict=True)])
+        found = self.apply(_column(table, index, labels) for index, labels in enumerate(self.categorical))
+        return np.column_stack(list(map(_codes, found, self.levels)))
 
 
 def _protected(column: Column) -> tuple[np.ndarray, bool]:
