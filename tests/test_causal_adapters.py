@@ -80,11 +80,11 @@ def test_a_floor_above_the_level_is_not_silent():
 
 def test_a_search_keeps_the_doubts_of_the_default_test():
     walks = np.random.default_rng(0).normal(size=(200, 2)).cumsum(axis=0)
-    (doubt,) = cim.ci_test(*walks.T).warnings
     test = IndependenceTest(pd.DataFrame(walks, columns=["u", "v"]))
-    with pytest.warns(UserWarning, match="serially dependent"):
+    with pytest.warns(UserWarning, match="both series wander"):
         pc(walks, indep_test=register(), show_progress=False), test("v", "u")
-    assert search_warnings() == {doubt: ["X1 and X2"]} and test.warnings == {doubt: ["u and v"]}
+    assert tuple(search_warnings()) == tuple(test.warnings) == cim.ci_test(*walks.T).warnings
+    assert (search_warnings()[cim.Doubt.WANDERING], test.warnings[cim.Doubt.WANDERING]) == (["X1 and X2"], ["u and v"])
 
 
 def test_a_cache_answers_only_the_test_that_wrote_it(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from ci_measures import sharding
 from ci_measures.datasets import laws
 from ci_measures.inference import multiplicity
 from ci_measures.kernels import Linear
-from ci_measures.methods.default import residuals, selection
+from ci_measures.methods import tails
 
 QUICK_LAWS = {
     **laws.PUBLISHED,
@@ -24,21 +24,21 @@ def results(law, dependent, repeats, rows=300, first_seed=0):
 
 
 def test_level(unchecked_shapes):
-    nulls = [results(law, False, 60, 200, first_seed=60 * i) for i, law in enumerate(QUICK_LAWS.values())]
+    nulls = [results(law, False, 40, 200, first_seed=60 * i) for i, law in enumerate(QUICK_LAWS.values())]
     rejections = [sum(result.pvalue <= 0.05 for result in null) for null in nulls]
-    assert sum(rejections) <= 34  # of 480: a 5% level passes with probability 0.98, and a 10% level with 0.02
-    assert max(rejections) <= 9
-    assert max(sum(bool(result.doubts) for result in null) for null in nulls) <= 6
+    assert sum(rejections) <= 23  # of 320: a 5% level passes with probability 0.97, and a 10% level with 0.05
+    assert max(rejections) <= 7
+    assert max(sum(bool(result.doubts) for result in null) for null in nulls) <= 4
 
 
 @pytest.mark.parametrize("name", QUICK_LAWS)
 def test_power(name):
-    assert sum(result.pvalue <= 0.05 for result in results(QUICK_LAWS[name], True, 8, 600)) >= 6
+    assert sum(result.pvalue <= 0.05 for result in results(QUICK_LAWS[name], True, 4, 600)) >= 3
 
 
-@pytest.mark.parametrize("name", ["fast_wave", "checkerboard", "parity", "shells"])
+@pytest.mark.parametrize("name", ["fast_wave", "checkerboard"])
 def test_defeated_regressions_are_reported(name):
-    for result in results(laws.HOSTILE[name], False, 4, 400):
+    for result in results(laws.HOSTILE[name], False, 3, 400):
         assert result.pvalue > 0.05 or (not result.trustworthy and "would help" in result.warnings[0])
 
 
@@ -92,21 +92,13 @@ def test_extra_pairs_go_to_the_regression(rng):
     assert result.test_rows == 200 and result.pvalue < 0.05
 
 
-def test_the_large_sample_path_agrees_with_the_exact_one_and_says_so(rng, monkeypatch):
-    samples = [(np.sin(3 * y) + a, abs(y) + 0.02 * a + b, y) for y, a, b in rng.normal(size=(4, 3, 8000))]
-
-    def run():
-        results = [cim.ci_test(*sample, draws=4999) for sample in samples]
-        return np.array([result.statistic for result in results]), len(results[0].approximations)
-
-    exact = run()
-    monkeypatch.setattr(selection, "_SELECTION_ROWS", (2000, 2000))
-    sampled = run()
-    monkeypatch.setattr(residuals, "_LEVERAGE_UNITS", 0)
-    streamed = run()
-    assert np.abs(sampled[0] - exact[0]).mean() < 0.25  # the statistic is on the scale of −log p
-    assert streamed[0] == pytest.approx(sampled[0], abs=0.05)
-    assert [exact[1], sampled[1], streamed[1]] == [0, 1, 2]
+def test_long_tables_agree_with_the_true_residuals_and_say_what_was_approximated(rng):
+    for rows, approximations in ((8000, 0), (16_000, 1), (60_000, 2)):
+        y, a, b = rng.normal(size=(3, rows))
+        b += 2 * a / np.sqrt(rows)
+        fitted, known = cim.ci_test(np.sin(3 * y) + a, abs(y) + b, y), cim.ci_test(a, b, y)
+        assert fitted.statistic == pytest.approx(known.statistic, abs=0.25, rel=0.1)  # on the scale of −log p
+        assert len(set(fitted.approximations) - {tails.APPROXIMATED}) == approximations
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -11,7 +11,6 @@ from ci_measures import _threads, ridge
 from ci_measures._arrays import row_products
 from ci_measures.methods import nulls
 from ci_measures.regression import design
-from ci_measures.regression.additive import terms
 from ci_measures.regression.smoother import Groups, Smoother
 
 ROWS, LEVELS = 120, 9
@@ -55,16 +54,15 @@ def test_a_smoother_on_sparse_indicators_is_the_hat_matrix(features, grouped, rn
         np.testing.assert_allclose(design.running_energies(root, order, stride), expected, atol=1e-9)
 
 
-@pytest.mark.parametrize("rows", [1500, 14_000, 60_000])  # searched whole, searched on a sample, and fitted in blocks
-def test_the_result_is_the_same_with_dense_indicators(rows, rng, monkeypatch):
-    codes, y = rng.integers(40, size=rows), rng.normal(size=rows)
-    x, z = rng.normal(size=(2, 40))[:, codes] + (y > 0.3) + rng.normal(size=(2, rows))
-    data = {"x": x, "z": z > 0, "y": y, "level": np.char.add("l", codes.astype(str))}
-    sparse = cim.ci_test("x", "z", ["y", "level"], data=data)
-    monkeypatch.setattr(terms, "_MANY_LEVELS", 100)
-    dense = cim.ci_test("x", "z", ["y", "level"], data=data)
-    assert sparse.statistic == pytest.approx(dense.statistic, rel=1e-4)
-    assert sparse.effect_interval == pytest.approx(dense.effect_interval, rel=1e-4)
+@pytest.mark.parametrize("rows", [1500, 14_000, 52_000])  # searched whole, searched on a sample, and fitted in blocks
+def test_sparse_indicators_give_the_residuals_of_dense_least_squares(rows, rng):
+    codes, (a, b) = rng.integers(40, size=rows), rng.normal(size=(2, rows))
+    x, z = rng.normal(size=(2, 40))[:, codes] + [a, b + 0.2 * a]
+    written = np.eye(40)[codes]
+    residuals = [side - written @ np.linalg.lstsq(written, side)[0] for side in (x, z)]
+    sparse, dense = (cim.ci_test(*sides, np.char.add("l", codes.astype(str))) for sides in ((x, z), residuals))
+    assert sparse.regressions[0].degrees_of_freedom == pytest.approx(40, abs=1)
+    assert sparse.effect_interval == pytest.approx(dense.effect_interval, abs=0.004)
 
 
 def test_large_triangles_are_inverted_and_multiplied_in_parts(rng):
@@ -88,8 +86,13 @@ def test_row_products_keep_leading_axes(rng):
     np.testing.assert_allclose(row_products(a, b), np.einsum("uri,urj->urij", a, b).reshape(4, 5, 6))
 
 
-def test_nested_tasks_keep_their_order_and_raise_their_errors(monkeypatch):
-    monkeypatch.setattr(_threads, "_cores", lambda: 3)
+@pytest.fixture
+def three_cores():
+    with threadpoolctl.threadpool_limits(3):
+        yield
+
+
+def test_nested_tasks_keep_their_order_and_raise_their_errors(three_cores):
     threads = set()
 
     def inner(pair):
@@ -107,13 +110,13 @@ def test_nested_tasks_keep_their_order_and_raise_their_errors(monkeypatch):
     assert threadpoolctl.threadpool_info() == before
 
 
-def test_threads_change_no_result(rng, monkeypatch):
-    y = rng.normal(size=(1700, 5))
-    x, z = np.sin(y.sum(axis=1)) + rng.normal(size=1700), y[:, 0] * y[:, 1] + rng.normal(size=1700)
+def test_threads_change_no_result(rng):
+    y, (a, b) = rng.normal(size=(500, 9)), rng.normal(size=(2, 500))
+    x, z = np.sin(y[:, 0]) + a, y[:, 0] * y[:, 1] + b + a / 4
     results = []
     for cores in (1, 4):
-        monkeypatch.setattr(_threads, "_cores", lambda cores=cores: cores)
-        results.append(cim.ci_test(x, z, y).to_dict())
+        with threadpoolctl.threadpool_limits(cores):
+            results.append(cim.ci_test(x, z, y).to_dict())
     assert results[0] == results[1]
 
 

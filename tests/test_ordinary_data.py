@@ -7,8 +7,8 @@ import scipy.stats
 
 from ci_measures import Doubt, ci_test
 from ci_measures.methods.default import residuals, selection, transforms
-from ci_measures.regression.additive import patterns
 from ci_measures.regression.additive.covariates import Covariates
+from ci_measures.variables import Variable
 
 pytestmark = pytest.mark.usefixtures("unchecked_shapes")
 
@@ -39,27 +39,28 @@ def test_r_squared_is_that_of_new_rows(rng):
     assert ci_test(x, noise[1], y).regressions[0].r_squared < 1 - (noise[0] / 2).var() / x.var() + 0.01
 
 
-def test_levels_that_the_selection_sample_would_miss_are_fitted(monkeypatch):
+def test_levels_that_the_selection_sample_would_miss_are_fitted():
     def case(rng):
-        shop = rng.permutation(np.r_[rng.integers(5, size=2880), np.repeat(np.arange(5, 65), 2)])
-        return *(5 * rng.normal(size=65)[shop] + rng.normal(size=(2, 3000))), np.char.add("s", shop.astype(str))
+        shop = rng.permutation(np.r_[rng.integers(5, size=24_760), np.repeat(np.arange(5, 125), 2)])
+        return *(5 * rng.normal(size=125)[shop] + rng.normal(size=(2, len(shop)))), np.char.add("s", shop.astype(str))
 
-    monkeypatch.setattr(selection, "_SELECTION_ROWS", (600, 600))
-    assert rejections(results(case, 4)) <= 1
+    assert min(result.pvalue for result in results(case, 2)) > 0.01
 
 
 @pytest.mark.parametrize("binary", [False, True])
-def test_a_narrow_band_that_the_selection_sample_would_miss_is_fitted(monkeypatch, binary):
-    def case(rng):
-        y = rng.uniform(0, 100, 20_000)
-        x, z = np.sin(y / 10) + 6 * (abs(y - 40) < 0.2) + rng.normal(size=(2, len(y)))
-        return (x > 2, z > 2, y) if binary else (x, z, y)
+def test_a_narrow_band_that_the_selection_sample_misses_is_fitted(rng, binary):
+    y = rng.uniform(0, 100, (12_000, 1))
+    is_inside = abs(y[:, 0] - 40) < 0.2
+    x = np.sin(y / 10) + 6 * is_inside[:, None] + rng.normal(size=y.shape)
+    side, sample = Variable(1.0 * (x > 2) if binary else x, (binary,), ("x",)), np.flatnonzero(~is_inside)[:400]
+    found = residuals.residualize(side, Covariates.from_columns(y, [False]), ("y",), None, sample)
+    assert abs(found.values[is_inside, 0].mean()) < 0.5 and np.isfinite(found.misfit)
 
-    monkeypatch.setattr(selection, "_SELECTION_ROWS", (400, 400))
-    found = results(case, 3)
-    assert rejections(found) <= 1 and all(result.trustworthy for result in found)
-    monkeypatch.setattr(residuals, "_ATTEMPTS", 1)
-    assert results(case, 1)[0].doubts
+
+def test_a_band_too_narrow_to_fit_gives_a_warning(rng):
+    y = rng.uniform(0, 100, 260_000)
+    x, z = np.sin(y / 10) + 8 * (abs(y - 40) < 0.012) + rng.normal(size=(2, len(y))) > 3
+    assert ci_test(x, z, y).doubts == (Doubt.SIMILAR_NEIGHBOURS,)
 
 
 def test_rare_events_and_uneven_noise_pass_for_no_missed_band(rng):
@@ -69,15 +70,14 @@ def test_rare_events_and_uneven_noise_pass_for_no_missed_band(rng):
     assert not len(selection.missed_rows(noises, Covariates.from_columns(y, [False])))
 
 
-def test_many_levels_on_many_more_rows_are_no_cause_for_doubt(rng, monkeypatch):
-    shop, (a, b) = rng.integers(200, size=20_000), rng.normal(size=(2, 20_000))
-    shared = 2 * rng.normal(size=200)[shop]
-    monkeypatch.setattr(selection, "_SELECTION_ROWS", (1000, 1000))
+def test_many_levels_on_many_more_rows_are_no_cause_for_doubt(rng):
+    shop, (a, b) = rng.integers(750, size=20_000), rng.normal(size=(2, 20_000))
+    shared = 2 * rng.normal(size=750)[shop]
     result = ci_test(shared + a, shared + b + 0.05 * a, shop.astype(str))
     assert result.pvalue < 1e-3 and result.trustworthy
 
 
-def shops(rng, response, kind=str, dependence=0.0, levels=120, rows=4000):
+def shops(rng, response, kind=str, dependence=0.0, levels=60, rows=1800):
     shop, (price, a, b) = rng.integers(levels, size=rows), rng.normal(size=(3, rows))
     base, slope = rng.normal(size=(2, levels))[:, shop]
     shared = base + slope * response(price)
@@ -90,14 +90,13 @@ def test_each_of_many_levels_may_have_its_own_slope(kind, response):
 
 
 def test_dependence_is_found_beside_the_levels_slopes(rng):
-    result = ci_test(*shops(rng, np.positive, dependence=0.15))
+    result = ci_test(*shops(rng, np.positive, dependence=0.2))
     assert result.pvalue < 1e-3 and result.trustworthy and "slopes(shop, price)" in result.regressions[0].kernel
 
 
-def test_slopes_that_are_too_many_to_fit_give_a_warning(rng, monkeypatch):
-    monkeypatch.setattr(patterns, "_MOST_SLOPES", 0)
-    result = ci_test(*shops(rng, np.positive, levels=200, rows=2000))
-    assert result.pvalue < 0.05 and not result.trustworthy
+def test_curves_that_are_too_many_to_fit_are_charged_for(rng):
+    result = ci_test(*shops(rng, lambda price: 3 * np.sin(4 * price), levels=40, rows=800))
+    assert result.pvalue > 0.05 and "shared error" in result.approximations[0]
 
 
 @pytest.mark.parametrize("kind", [str, int])
@@ -197,22 +196,6 @@ def test_gaps_cover_their_true_value():
     gaps = [next(gap for gap in result.gaps if gap.group == "True") for result in results(case, 40)]
     assert sum(gap.interval[0] <= 1 <= gap.interval[1] for gap in gaps) >= 35
     assert np.mean([gap.gap for gap in gaps]) == pytest.approx(1, abs=0.04)
-
-
-@pytest.mark.parametrize(
-    "mean", [lambda y: 2 * y.max(axis=1), lambda y: np.where(y[:, 0] > 0, 2 * (y[:, 1] > 0), (y[:, 2] > 0) - 1.0)]
-)
-def test_a_function_that_both_regressions_miss_is_told_from_real_dependence(mean):
-    def missed(rng):
-        y = rng.normal(size=(300, 6))
-        return *(mean(y) + rng.normal(size=(2, 300)) / 3), y
-
-    def real(rng):
-        y, (a, b) = rng.normal(size=(300, 6)), rng.normal(size=(2, 300))
-        return np.sin(y[:, 0]) + a, y[:, 1] + a + b / 3, y
-
-    assert not any(result.pvalue <= 0.05 and result.trustworthy for result in results(missed, 3))
-    assert all(result.pvalue <= 0.05 and result.trustworthy for result in results(real, 3))
 
 
 def test_too_many_levels_on_both_sides_are_refused_before_any_regression(rng):

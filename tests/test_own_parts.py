@@ -16,7 +16,7 @@ from sklearn.svm import SVR
 import ci_measures as cim
 from ci_measures.datasets import laws
 from ci_measures.kernels import Gaussian, Linear
-from ci_measures.regression import Additive, KernelRidge, LearnedKernel, LeaveOneOut
+from ci_measures.regression import Additive, KernelMixture, KernelRidge, LearnedKernel, LeaveOneOut
 
 Y, A, B = np.random.default_rng(1).uniform(-1.7, 1.7, size=(3, 240, 1))
 CURVE = 2 * np.cos(2 * Y)  # which a linear regression leaves in both residuals
@@ -64,6 +64,7 @@ REGRESSORS = {
     "KernelRidge": KernelRidge(Cauchy(0.7), 1e-4),
     "LearnedKernel": LearnedKernel(steps=5),
     "Additive": Additive(),
+    "KernelMixture": KernelMixture(rank=64),
     "Waves": Waves(),
     "Polynomials": Polynomials(),
     "Pipeline": make_pipeline(SplineTransformer(8), Ridge(0.01)),
@@ -104,7 +105,7 @@ def test_a_penalty_uses_the_regressor_that_it_is_given(cls):
         assert mean.kernel.parts[0].__class__ is Linear and mean.ridge == np.float32(1e-6)
 
 
-@pytest.mark.parametrize("name", ["KernelRidge", "Additive", "Waves", "Pipeline", "linear"])
+@pytest.mark.parametrize("name", ["KernelRidge", "Additive", "KernelMixture", "Waves", "Pipeline", "linear"])
 def test_the_constraint_takes_any_regressor(name, tmp_path):
     constraint = cim.CirceConstraint.fit(z=Z, y=Y, regressor=REGRESSORS.get(name, LINEAR))
     if name not in UNSAVABLE:

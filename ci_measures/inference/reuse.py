@@ -16,7 +16,7 @@ from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.variables import Variable
 
 _CACHE_BYTES = 2**29
-_ENTRY_BYTES_PER_ROW = 800  # a regression holds about a hundred columns
+_ENTRY_BYTES_PER_ROW = 1200  # a regression holds about a hundred columns, in double and in single precision
 _REGRESSIONS_PER_CONDITION = 8
 
 

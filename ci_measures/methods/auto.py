@@ -25,8 +25,8 @@ class Auto(Method):
     """Several KCI statistics on in-sample residuals, with learned kernels on Y, under one wild bootstrap.
 
     Each is ‖Σᵢ rᵢ ⊗ sᵢ ⊗ w(yᵢ)‖², for linear or non-linear residual features r and s of the two sides, and constant or
-    smooth weights w. They are combined by their weighted smallest p-value. The search for the kernels steers from
-    Python, so this test cannot be traced.
+    smooth weights w. They are combined by their weighted smallest p-value, after a charge for the error that the two
+    regressions share. The search for the kernels steers from Python, so this test cannot be traced.
 
     Attributes:
       regressor: a `Regressor` whose cross-fitted predictions of each side are offered to that side's learner, beside Y.
@@ -70,19 +70,21 @@ class Auto(Method):
         rows = sample.rows
         pairs, weights = alike(x, z, rows), all_weights(covariates)
         groups, inflation, factor = sample.timeline.memory(pairs) if sample.timeline else (sample.groups, 1.0, 1.0)
-        verdict = statistic.run(x, z, weights, groups, self.draws, seed, inflation)
-        if verdict is None:
+        tested = statistic.run(x, z, covariates, weights, groups, inflation, self.draws, seed)
+        if tested is None:
             return degenerate((x if x.degenerate else z).regression.target, sample.rows)
-        measured = effect.measure(x.for_effect(), z.for_effect(), weights.smooth, groups, inflation)
+        found, bias = tested
+        measured = effect.measure(x.for_effect(), z.for_effect(), weights.smooth, groups, inflation, bias.covariance)
+        charge = bias.describe()
         return Report(
-            *verdict[:4],
+            *found[:4],
             sample.rows,
             statistic.KERNELS if weights.smooth.size else dataclasses.replace(statistic.KERNELS, y=None),
             measured,
             regressions=(x.regression, z.regression) if sample.y.names else (),
             doubts=row_order.doubts(sample, pairs, factor)
-            + (doubts.doubts(x, z, covariates, groups, verdict.pvalue, measured.interval[0]) if sample.y.names else ()),
-            approximations=tuple(dict.fromkeys(x.approximations + z.approximations + verdict.approximations)),
+            + (doubts.doubts(x, z, covariates.columns, bias, found.pvalue) if sample.y.names else ()),
+            approximations=tuple(dict.fromkeys(x.approximations + z.approximations + found.approximations + charge)),
             gaps=None
             if plain[1] is None
             else gaps.measure(x, z, plain[1][:rows], groups, inflation, gaps.count(sample)),

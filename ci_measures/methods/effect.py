@@ -29,11 +29,14 @@ def leading(residuals: np.ndarray) -> np.ndarray:
     return values / (values.std() + 1e-300)
 
 
-def _normalized(values: Any, rows: int) -> LazyRows:
+def _normalizing_factor(values: Any, rows: int) -> float:
     sample = values[sample_indices(rows, _NORM_ROWS) if rows > _NORM_ROWS else slice(rows)]
     squares = ((sample.T @ sample) ** 2).sum() - (squared_lengths(sample) ** 2).sum()
-    scale = max(squares / (len(sample) * (len(sample) - 1)), 1e-12) ** -0.25
-    return LazyRows(lambda some: values[some] * scale, (rows, values.shape[1]))
+    return float(max(squares / (len(sample) * (len(sample) - 1)), 1e-12) ** -0.25)
+
+
+def _scaled(values: Any, rows: int, factor: float) -> LazyRows:
+    return LazyRows(lambda some: values[some] * factor, (rows, values.shape[1]))
 
 
 def _with_constant(weights: np.ndarray) -> np.ndarray:
@@ -68,15 +71,19 @@ def _interval(squared: float, along: float, constant: float, units: float) -> tu
     return min(_root(low), _root(squared)), _root(high)
 
 
-def measure(x: Any, z: Any, weights: np.ndarray, groups: Groups | None, inflation: float = 1.0) -> Effect:
+def measure(
+    x: Any, z: Any, weights: np.ndarray, groups: Groups | None, inflation: float = 1.0, bias: float = 0.0
+) -> Effect:
     """The root of the unbiased KCI over the norms of the two residual Grams: a kernel partial correlation.
 
-    `inflation` is the factor by which the variance exceeds what lies within `groups`.
+    `inflation` is the factor by which the variance exceeds what lies within `groups`. `bias` is a covariance of `x` and
+    `z` that is taken off the size and the lower limit. The upper limit keeps it, in case it was overestimated.
     """
     n = len(weights)
     if not (x.shape[1] and z.shape[1]):
         return Effect(0.0, (0.0, 0.0), np.zeros(n))
-    a, b = sorted((_normalized(x, n), _normalized(z, n)), key=lambda values: -values.shape[1])
+    of_x, of_z = _normalizing_factor(x, n), _normalizing_factor(z, n)
+    a, b = sorted((_scaled(x, n, of_x), _scaled(z, n, of_z)), key=lambda values: -values.shape[1])
     w = LazyRows(lambda rows: _with_constant(weights[rows]), (n, 1 + weights.shape[1]))
     products = lazy_products(b, w)
     blocks = row_blocks(n, products.shape[1])
@@ -106,5 +113,6 @@ def measure(x: Any, z: Any, weights: np.ndarray, groups: Groups | None, inflatio
     # Noise in many weak directions lengthens the observed mean, and must not dilute the variance along the true one.
     length = min(float(np.sum((total / n) ** 2)), max(squared, 0) + math.sqrt(constant / 2))
     along = (by_unit**2).sum() / (length + 1e-300) / n**2
-    interval = _interval(squared, inflation * along, inflation**2 * constant, n**2 / float(units @ units))
-    return Effect(_root(squared), interval, by_row)
+    low, high = _interval(squared, inflation * along, inflation**2 * constant, n**2 / float(units @ units))
+    charge = bias * of_x * of_z
+    return Effect(max(_root(squared) - charge, 0.0), (max(low - charge, 0.0), high), by_row)

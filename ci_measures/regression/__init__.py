@@ -7,5 +7,6 @@ from ci_measures.regression.additive.regressor import Additive
 from ci_measures.regression.base import ConditionalMean, Regressor
 from ci_measures.regression.descent import LearnedKernel
 from ci_measures.regression.kernel_ridge import KernelRidge, LeaveOneOut
+from ci_measures.regression.mixture.regressor import KernelMixture
 
-__all__ = ["Additive", "ConditionalMean", "KernelRidge", "LearnedKernel", "LeaveOneOut", "Regressor"]
+__all__ = ["Additive", "ConditionalMean", "KernelMixture", "KernelRidge", "LearnedKernel", "LeaveOneOut", "Regressor"]

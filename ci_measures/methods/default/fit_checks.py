@@ -13,6 +13,7 @@ _INTERPOLATING, _INTERPOLATION_ERROR = 0.2, 1e-3  # degrees of freedom per row, 
 _FEWEST_STRAYS = 8  # fewer large residuals may all lie at the edges of Y
 _ROWS_PER_STEP = 8  # with fewer, a rare label changes as seldom as a step function does
 _MOST_AXES = 32  # each is a sort of the rows
+_FEW_COLUMNS, _STEEPNESS = 12, 3  # with more columns, few rows share all their sides
 _LARGEST_RESIDUAL = 5  # so that a few rows cannot decide a score
 
 
@@ -70,4 +71,10 @@ def misfit(fit: Fit, location: int) -> float:
     if len(covariates.numeric) > 1:  # among many columns, the nearest rows are at unlike distances
         order = covariates.order_by((covariates.values[:, covariates.unwarped] ** 2).sum(axis=1))
         pairs.append(covariates.apart(order[:-1], order[1:]))
+    if 2 < covariates.columns <= _FEW_COLUMNS:  # rows on the same side of every median share any interaction
+        axes = range(covariates.columns)
+        sides = np.where(
+            covariates.categorical, covariates.values[:, axes], np.tanh(_STEEPNESS * covariates.values[:, axes])
+        )
+        pairs.append(covariates.remember("sides", axes, lambda: covariates.neighbours(sides, axes)))
     return max((neighbour_score(part, pair) for part in checked for pair in pairs), default=0.0)

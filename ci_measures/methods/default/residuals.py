@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ci_measures import sharding
-from ci_measures._arrays import Array, LazyRows, joined_columns
+from ci_measures._arrays import Array, LazyRows, joined_columns, matmul, sample_indices
 from ci_measures._threads import concurrently
 from ci_measures.features import weighted_sum
 from ci_measures.methods.default import fit_checks, transforms
@@ -30,7 +30,7 @@ from ci_measures.regression.additive.fit import Fit, Moments, gram_of, term_weig
 from ci_measures.regression.additive.terms import Basis, in_design_order
 from ci_measures.regression.smoother import Smoother, principal_components
 from ci_measures.ridge import with_floor
-from ci_measures.scales import centre_and_scale, normal_scores, rescaled, standardize
+from ci_measures.scales import centre_and_scale, normal_scores, rescaled, robust_scale, standardize
 from ci_measures.variables import Variable
 
 _UNDERSMOOTHING = (10.0, 3.0, 1.0)  # bias, unlike noise, does not average out of the statistic
@@ -41,10 +41,24 @@ _LARGEST_FLOOR = 1e4  # of a term's weight, so that all rows can overrule what a
 _SHAPE_WEIGHT = 0.6  # in the effect size, so that for normal data it stays near the partial correlation
 _LEADING_LOCATIONS, _LEADING_SHAPES = 4, 2
 _NO_VARIANCE = 1e-10
+_CURVE_ROWS = 3000  # on which the learning curve is measured
 _ATTEMPTS = 2  # the second adds the rows that the first sample's fit missed
 _OFFERED_PREDICTIONS = 4  # principal components; each is one more column for the learner to search
 # Of the leave-out error without them. Rough predictions can displace the learner's finer terms, and leave a bias.
 _CLEARLY_BETTER = 0.9
+
+
+class LocationFit(NamedTuple):
+    """The regression of the whitened location features, without undersmoothing, on some of its rows."""
+
+    rows: np.ndarray  # sorted
+    root: np.ndarray  # of the hat matrix
+    targets: np.ndarray
+    residuals: np.ndarray
+
+    def on(self, rows: np.ndarray) -> Self:
+        places = np.searchsorted(self.rows, rows)
+        return type(self)(*(values[places] for values in self))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +75,7 @@ class Residuals:
     approximations: tuple[str, ...] = ()
     events: np.ndarray | None = None  # for one discrete column, the rows without its commonest value
     expected: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)))  # of the first features
-    mean: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))  # of one column, from the other rows
+    location_fit: LocationFit = LocationFit(*np.zeros((4, 0)))  # noqa: RUF009
     plain: np.ndarray | None = None  # the residuals of further targets, in their own units
 
     @property
@@ -157,6 +171,14 @@ def _saturation(fit: Fit, rows: int) -> float:
     return of_curves + of_levels * _design_effect(fit, rows) / rows
 
 
+def _location_fit(fit: Fit, rows: np.ndarray, means: np.ndarray, whitening: np.ndarray) -> LocationFit:
+    """`means` were removed from the first features before `fit`, and are put back."""
+    targets = fit.targets[:, : len(whitening)] @ whitening + means @ whitening[: means.shape[1]]
+    kept = sample_indices(len(rows), _CURVE_ROWS)
+    parts = fit.smoother.root[kept], targets[kept], fit.smoother.residuals(targets)[kept]
+    return LocationFit(rows[kept], *(part.astype(np.float32) for part in parts))
+
+
 def _residualize(
     variable: Variable, covariates: Covariates, y_names: tuple[str, ...], plain: np.ndarray | None, rows: np.ndarray
 ) -> Residuals:
@@ -167,12 +189,10 @@ def _residualize(
     is_discrete = is_label | [transforms.has_atom(column) for column in values.T]
     determined = [fit_checks.is_step_function(column[rows], selection) for column in values.T[is_discrete]]
 
-    first, noise, unexplained, mean = None, np.zeros((n, 0)), np.zeros(0), None
+    first, noise, unexplained, means = None, np.zeros((n, 0)), np.zeros(0), np.zeros((len(rows), 0))
     if not is_discrete.all():
         numbers = standardize(values[:, ~is_discrete])
         first, noise = _remove_location(numbers, covariates, selection, rows)
-        mean = (first.targets - first.smoother.left_out(first.residuals) if len(rows) == n else numbers - noise)[:, 0]
-        mean = mean.astype(np.float32)
         exact, unexplained = fit_checks.is_function_of_y(first, numbers[rows]), _unexplained(first)
         determined += exact.tolist()
         del numbers  # on millions of rows, each copy counts
@@ -182,7 +202,10 @@ def _residualize(
                 noise[:, :0], 0, None, Regression(variable.names, kernel, n, 1.0, degrees), degenerate=True
             )
         # Beside a column with noise, one that seems a function of Y would only add the errors of its fit.
-        noise = transforms.squashed(noise[:, ~(fit_checks.is_round_off(noise) if all(determined) else exact)])
+        is_noisy = ~(fit_checks.is_round_off(noise) if all(determined) else exact)
+        means = ((first.targets - first.residuals) / robust_scale(noise))[:, is_noisy]
+        noise = transforms.squashed(noise[:, is_noisy])
+        means *= robust_scale(noise)
     scores = [normal_scores(column)[:, None] for column in values.T[is_discrete & ~is_label]]
     features = joined_columns([noise, *scores, *map(transforms.indicators, values.T[is_label])])
     continuous, location = noise.shape[1], features.shape[1]
@@ -197,8 +220,6 @@ def _residualize(
     residuals, further = np.hsplit(residuals, [features.shape[1]])
     first_features = [0, *range(location, min(location + _LEADING_SHAPES, features.shape[1]))]
     r_squared = 1 - np.append(unexplained, _unexplained(fit, slice(continuous, location))).mean()
-    if mean is None:
-        mean = (features[:, :1] - (smoother.left_out(residuals[:, :1]) if smoother else residuals[:, :1]))[:, 0]
     approximations = []
     if len(rows) < n:
         approximations.append(f"the kernel on Y was chosen on {len(rows):,} rows, then fitted on all {n:,}")
@@ -209,8 +230,10 @@ def _residualize(
         approximations.append("leverage is not corrected for: it is the degrees of freedom over the rows")
     expected = np.column_stack([(features[:, i] - residuals[:, i]).astype(np.float32) for i in first_features])
     del features, targets
+    whitening, whitened_location = transforms.whitening(residuals, location)
     return Residuals(
-        *transforms.whitened(residuals, location),
+        matmul(residuals, whitening),
+        whitened_location,
         smoother,
         Regression(variable.names, learned.describe(fit, y_names), n, float(r_squared), degrees),
         degenerate=all(determined) or bool((residuals[:, :location].var(axis=0) < _NO_VARIANCE).all()),
@@ -219,16 +242,18 @@ def _residualize(
         approximations=tuple(approximations),
         events=_events(values[:, 0]) if is_discrete.tolist() == [True] else None,
         expected=expected,
-        mean=mean,
+        location_fit=_location_fit(fit, rows, means, whitening[:location, :whitened_location]),
         plain=None if plain is None else further * scales,
     )
 
 
 def residualize(
-    variable: Variable, covariates: Covariates, y_names: tuple[str, ...], plain: np.ndarray | None = None
+    variable: Variable, covariates: Covariates, y_names: tuple[str, ...], plain: np.ndarray | None, rows: np.ndarray
 ) -> Residuals:
-    """`variable` must have no constant column. `plain` are further targets for the same regression."""
-    rows = first_rows(covariates)
+    """Return one side's residuals, with the kernel chosen on `rows` and on any narrow stretch that they miss.
+
+    `variable` must have no constant column. `plain` are further targets for the same regression.
+    """
     for attempt in range(_ATTEMPTS):
         found = _residualize(variable, covariates, y_names, plain, rows)
         if found.degenerate or len(rows) == len(covariates):
@@ -253,7 +278,7 @@ class Condition(NamedTuple):
         return cls(Covariates.from_columns(y.values, y.categorical, side.groups), y.names)
 
     def residualize(self, side: Side, plain: np.ndarray | None = None) -> Residuals:
-        return residualize(side.values.varying(), self.covariates, self.names, plain)
+        return residualize(side.values.varying(), self.covariates, self.names, plain, first_rows(self.covariates))
 
 
 def _with_predictions(side: Side, regressor: Any, rng: np.random.Generator) -> Side:

@@ -5,6 +5,7 @@ Each statistic is ‖S‖² for S = Σ rᵢ ⊗ sᵢ ⊗ w(yᵢ), where r and s 
 sum of independent terms, so flipping their signs gives its null law, the smoother's own effect included.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,14 @@ from ci_measures._arrays import lazy_products, squared_lengths
 from ci_measures._threads import in_threads
 from ci_measures.features import row_blocks
 from ci_measures.methods import nulls, tails
-from ci_measures.methods.default import rare
+from ci_measures.methods.default import learning_curve, rare
+from ci_measures.methods.default.learning_curve import Bias
 from ci_measures.methods.default.residuals import Condition, Residuals
 from ci_measures.methods.default.transforms import LARGE_ENTRIES, Weights, indicator_count, y_weights
+from ci_measures.methods.doubts import SUSPECT_PVALUE
 from ci_measures.methods.report import Kernels
 from ci_measures.methods.sample import Sample, Side
+from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
 
 # (features of one side, of the other, weights along Y): its share of the level.
@@ -43,7 +47,7 @@ _MOST_PRODUCTS = 4 * LARGE_ENTRIES
 _REFUTED = 0.002  # a function of Y is independent of everything, so such a p-value shows that a side is none
 
 
-class Verdict(NamedTuple):
+class Significance(NamedTuple):
     statistic: float
     pvalue: float
     null: str
@@ -76,7 +80,7 @@ def _variance_shortfall(a: np.ndarray, b: Any, weights: np.ndarray, inverse_gram
     return max(1.0, _VARIANCE_FLOOR * expected / observed)
 
 
-def _smallest_pvalue(observed: np.ndarray, norms: nulls.Norms, shares: np.ndarray) -> Verdict:
+def _smallest_pvalue(observed: np.ndarray, norms: nulls.Norms, shares: np.ndarray) -> Significance:
     """The statistics' weighted smallest p-value, against its own draws or, beyond them, by Bonferroni's bound."""
     values, log_shares = np.vstack([observed, norms.draws]), np.log(shares / shares.sum())
     combined = (nulls.minus_log_pvalues(values, norms.draws) + log_shares).max(axis=1)
@@ -86,9 +90,21 @@ def _smallest_pvalue(observed: np.ndarray, norms: nulls.Norms, shares: np.ndarra
         combined = (np.column_stack(minus_logs) + log_shares).max(axis=1)
     statistic, pvalue = float(combined[0]), float(nulls.pvalue(combined[0], combined[1:]))
     if pvalue > _FEWEST_BEYOND / len(values):
-        return Verdict(statistic, pvalue, norms.null, combined[1:])
+        return Significance(statistic, pvalue, norms.null, combined[1:])
     bound = float(np.clip(np.exp(-statistic), tails.SMALLEST, 1))
-    return Verdict(statistic, bound, norms.null, combined[1:], (tails.APPROXIMATED,))
+    return Significance(statistic, bound, norms.null, combined[1:], (tails.APPROXIMATED,))
+
+
+class _Statistics(NamedTuple):
+    """The statistics of `_SHARES`, and their draws under random signs."""
+
+    lengths: np.ndarray  # ‖S‖ over the rows
+    scales: np.ndarray  # which put the squared lengths on the scale of the draws
+    norms: nulls.Norms
+    shares: np.ndarray
+
+    def test(self, bias: float) -> Significance:
+        return _smallest_pvalue((self.lengths - bias).clip(0) ** 2 * self.scales, self.norms, self.shares)
 
 
 def _by_signs(
@@ -99,7 +115,7 @@ def _by_signs(
     inflation: float,
     draws: int,
     rng: np.random.Generator,
-) -> Verdict:
+) -> _Statistics:
     flipped, other = sorted((x, z), key=lambda side: side.order)
     if other.values.size * weights.smooth.shape[1] > _MOST_PRODUCTS and other.values.size > flipped.values.size:
         flipped, other = other, flipped  # the other side's features are multiplied out with the weights
@@ -120,23 +136,22 @@ def _by_signs(
     means = weights.smooth.mean(axis=0)
     inverse_gram = np.linalg.pinv(weights.smooth.T @ weights.smooth - n * np.outer(means, means), hermitian=True)
 
-    def component(entry: tuple[str, str, np.ndarray | None, float]) -> tuple[nulls.Factors, float, float]:
+    def component(entry: tuple[str, str, np.ndarray | None, float]) -> tuple[nulls.Factors, float, float, float]:
         first, second, along, share = entry
         b: Any = others[second] if along is None else lazy_products(others[second], along)
         b = b if smoother is None and n > nulls.GRAM_ROWS else b[:n]
-        norm = (_cross(residuals[first], b) ** 2).sum()
+        length = np.linalg.norm(_cross(residuals[first], b)) / n
         if smoother is not None:
             b = smoother.residuals(np.pad(b, ((0, len(noise) - n), (0, 0))) if len(noise) > n else b)
-        return (
-            (noises[first], b),
-            norm / inflation / _variance_shortfall(noises[first], b, weights.smooth, inverse_gram),
-            share,
-        )
+        shortfall = _variance_shortfall(noises[first], b, weights.smooth, inverse_gram)
+        return (noises[first], b), float(length), n**2 / inflation / shortfall, share
 
     plan = [(a, b, along, share) for a, b, along, share in plan if residuals[a].size and others[b].size]
     plan = [entry for entry in plan if entry[2] is None or entry[2].size]
-    components, observed, shares = zip(*in_threads(component, plan), strict=True)
-    return _smallest_pvalue(np.array(observed), nulls.squared_norms(components, groups, draws, rng), np.array(shares))
+    components, lengths, scales, shares = zip(*in_threads(component, plan), strict=True)
+    norms = nulls.squared_norms(components, groups, draws, rng)
+    norms = norms._replace(spectra=functools.cache(norms.spectra))
+    return _Statistics(np.array(lengths), np.array(scales), norms, np.array(shares))
 
 
 def check_size(sample: Sample, draws: int) -> None:
@@ -149,22 +164,34 @@ def check_size(sample: Sample, draws: int) -> None:
 
 
 def run(
-    x: Residuals, z: Residuals, weights: Weights, groups: Groups | None, draws: int, seed: int, inflation: float = 1.0
-) -> Verdict | None:
-    """The verdict, or None if a side is a function of Y.
+    x: Residuals,
+    z: Residuals,
+    covariates: Covariates,
+    weights: Weights,
+    groups: Groups | None,
+    inflation: float,
+    draws: int,
+    seed: int,
+) -> tuple[Significance, Bias] | None:
+    """Return the test and the bias that it was charged, or None if a side is a function of Y.
 
-    The rows that `weights` has are tested; any further ones only helped the regressions. `inflation` is the share
+    The rows that `covariates` has are tested; any further ones only helped the regressions. `inflation` is the factor
     by which the variance exceeds what lies within `groups`.
     """
     if (x.degenerate and z.degenerate) or not (x.values.size and z.values.size):
         return None
     rng = np.random.default_rng(seed)
-    verdict = _by_signs(x, z, weights, groups, inflation, draws, rng)
-    matched = None if groups and groups.reach else rare.pvalue(x, z, len(weights.smooth), groups, rng)
+    statistics, bias = _by_signs(x, z, weights, groups, inflation, draws, rng), Bias()
+    found = statistics.test(0.0)
+    # The charge only raises a p-value, so a large one is spared its cost. One column leaves the search little to miss.
+    if found.pvalue <= SUSPECT_PVALUE and covariates.columns > 1:
+        bias = learning_curve.bias(x, z, covariates, groups)
+        found = statistics.test(bias.covariance)
+    matched = None if groups and groups.reach else rare.pvalue(x, z, len(covariates), groups, rng)
     if matched is not None:
-        smaller = max(min(matched, verdict.pvalue), tails.SMALLEST)
-        approximations = verdict.approximations if verdict.pvalue < matched else ()
-        verdict = verdict._replace(
-            pvalue=smaller * (2 - smaller), null=f"{verdict.null}, and {rare.NULL}", approximations=approximations
+        smaller = max(min(matched, found.pvalue), tails.SMALLEST)
+        approximations = found.approximations if found.pvalue < matched else ()
+        found = found._replace(
+            pvalue=smaller * (2 - smaller), null=f"{found.null}, and {rare.NULL}", approximations=approximations
         )
-    return None if (x.degenerate or z.degenerate) and verdict.pvalue > _REFUTED else verdict
+    return None if (x.degenerate or z.degenerate) and found.pvalue > _REFUTED else (found, bias)

@@ -87,7 +87,7 @@ def indicators(codes: np.ndarray) -> np.ndarray:
     return (indicators - indicators.mean(axis=0)) / np.maximum(indicators.std(axis=0), _RAREST)
 
 
-def _whitening(moments: np.ndarray, softness: float) -> np.ndarray:
+def _soft_whitening(moments: np.ndarray, softness: float) -> np.ndarray:
     """Evens out the strong directions and leaves the weak ones weak; the strongest gets variance 1."""
     variances, vectors = np.linalg.eigh(moments)
     top = max(variances[-1], 1e-12)
@@ -96,19 +96,19 @@ def _whitening(moments: np.ndarray, softness: float) -> np.ndarray:
     return (vectors[:, kept] * np.sqrt((top + soft) / top / (variances[kept] + soft)))[:, ::-1]
 
 
-def whitened(residuals: np.ndarray, location: int) -> tuple[np.ndarray, int]:
-    """The locations, then what they leave of the shapes. The map comes from the moments, so rows are passed twice."""
+def whitening(residuals: np.ndarray, location: int) -> tuple[np.ndarray, int]:
+    """Return the map to the whitened locations and to what they leave of the shapes, and the number of locations."""
     moments, means = residuals.T @ residuals / len(residuals), residuals.mean(axis=0)
     covariance, identity = moments - np.outer(means, means), np.eye(len(means))
     first = identity[:, :location] / np.sqrt(covariance.diagonal()[:location].clip(_RAREST**2))
-    first = transform = first @ _whitening(first.T @ moments @ first, _LOCATION_SOFTNESS)
+    first = transform = first @ _soft_whitening(first.T @ moments @ first, _LOCATION_SOFTNESS)
     rest = identity[:, location:]
     if rest.shape[1] and first.shape[1]:
         if first.shape[1] <= len(residuals) / _ROWS_PER_LOCATION:
             rest = rest - first @ ridge.solve(first.T @ moments @ first, 0.0, first.T @ moments @ rest)
         if np.vdot(rest, covariance @ rest) > _NO_SHAPE:
-            transform = np.hstack([first, rest @ _whitening(rest.T @ moments @ rest, _SHAPE_SOFTNESS)])
-    return matmul(residuals, transform), first.shape[1]
+            transform = np.hstack([first, rest @ _soft_whitening(rest.T @ moments @ rest, _SHAPE_SOFTNESS)])
+    return transform, first.shape[1]
 
 
 class Weights(NamedTuple):

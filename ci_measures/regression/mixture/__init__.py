@@ -1,0 +1,1 @@
+"""A sum of kernels that are always present, weighted by the marginal likelihood."""
