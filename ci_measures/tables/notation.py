@@ -25,6 +25,7 @@ _FORMATS = {
     )
     for mark, other in _THOUSANDS.items()
 }
+_TO_ASCII = str.maketrans("−\xa0\u202f０１２３４５６７８９．，－＋％￥", "-  0123456789.,-+%¥")
 _SAME_DIGITS = str.maketrans("23456789", "11111111")
 _TO_PLAIN = {mark: str.maketrans(mark, ".", f"{other} '’") for mark, other in _THOUSANDS.items()}
 _PADDED = re.compile(r"\d+\.\d+0")
@@ -44,7 +45,7 @@ _HALF_A_CENTURY = 50 * 365.25 * 86400
 
 def _bare(text: str) -> str:
     """Return a number without its currency, percent sign, accountant's brackets, or Excel's marks for text."""
-    text = _UNIT.sub("", text.replace("−", "-").replace("\xa0", " ").replace("\u202f", " "))
+    text = _UNIT.sub("", text.translate(_TO_ASCII))
     text = text.removeprefix("'").removeprefix('="').removesuffix('"').strip()
     return re.sub(r"^([-+]) +", r"\1", re.sub(r"^\( *(.*?) *\)$|^(.*?) *-$", r"-\1\2", text))
 
