@@ -1,0 +1,9 @@
+"""A fitted penalty or constraint as a differentiable PyTorch loss."""
+
+from ci_measures import devices
+from ci_measures.integrations.pytorch.constraint import TorchConstraint
+from ci_measures.integrations.pytorch.penalty import TorchPenalty
+
+__all__ = ["TorchConstraint", "TorchPenalty"]
+
+devices.share_gpu_memory()
