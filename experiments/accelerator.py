@@ -1,20 +1,27 @@
-"""Check that JAX's accelerator gives the CPU's results, and time the two. Each runs in a process of its own."""
+"""Check that JAX's accelerator gives the CPU's results, and time the two. The accelerator gets a process of its own."""
 
 import json
+import logging
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import timeit
 from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from absl import app
 
-from ci_measures import _checks
+from ci_measures import CirceConstraint, _checks
 from ci_measures.cli.main import Parser, guarded
 from experiments import keep_flags
-from experiments.benchmark.cases import CASES
+from experiments.benchmark import cases
+from experiments.benchmark.cases import Call
 
 # Errors relative to the CPU's largest value.
 _ROUND_OFF = 2e-3  # float32 sums in another order; the products of a statistic ask for full precision
@@ -23,35 +30,86 @@ _WARM_CALLS = 3
 
 
 class Check(NamedTuple):
-    case: str  # of the benchmark
-    arguments: dict[str, Any]
-    compared: Callable[[Any], Sequence[Any]]  # arrays from the case's result
+    prepare: Callable[[], Call]
+    compared: Callable[[Any], Sequence[Any]]  # arrays from the call's result
     allowed: float
+
+
+def _rows(count: int) -> np.ndarray:
+    y, noise, spare = np.random.default_rng(0).normal(size=(3, count, 1)).astype(np.float32)
+    return np.stack([y + noise + spare, y + noise, y])
+
+
+def _pytorch() -> Call:
+    """Steps of the bridge, on the last GPU that both libraries see: a tensor there is not on the current device."""
+    from ci_measures.integrations.pytorch import TorchConstraint
+    from ci_measures.integrations.pytorch.autograd import torch
+
+    device = f"cuda:{torch.cuda.device_count() - 1}" if jax.default_backend() == "gpu" else "cpu"
+    x, z, y = torch.tensor(rows := _rows(1024), device=device)
+    fitted = CirceConstraint.fit(z=rows[1], y=rows[2])
+
+    def call() -> Any:
+        first, second, features = TorchConstraint(fitted), TorchConstraint(fitted), x.clone().requires_grad_()
+        first(x, z=z, y=y)
+        second.load_state_dict(first.state_dict())
+        term = second(features, z=z, y=y)
+        term.backward()
+        return term.item(), features.grad.cpu().numpy()
+
+    return call
+
+
+def _resumed() -> Call:
+    """A run's losses, with those after its last checkpoint but one repeated from there."""
+    import optax
+
+    from ci_measures.datasets.batch import Batch
+    from ci_measures.training import make_task, models, train
+
+    logging.disable(logging.WARNING)  # Orbax reports every file that it touches
+    x, z, y = _rows(400)
+    task, constraint = make_task(Batch(x, y, z, y)), CirceConstraint.fit(z=z, y=y)
+    settings: dict[str, Any] = {"steps": 4, "batch_size": 64, "log_every": 2, "checkpoint_every": 2, "progress": False}
+    optimizer = optax.adam(0.01)
+
+    def losses(folder: str) -> list[float]:
+        model = models.build("mlp", {"hidden": [8]}, task.input_shape, task.outputs, 0)
+        return [
+            line["task_loss"] for line in train(task, model, constraint, optimizer, workdir=folder, **settings).curves
+        ]
+
+    def call() -> Any:
+        with tempfile.TemporaryDirectory() as folder:
+            whole = losses(folder)
+            shutil.rmtree(Path(folder, "checkpoints", "4"))
+            if not relative_error([whole], [resumed := losses(folder)]) <= _ROUND_OFF:
+                raise FloatingPointError(f"a run's losses were {whole}, and {resumed} once it was resumed")
+        return [resumed]
+
+    return call
 
 
 _BATCH = {"batch": 1024, "fit_rows": 5898}
 _CHECKS = {
-    "penalty": Check("penalty", {"who": "ours", **_BATCH}, list, _ROUND_OFF),
-    "constraint": Check("constraint", {"who": "constraint", **_BATCH}, lambda r: [r[0][0], r[1]], _ROUND_OFF),
-    "batched": Check(
-        "simulation", {"who": "batched", "tests": 100, "rows": 400, "options": "fixed"}, lambda r: [r], _LOOSE
-    ),
-    "wide": Check("test", {"who": "ours", "rows": 2000, "y_columns": 20}, lambda r: [r.statistic], _ROUND_OFF),
-    "long": Check("test", {"who": "ours", "rows": 300_000}, lambda r: [r.statistic], _ROUND_OFF),
-    "training": Check("step", {"who": "circe", "batch": 1024, "steps": 5}, lambda r: [r[1]["task_loss"]], _LOOSE),
+    "penalty": Check(partial(cases.penalty, "ours", **_BATCH), list, _ROUND_OFF),
+    "constraint": Check(partial(cases.constraint, "constraint", **_BATCH), lambda r: [r[0][0], r[1]], _ROUND_OFF),
+    "batched": Check(partial(cases.simulation, "batched", tests=100, rows=400, options="fixed"), lambda r: [r], _LOOSE),
+    "wide": Check(partial(cases.test, "ours", rows=2000, y_columns=20), lambda r: [r.statistic], _ROUND_OFF),
+    "long": Check(partial(cases.test, "ours", rows=300_000), lambda r: [r.statistic], _ROUND_OFF),
+    "training": Check(partial(cases.step, "circe", batch=1024, steps=5), lambda r: [r[1]["task_loss"]], _LOOSE),
+    "resumed": Check(_resumed, list, _LOOSE),
+    "pytorch": Check(_pytorch, list, _ROUND_OFF),
 }
 
 
-def report(name: str) -> None:
-    """Print one check's values and time, on this process's devices."""
-    import jax
-
+def measure(name: str) -> dict[str, Any]:
+    """Return one check's values and time, on this process's devices."""
     check = _CHECKS[name]
-    call = CASES[check.case](**check.arguments)
+    call = check.prepare()
     values = [np.ravel(array).tolist() for array in check.compared(call())]
     seconds = np.median(timeit.repeat(call, number=1, repeat=_WARM_CALLS))
-    devices = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
-    print(json.dumps({"values": values, "seconds": seconds, "devices": devices}))
+    return {"values": values, "seconds": seconds, "devices": f"{jax.device_count()} × {jax.devices()[0].device_kind}"}
 
 
 def _python(code: str, **environment: str) -> str:
@@ -62,7 +120,7 @@ def _python(code: str, **environment: str) -> str:
 
 
 def relative_error(expected: Sequence[Any], found: Sequence[Any]) -> float:
-    """The largest over the arrays. It is NaN if a value is."""
+    """Return the largest over the arrays. It is NaN if a value is."""
     tiny = np.finfo(float).tiny
     pairs = zip(expected, found, strict=True)
     return float(np.max([np.abs(np.subtract(a, b)).max() / max(np.abs(a).max(), tiny) for a, b in pairs]))
@@ -75,15 +133,15 @@ def run(arguments: Sequence[str]) -> int:
     options = parser.parse_args(arguments)
     for name in options.checks:
         _checks.one_of("check", name, _CHECKS)
-    cpu = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
-    other = cpu | {"JAX_NUM_CPU_DEVICES": str(options.simulate)} if options.simulate else {}
+    jax.config.update("jax_platforms", "cpu")  # in this process alone
+    other = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(options.simulate)} if options.simulate else {}
     if not other and _python("import jax; print(jax.default_backend())") == "cpu":
         raise ValueError('JAX finds no accelerator: install one of "jax[cuda13]", "jax[cuda12]" or "jax[tpu]"')
     failures = 0
     for name in options.checks or _CHECKS:
-        code = f"from experiments.accelerator import report; report({name!r})"
+        code = f"import json, experiments.accelerator as a; print(json.dumps(a.measure({name!r})))"
         try:
-            expected, found = (json.loads(_python(code, **environment)) for environment in (cpu, other))
+            expected, found = measure(name), json.loads(_python(code, **other))
         except ChildProcessError as failure:
             failures += 1
             print(f"{name:12}FAILED   {failure}", flush=True)

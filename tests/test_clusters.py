@@ -78,7 +78,7 @@ def test_an_incomplete_cluster_is_refused(joined, arguments, message):
 
 
 WORKERS = """
-import json, os, pathlib, sys, time
+import json, multiprocessing, os, pathlib, sys, time
 import jax, threadpoolctl
 from ci_measures.workflow import executors
 
@@ -90,6 +90,8 @@ def share(folder):
     return jax.config.read("jax_cuda_visible_devices"), os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"]
 
 if __name__ == "__main__":
+    forking = multiprocessing.get_context("fork")  # saves each worker its imports
+    multiprocessing.get_context = lambda _: forking
     jax.default_backend, jax.local_device_count = lambda: "gpu", lambda: 2
     print(json.dumps(sorted(executors.in_workers(share, [pathlib.Path(sys.argv[1])] * 3, 3))))
 """
@@ -131,7 +133,8 @@ def test_the_accelerator_check_passes_on_simulated_devices(capsys):
 
 @pytest.mark.parametrize("value", [1.01, float("nan")])
 def test_the_accelerator_check_fails_on_other_values(monkeypatch, capsys, value):
-    answers = (json.dumps({"values": [[2], [1, v]], "seconds": 1, "devices": "one"}) for v in (1, value))
-    monkeypatch.setattr(accelerator, "_python", lambda *_, **__: next(answers))
+    expected, found = ({"values": [[2], [1, v]], "seconds": 1, "devices": "one"} for v in (1, value))
+    monkeypatch.setattr(accelerator, "measure", lambda _: expected)
+    monkeypatch.setattr(accelerator, "_python", lambda *_, **__: json.dumps(found))
     assert accelerator.run(["penalty", "--simulate=2"]) == 1
     assert "DIFFERS" in capsys.readouterr().out

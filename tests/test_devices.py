@@ -1,41 +1,27 @@
 """One device, four simulated devices, and two real processes on loopback give the same results."""
 
-import itertools
 import json
+import os
 import shutil
+import signal
 import socket
-
-import pytest
-from conftest import ROOT
-
-from ci_measures.training import metrics
-
-STORED = ROOT / "tests" / "stored"
-SETTINGS = {
-    "steps": 4,
-    "log_every": 2,
-    "checkpoint_every": 2,
-    "batch_size": 64,
-    "task.holdout": 200,
-    "task.eval_size": 64,
-}
-TABLE = {"task.name": "table", "task.path": STORED / "table.csv", "task.target": "t", "task.protected": "b"}
-METHODS = {"penalty": {"regularizer.gamma": 10}, "constraint": {**TABLE, "batch_size": 16}}
-# A process is slow to start, so each runs several commands. It stays in the cluster that the first joins.
-IN_TURN = """
-import json, sys
-from ci_measures.cli.main import main
-sys.exit(any(map(main, json.loads(sys.argv[1]))))
-"""
-LARGE_TEST = """
 import sys
+from pathlib import Path
+
 import numpy as np
+import pytest
+
 import ci_measures as cim
-if len(sys.argv) > 1:
-    cim.join_cluster(sys.argv[1], 2, int(sys.argv[2]))
-y, a, b = np.random.default_rng(0).normal(size=(3, 70_000))
-print(cim.ci_test(np.sin(y) + a, y + b + 0.005 * a, y).statistic)
-"""
+from ci_measures.cli.main import main
+from ci_measures.training import checkpoints, default_config, metrics, report, train_and_evaluate
+from ci_measures.workflow import overrides
+
+TABLE = str(Path(__file__).parent / "stored" / "table.csv")
+SETTINGS = {"steps": 4, "log_every": 1, "checkpoint_every": 2, "batch_size": 16, "model.kwargs.hidden": [4]}
+METHODS = {
+    "penalty": {"regularizer.gamma": 10, "task.holdout": 64, "task.eval_size": 32, "model.name": "mlp"},
+    "constraint": {"task.name": "table", "task.path": TABLE, "task.target": "t", "task.protected": "b"},
+}
 
 
 def loopback():
@@ -44,13 +30,32 @@ def loopback():
         return f"127.0.0.1:{listener.getsockname()[1]}"
 
 
-def commands(*folders):
-    """Each method's training in each folder."""
-    return [
-        ["train", f"--workdir={folder / method}", *(f"--config.{k}={v}" for k, v in (SETTINGS | changes).items())]
-        for folder in folders
-        for method, changes in METHODS.items()
-    ]
+def train(folder, method, *flags):
+    fields = (f"--config.{field}={value}" for field, value in (SETTINGS | METHODS[method]).items())
+    assert main(["train", f"--workdir={folder / method}", *fields, *flags]) == 0
+
+
+def large_statistic():
+    y, a, b = np.random.default_rng(0).normal(size=(3, 52_000))
+    return cim.ci_test(np.sin(y) + a, y + b + 0.005 * a, y, draws=99).statistic
+
+
+def stop_early(folder):
+    """Process 0 alone gets SIGTERM, in the third step. Return the checkpoints that this leaves."""
+    config = overrides.updated(default_config(), SETTINGS | METHODS["constraint"])
+    with pytest.raises(InterruptedError, match="after step 3"):
+        train_and_evaluate(
+            config, folder, callback=lambda line: line["step"] == 2 and os.kill(os.getpid(), signal.SIGTERM)
+        )
+    return checkpoints.steps(folder)
+
+
+def everything(folder, *cluster):
+    """A process is slow to start, so each does all the work. It stays in the cluster that its first command joins."""
+    train(folder, "penalty", *cluster)
+    stopped_at = stop_early(folder / "constraint") if cluster else None
+    train(folder, "constraint")
+    return {"statistic": large_statistic(), "stopped_at": stopped_at}
 
 
 def figures(workdir):
@@ -59,27 +64,27 @@ def figures(workdir):
     return [*curves, summary["test_mse"], summary["ood_mse"] or 0]
 
 
-def test_training_agrees_and_resumes_on_another_device_count(tmp_path, start, finish):
-    def run(first, *others, cluster=(), **environment):
-        return start("-c", IN_TURN, json.dumps([[*first, *cluster], *others]), JAX_PLATFORMS="cpu", **environment)
-
+@pytest.mark.usefixtures("unchecked_shapes")
+def test_training_and_the_large_test_agree_and_resume_elsewhere(tmp_path, start, finish, monkeypatch):
+    monkeypatch.setattr(report, "save", lambda *_: None)
     one, four, two, moved = (tmp_path / name for name in ("one", "four", "two", "moved"))
-    finish(run(*commands(four), JAX_NUM_CPU_DEVICES="4"))
+    simulated = start(__file__, four, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
+    expected, found = everything(one), [finish(simulated)]
+    cluster = f"--coordinator={loopback()}", "--processes=2"
+    processes = [start(__file__, two, *cluster, f"--process-id={i}", JAX_PLATFORMS="cpu") for i in range(2)]
     shutil.copytree(four, moved)
     for method in METHODS:
         shutil.rmtree(moved / method / "checkpoints" / "4")
         (moved / method / "summary.json").unlink()
-    finish(run(*commands(one, moved)))
-    cluster = f"--coordinator={loopback()}", "--processes=2"
-    for process in [run(*commands(two), cluster=(*cluster, f"--process-id={i}")) for i in range(2)]:
-        finish(process)
-    for folder, method in itertools.product((four, two, moved), METHODS):
-        assert figures(folder / method) == pytest.approx(figures(one / method), rel=2e-3, abs=1e-5), folder / method
+        train(moved, method)
+    found = [json.loads(output.splitlines()[-1]) for output in (*found, *map(finish, processes))]
+
+    assert [result["statistic"] for result in found] == pytest.approx([expected["statistic"]] * 3, rel=1e-4)
+    assert max(found[1]["stopped_at"]) == 3
+    for workdir in (folder / method for folder in (four, two, moved) for method in METHODS):
+        assert figures(workdir) == pytest.approx(figures(one / workdir.name), rel=2e-3, abs=1e-5), workdir
 
 
-def test_the_large_test_agrees(start, finish):
-    cpu, address = {"JAX_PLATFORMS": "cpu"}, loopback()
-    outputs = [finish(start("-c", LARGE_TEST, JAX_NUM_CPU_DEVICES=count, **cpu)) for count in "14"]
-    outputs += map(finish, [start("-c", LARGE_TEST, address, i, **cpu) for i in range(2)])
-    one, *others = (float(output.splitlines()[-1]) for output in outputs)
-    assert others == pytest.approx([one] * 3, rel=1e-4)
+if __name__ == "__main__":
+    report.save = lambda *_: None  # drawing would take an eighth of the time
+    print(json.dumps(everything(Path(sys.argv[1]), *sys.argv[2:])))
