@@ -18,41 +18,26 @@ from ci_measures._batching import eigh, in_turn_on_cpu
 
 # Round-off in G can make its least eigenvalue about −size · eps of its diagonal, where Cholesky gives NaN.
 _ROUND_OFFS, _SMALLEST_SIZE = 2, 16
-_LARGEST_BY_LAPACK = 96  # beyond, two halves and their products are quicker
-_LARGEST_BY_PRODUCTS = 128  # BLAS's triangular solve starts threads that fight XLA's, for milliseconds at any size
 
 
 def with_floor(ridge: Any, diagonal: Array) -> Array:
-    """The ridge that is really used beside a Gram with this diagonal."""
+    """Return the ridge that is really used beside a Gram with this diagonal."""
     xp, precision = namespace(ridge, diagonal), np.finfo(diagonal.dtype)
     floor = _ROUND_OFFS * max(diagonal.size, _SMALLEST_SIZE) * float(precision.eps) * diagonal
     return xp.maximum(xp.asarray(ridge, diagonal.dtype), floor + float(precision.tiny) ** 0.5)
 
 
 def inverse_of_lower(triangle: np.ndarray) -> np.ndarray:
-    """The inverse of a lower-triangular matrix, which is overwritten."""
-    if len(triangle) <= _LARGEST_BY_LAPACK:
-        return lapack.dtrtri(triangle, lower=True, overwrite_c=True)[0]
-    half = len(triangle) // 2
-    first, second = inverse_of_lower(triangle[:half, :half]), inverse_of_lower(triangle[half:, half:])
-    triangle[half:, :half] = -second @ (triangle[half:, :half] @ first)
-    triangle[:half, :half], triangle[half:, half:] = first, second
-    return triangle
+    """Return the inverse of a lower-triangular matrix, which may be overwritten."""
+    return lapack.dtrtri(triangle, lower=True, overwrite_c=True)[0]
 
 
-@jax.custom_jvp
+@jax.custom_jvp  # since reverse mode cannot pass through `in_turn_on_cpu`, without which `vmap` can deadlock
 @jax.jit
 @in_turn_on_cpu
 def _inverse_cholesky(matrix: jax.Array) -> jax.Array:
-    """L⁻ᵀ, for matrix = L Lᵀ."""
-    triangle, size = jnp.linalg.cholesky(matrix), len(matrix)
-    if size > _LARGEST_BY_PRODUCTS:
-        return solve_triangular(triangle, jnp.eye(size, dtype=matrix.dtype), lower=True).T
-    # The inverses of the diagonal blocks, whose size doubles in each round.
-    inverse, apart = jnp.diag(1 / triangle.diagonal()), np.bitwise_xor.outer(np.arange(size), np.arange(size))
-    for level in range((size - 1).bit_length()):
-        inverse -= matmul(inverse, matmul(jnp.where(apart >> level == 1, triangle, 0), inverse))
-    return inverse.T
+    """Return L⁻ᵀ, for matrix = L Lᵀ."""
+    return solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix), dtype=matrix.dtype), lower=True).T
 
 
 @_inverse_cholesky.defjvp
@@ -64,7 +49,7 @@ def _inverse_cholesky_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array])
 
 
 def inverse_root(gram: Float[Array, "size size"], ridge: Any) -> Float[Array, "size size"]:
-    """B with B Bᵀ = (gram + diag(ridge))⁻¹, for one ridge or one per column.
+    """Return B with B Bᵀ = (gram + diag(ridge))⁻¹, for one ridge or one per column.
 
     A ridge that is below the round-off of `gram` is raised to it, so the result is finite in float32 too. The
     gradient passes through a Cholesky factor, which unlike `eigh` allows repeated eigenvalues.
@@ -83,7 +68,7 @@ def inverse_root(gram: Float[Array, "size size"], ridge: Any) -> Float[Array, "s
 def solve(
     gram: Float[Array, "size size"], ridge: Any, right: Float[Array, "size outputs"]
 ) -> Float[Array, "size outputs"]:
-    """(gram + diag(ridge))⁻¹ · right."""
+    """Return (gram + diag(ridge))⁻¹ · right."""
     root = inverse_root(gram, ridge)
     return matmul(root, matmul(root.T, right))
 
@@ -91,7 +76,7 @@ def solve(
 def spectrum(
     gram: Float[Array, "size size"], ridges: Float[Array, " ridges"]
 ) -> tuple[Float[Array, "size size"], Float[Array, "ridges size"]]:
-    """V and s such that V · diag(s[i]) is an inverse root for `ridges[i]`: a whole grid for the price of one."""
+    """Return V and s such that V · diag(s[i]) is an inverse root for `ridges[i]`, from one decomposition."""
     xp = namespace(gram)
     values, vectors = eigh(gram)
     values = xp.maximum(values, 0)

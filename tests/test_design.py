@@ -65,7 +65,7 @@ def test_sparse_indicators_give_the_residuals_of_dense_least_squares(rows, rng):
     assert sparse.effect_interval == pytest.approx(dense.effect_interval, abs=0.004)
 
 
-def test_large_triangles_are_inverted_and_multiplied_in_parts(rng):
+def test_a_large_inverse_root_is_exact_and_is_multiplied_in_parts(rng):
     features = rng.normal(size=(2000, 230))
     root = ridge.inverse_root(features.T @ features, 1.0)
     np.testing.assert_allclose(root @ root.T, np.linalg.inv(features.T @ features + np.eye(230)), atol=1e-14)

@@ -34,8 +34,7 @@ class Cauchy(cim.kernels.Kernel):
 class Waves(cim.Module):
     """A regressor whose fit is a pytree."""
 
-    def __init__(self, weights=None):
-        self.weights = weights
+    weights: jax.Array | None = None
 
     def _design(self, y):
         return jnp.cos(y * jnp.arange(10.0)[None])
