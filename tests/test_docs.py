@@ -8,7 +8,9 @@ import pytest
 from conftest import ROOT
 
 from ci_measures.cli.main import main
+from experiments.compare.__main__ import run as compare
 
+PROGRAMS = {"ci-measures": main, "python -m experiments.compare": compare}
 BLOCK = re.compile(r'^```(python|sh)(?: title="(\S+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if BLOCK.search(page.read_text())]
 
@@ -28,8 +30,8 @@ def test_the_code_runs(page, tmp_path, monkeypatch, standard_promotion):
             exec(code, names)
         else:
             for command in code.replace("\\\n", " ").splitlines():
-                program, *arguments = shlex.split(command)
-                assert program == "ci-measures" and main(arguments) == 0
+                (program,) = (name for name in PROGRAMS if command.startswith(name))
+                assert PROGRAMS[program](shlex.split(command.removeprefix(program))) == 0
 
 
 def test_links_resolve():
