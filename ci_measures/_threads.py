@@ -58,14 +58,14 @@ _LIMITS = _Limits()
 
 
 def _cores() -> int:
-    """As many as BLAS is otherwise allowed, which is how users and sweeps limit a process."""
+    """Return how many cores BLAS may otherwise use, since that is how users and sweeps limit a process."""
     with _LIMITS.lock:
         return min(_LIMITS.usual) if _LIMITS.counts and _LIMITS.usual else _blas_count()
 
 
 @contextlib.contextmanager
 def blas_threads(rows: int) -> Iterator[None]:
-    """One BLAS thread for small problems, where NumPy's and SciPy's pools would only wait on each other."""
+    """Limit BLAS to one thread for small problems, where NumPy's and SciPy's pools would only wait on each other."""
     # Once glibc has freed a block of some size it reuses smaller ones, where it would fault in new pages for each.
     np.empty(_REUSED_BYTES, np.uint8)
     with _LIMITS.at_most(1) if rows < _THREADED_ROWS else contextlib.nullcontext():
@@ -73,7 +73,7 @@ def blas_threads(rows: int) -> Iterator[None]:
 
 
 def _with_help(pool: ThreadPoolExecutor, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-    """`map` in one of the pool's own threads, which does whatever no idle one has taken."""
+    """Map from within one of the pool's threads, which itself does every item that no idle thread has taken."""
     for start in range(0, len(items), _OFFERED):
         first, *rest = items[start : start + _OFFERED]
         offers = {index: pool.submit(function, item) for index, item in reversed(list(enumerate(rest)))}
@@ -83,7 +83,7 @@ def _with_help(pool: ThreadPoolExecutor, function: Callable[[Any], Any], items: 
 
 
 def in_threads(function: Callable[[Any], Any], items: Sequence[Any], fewest: int = _FEWEST_BLOCKS) -> Iterator[Any]:
-    """`map`, in order, on several cores if there are `fewest` items: BLAS would leave element-wise work to one.
+    """Map in order, on several cores if there are `fewest` items. BLAS would leave element-wise work to one core.
 
     Calls within `function` share the same threads, so that a long item gets the cores that the others have left.
     """
@@ -100,5 +100,5 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any], fewest: int
 
 
 def concurrently(function: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[Any]:
-    """`in_threads`, for tasks that are each worth a thread."""
+    """Map as `in_threads` does, for tasks that are each long enough to repay a thread."""
     return in_threads(function, tasks, fewest=2)

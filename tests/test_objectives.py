@@ -118,8 +118,8 @@ def test_a_run_starts_from_anothers_weights(two_slopes, tmp_path):
     jax.tree.map(np.testing.assert_array_equal, nnx.state(model), nnx.state(first.model))
     with pytest.raises(ValueError, match="other columns"):
         warm_start.load(linear(2), tmp_path, task.record | {"input_shape": [2]})
-    assert not warm_start.warnings(tmp_path, config)
-    assert "another split" in warm_start.warnings(tmp_path, runs.checked({"seed": 1}))[0]
+    assert not warm_start.warnings(tmp_path, "dsprites", "", seed=0)
+    assert "another split" in warm_start.warnings(tmp_path, "dsprites", "", seed=1)[0]
 
 
 def test_class_weights_and_the_margin_reach_the_run(tmp_path, rng):

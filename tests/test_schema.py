@@ -14,7 +14,7 @@ from ci_measures.cli.main import main
 from ci_measures.datasets.batch import Batch
 from ci_measures.integrations.sklearn import inputs
 from ci_measures.tables import columns, files
-from ci_measures.training import make_task, runs, train
+from ci_measures.training import as_begun, make_task, runs, train
 
 NUMBERS = pd.DataFrame(np.random.default_rng(0).normal(50, 5, (90, 3)).round(1), columns=list("xzy"))
 TEST = ["test", "t.csv", "--x=x", "--z=z", "--given=y"]
@@ -190,7 +190,7 @@ def test_an_older_run_keeps_reading_its_file_as_it_did(counts, name, then):
     del stored["task"]["weights"]
     Path("config.json").write_text(json.dumps(stored))
     Path("model.json").write_text(json.dumps(record))
-    assert runs.build_task(runs.as_begun(config, Path())).record == record
+    assert runs.build_task(as_begun.config(config, Path())).record == record
 
 
 def test_a_set_without_a_class_names_it(rng):

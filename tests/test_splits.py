@@ -9,7 +9,7 @@ import pytest
 import ci_measures as cim
 from ci_measures.inference.held_out import in_groups
 from ci_measures.tables.columns import number
-from ci_measures.training import Batch, intervals, make_task, runs, train_and_evaluate
+from ci_measures.training import Batch, as_begun, intervals, make_task, runs, train_and_evaluate
 
 QUICK = {"steps": 50, "regularizer": {"name": "none"}, "model": {"kwargs": {"hidden": ()}}}
 QUICK["optimizer"] = {"learning_rate": 0.1, "weight_decay": 0}
@@ -99,8 +99,9 @@ def test_an_earlier_releases_run_keeps_the_split_that_parted_copies(tmp_path):
     del stored["task"]["weights"]
     (tmp_path / "config.json").write_text(json.dumps(stored))
     order = np.random.default_rng(0).permutation(600)
-    np.testing.assert_array_equal(runs.task_as_begun(config, tmp_path).origins["test"].rows, order[:120])
-    assert set(runs.task_as_begun(config, tmp_path / "new").origins["test"].rows) != set(order[:120])
+    for folder, is_as_before in ((tmp_path, True), (tmp_path / "new", False)):
+        with as_begun.splitting(config, folder):
+            assert np.array_equal(runs.build_task(config).origins["test"].rows, order[:120]) == is_as_before
 
 
 def test_a_split_column_of_names_or_folds():

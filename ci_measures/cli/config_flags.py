@@ -38,7 +38,7 @@ def _parsed(options: flags.FlagValues, arguments: Sequence[str], known_only: boo
 
 
 def _with_values(arguments: list[str]) -> Iterator[str]:
-    """`--a.b value` and a bare `--a.b` as `--a.b=value`: absl cannot tell them apart for a flag it has not met."""
+    """Rewrite `--a.b value` and a bare `--a.b` as `--a.b=value`. absl cannot tell them apart for an unknown flag."""
     while arguments:
         argument = arguments.pop(0)
         if re.fullmatch(r"--\w+\.[^=]+", argument):
@@ -56,13 +56,13 @@ def parse(options: flags.FlagValues, arguments: Sequence[str], description: str 
 
 
 def take_prefixed(prefix: str, arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """The values of the `--prefix.name=value` flags, and the other arguments."""
+    """Return the values of the `--prefix.name=value` flags, and the other arguments."""
     matches = {argument: re.fullmatch(rf"--{prefix}\.([^=]+)=(.*)", argument, re.DOTALL) for argument in arguments}
     return {m[1]: m[2] for m in map(matches.get, arguments) if m}, [a for a in arguments if not matches[a]]
 
 
 def changes(config: ConfigDict, arguments: Sequence[str]) -> dict[str, Any]:
-    """The fields that `--config.FIELD=VALUE` flags set. No other argument may be left."""
+    """Return the fields that `--config.FIELD=VALUE` flags set. No other argument may be left."""
     fields, unknown = take_prefixed("config", arguments)
     if unknown:
         raise ValueError(f"unknown argument {unknown[0]!r}; config fields are set with --config.FIELD=VALUE")
@@ -78,7 +78,7 @@ def changes(config: ConfigDict, arguments: Sequence[str]) -> dict[str, Any]:
 
 
 def load_config(name: str | None, changes: Mapping[str, Any]) -> tuple[ConfigDict, dict[str, Any]]:
-    """The config with some changes, and the other names in its file. A file that defines `run` is a study."""
+    """Return the config with some changes, and the other names in its file. A file that defines `run` is a study."""
     config, names = overrides.load_file(name) if name else (default_config(), {})
     if "run" not in names:
         config = overrides.updated(default_config(), dict(overrides.flatten(config)))

@@ -15,7 +15,7 @@ from ci_measures.workflow import overrides
 
 
 def set_up_process() -> None:
-    """The settings that a command may change and the library must not: log lines and the compilation cache."""
+    """Turn on log lines and the compilation cache, which a command may do and the library must not."""
     logger = logging.getLogger("ci_measures")
     if not logger.handlers:
         logger.addHandler(logging.StreamHandler())

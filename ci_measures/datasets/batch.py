@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     y: Any
 
     def take(self, rows: Any) -> "Batch":
-        """Some of the rows.
+        """Return some of the rows.
 
         Args:
           rows: their positions, a mask or a slice.
@@ -37,7 +37,7 @@ class Batch(NamedTuple):
 
 
 def as_matrices(batch: Any) -> Batch:
-    """A user's batch, checked, as arrays of at least two axes in JAX's precision."""
+    """Return a user's batch, checked, as arrays of at least two axes in JAX's precision."""
     if not isinstance(batch, tuple) or len(batch) != len(Batch._fields):
         raise ValueError(f"expected a Batch(inputs, target, z, y), got a {type(batch).__name__}")
     given = {name: part for name, part in zip(Batch._fields, batch, strict=True) if part is not None or name != "y"}
@@ -111,7 +111,7 @@ class Rows(Module):
 
 
 def weighted_sample(source: Source, key: jax.Array, size: int) -> tuple[Batch, jax.Array | None]:
-    """A batch, and its rows' weights if the source has any."""
+    """Return a batch, and its rows' weights if the source has any."""
     if isinstance(source, Rows) and source.weights is not None:
         return source.sample(key, size), source.weights[source.positions(key, size)]
     return source.sample(key, size), None

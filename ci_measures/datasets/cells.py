@@ -11,13 +11,13 @@ Sizes: TypeAlias = Mapping[str, tuple[int, int]]  # by set: the rows of each cel
 
 
 def labels(sizes: Sizes, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Y and Z of every row, set after set, and in random order within each."""
+    """Return Y and Z of every row, set after set, and in random order within each."""
     cells = [rng.permutation(np.repeat([0, 3, 1, 2], np.repeat(size, 2))) for size in sizes.values()]
     return np.divmod(np.concatenate(cells), 2)
 
 
 def deal(wanted: np.ndarray, available: np.ndarray, rng: np.random.Generator, what: str) -> np.ndarray:
-    """For each entry of `wanted`, a random position in `available` that has its value. None is dealt twice."""
+    """Return, for each entry of `wanted`, a different random position in `available` that has its value."""
     positions = np.empty(len(wanted), int)
     for value, count in zip(*np.unique(wanted, return_counts=True), strict=True):
         candidates = np.flatnonzero(available == value)

@@ -41,7 +41,7 @@ class Counterfactual(Module):
         return self._batch(y, self._draw_z(z_key, y), noise)
 
     def vcf(self, predict: Callable[[Array], Array], key: jax.Array, units: int = 1024, draws: int = 32) -> float:
-        """The variance of the counterfactuals: over units, the mean variance as z alone is redrawn."""
+        """Return the variance of the counterfactuals: the mean over units of the variance as z alone is redrawn."""
         unit_key, *z_keys = jax.random.split(key, 1 + draws)
         y, noise = self._draw_units(unit_key, units)
         predictions = [predict(self._batch(y, self._draw_z(z_key, y), noise).inputs) for z_key in z_keys]

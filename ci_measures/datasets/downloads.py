@@ -6,7 +6,7 @@ from ci_measures._optional import require
 
 
 def fetch(name: str, data_dir: str | None) -> list[Path]:
-    """The files of the data set `name`, in the order of their names, with their checksums verified.
+    """Return the files of the data set `name`, in the order of their names, with their checksums verified.
 
     Copies in `<data_dir>/downloads/manual` are used instead of the network. The builder itself is not run,
     since preparing a data set would import TensorFlow.

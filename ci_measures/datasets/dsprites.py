@@ -18,7 +18,7 @@ SHIFT_PIXELS = 4.0
 
 
 def outcomes(law: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Every (x class, y class, z) of a law, with a weight proportional to its probability."""
+    """Return every (x class, y class, z) of a law, with a weight proportional to its probability."""
     _checks.one_of("dSprites law", law, LAWS)
     if law == "nonlinear":
         y, square, sign = (grid.ravel() for grid in np.meshgrid(np.arange(POSITIONS), np.arange(4), [-1, 1]))
@@ -40,7 +40,7 @@ class DSprites(Module):
 
     @classmethod
     def from_law(cls, law: str, sprites: Rendered | Stored) -> Self:
-        """The law, restricted to the positions that `sprites` has."""
+        """Return the law, restricted to the positions that `sprites` has."""
         x, y, z, weights = outcomes(law)
         weights = weights * sprites.available[x, y]
         if weights.sum() < 1e-3:

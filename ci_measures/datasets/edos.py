@@ -32,7 +32,7 @@ _POSTS_AT_ONCE = 32
 
 
 def read(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """The posts, and the cell of each, 2·Y + Z. `path` is the data set's file or its folder."""
+    """Return the posts, and the cell of each, 2·Y + Z. `path` is the data set's file or its folder."""
     path = path / FILE if path.is_dir() else path
     table = pd.read_csv(path, dtype=str, keep_default_na=False)
     if "text" not in table or set(table.get("label_sexist", ())) != {"sexist", "not sexist"}:
@@ -42,7 +42,7 @@ def read(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def embed(posts: list[str]) -> np.ndarray:
-    """The encoder's sentence embeddings: the mean over a post's tokens, at unit length."""
+    """Return the encoder's sentence embeddings: the mean over a post's tokens, at unit length."""
     torch, transformers = require("torch", extra="text"), require("transformers", extra="text")
     tokenizer = transformers.AutoTokenizer.from_pretrained(ENCODER)
     encoder = transformers.AutoModel.from_pretrained(ENCODER).eval()
@@ -66,7 +66,7 @@ def _cached_embeddings(posts: list[str], cache: Path) -> np.ndarray:
 
 
 def sets(path: Path, cache: Path, rng: np.random.Generator) -> dict[str, Batch]:
-    """Embeddings, standardised on the training rows. Y is `label_sexist`, and Z is whether the post names women."""
+    """Return sets of standardised embeddings. Y is `label_sexist`, and Z is whether the post names women."""
     posts, cell = read(path)
     y, z = cells.labels(SIZES, rng)
     # Every seed deals the same posts into its sets, so that they are embedded once.

@@ -26,12 +26,12 @@ class Photographs(NamedTuple):
 
 
 def locate(folder: str, data_dir: str) -> list[Path]:
-    """The four `FILES`: in `folder`, or else through tensorflow-datasets."""
+    """Return the four `FILES`: in `folder`, or else through tensorflow-datasets."""
     return [Path(folder, name) for name in FILES] if folder else downloads.fetch("fashion_mnist", data_dir or None)
 
 
 def _read_idx(path: Path, item: tuple[int, ...]) -> np.ndarray:
-    """An IDX file of bytes: a four-byte mark, each axis's length, and the values."""
+    """Read an IDX file of bytes: a four-byte mark, each axis's length, and the values."""
     try:
         data = gzip.decompress(path.read_bytes())
         shape = np.frombuffer(data, ">u4", 1 + len(item), offset=4).tolist()
@@ -51,12 +51,12 @@ def _photographs(image_path: Path, label_path: Path) -> Photographs:
 
 
 def read(paths: list[Path]) -> tuple[Photographs, Photographs]:
-    """The training and the test photographs, from paths in the order of `FILES`."""
+    """Return the training and the test photographs, from paths in the order of `FILES`."""
     return _photographs(*paths[2:]), _photographs(*paths[:2])
 
 
 def tinted(photographs: Photographs, shortcut: float, rng: np.random.Generator) -> Batch:
-    """Each image times a saturated colour, whose hue is near class / 10 with probability `shortcut`, or else uniform.
+    """Multiply each image by a colour whose hue is near class / 10 with probability `shortcut`, or else uniform.
 
     Z is the hue's cosine and sine.
     """

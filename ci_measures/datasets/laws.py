@@ -13,7 +13,7 @@ _Mean = Callable[[np.ndarray], np.ndarray]
 
 
 def talk(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
-    """X and Z are uncorrelated, but dependent with and without Y."""
+    """Draw X and Z that are uncorrelated, but dependent with and without Y."""
     y, shared, own, other = rng.normal(size=(4, n, 1))
     return (y + shared) ** 2, y + (shared if dependent else other) + own, y
 
@@ -48,7 +48,7 @@ def _correlated(
 def _mechanism(
     columns: int, rho: float, x: Callable[..., np.ndarray], z: Callable[..., np.ndarray] | None = None
 ) -> Law:
-    """X and Z as functions of (standard normal Y by column, noise); their noises have correlation `rho`."""
+    """Return a law whose X and Z are functions of a standard normal Y, and of noises with correlation `rho`."""
 
     def law(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
         y = rng.normal(size=(n, columns))
@@ -59,7 +59,7 @@ def _mechanism(
 
 
 def _means(columns: int, x_mean: _Mean, z_mean: _Mean | None = None, noise: float = 0.5) -> Law:
-    """Additive noise. One mean serves both X and Z by default, which is the hardest case for the level."""
+    """Return a law with additive noise. By default X and Z share one mean, which most inflates the Type I error."""
     return _mechanism(columns, 0.25, lambda y, e: x_mean(y) + noise * e, lambda y, e: (z_mean or x_mean)(y) + noise * e)
 
 
@@ -97,7 +97,7 @@ def _shared_spread(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
 
 
 def repeated_units(rng: np.random.Generator, n: int, dependent: bool, size: int = 8) -> tuple[np.ndarray, ...]:
-    """(x, z, y, unit): Y and Z belong to the unit, and X has the unit's noise and its own."""
+    """Draw (x, z, y, unit). Y and Z belong to the unit, and X has the unit's noise and its own."""
     unit = np.arange(n) // size
     y = rng.normal(size=unit[-1] + 1)
     first, second = _correlated(rng, len(y), dependent, 0.5)
@@ -213,7 +213,7 @@ PUBLISHED: dict[str, Law] = {"talk": talk, "circle": circle, "squared": squared}
 
 
 def _he(columns: int, places: tuple[int, int, int], frequency: float) -> Law:
-    """He et al., arXiv:2512.14000. `places` are the columns of Y in X's mean, Z's mean and their correlation."""
+    """Return a law of He et al., arXiv:2512.14000. `places` index Y in X's mean, Z's mean and their correlation."""
 
     def law(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
         y = rng.normal(size=(n, columns))
@@ -232,7 +232,7 @@ HE: dict[str, Law] = {
 
 
 def _embedding(columns: int) -> Law:
-    """Correlated columns, with variances that fall as 1 / rank. Both sides follow one curve along a dense direction."""
+    """Draw a Y whose variances fall as 1 / rank. X and Z follow one curve along a dense direction of it."""
 
     def law(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
         mixing = np.linalg.qr(rng.normal(size=(columns, columns)))[0] / np.sqrt(np.arange(1, columns + 1))[:, None]

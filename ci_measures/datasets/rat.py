@@ -24,7 +24,7 @@ class Recording(NamedTuple):
     pose: np.ndarray
 
     def sample(self, rng: np.random.Generator, n: int, dependent: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """`n` distinct rows of (x, z, y)."""
+        """Return `n` distinct rows of (x, z, y)."""
         rows = rng.choice(len(self.pose), n, replace=False)
         head = np.maximum(self.head[rows], 0)
         x = head if dependent else np.maximum(self.other_head[rows], 0)

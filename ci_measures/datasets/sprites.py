@@ -24,7 +24,7 @@ _GRID, _REACH = 256, 14.0  # the outlines are tabulated on a square of this half
 
 @functools.cache
 def _outlines() -> np.ndarray:
-    """The square, ellipse and heart at scale 1, indexed by [shape, up, right]."""
+    """Return the square, ellipse and heart at scale 1, indexed by [shape, up, right]."""
     up, right = np.meshgrid(*2 * [(np.arange(_GRID) + 0.5) * 2 * _REACH / _GRID - _REACH], indexing="ij")
     square = np.maximum(abs(up), abs(right)) <= 19.25 / 2
     ellipse = np.hypot(right / 12.75, up / 7.2) <= 1
@@ -38,7 +38,7 @@ def _outlines() -> np.ndarray:
 
 
 def render(shape: Array, scale: Array, angle: Array, x: Array, y: Array) -> jax.Array:
-    """Boolean images. `shape` is 0, 1 or 2, `angle` is anticlockwise, and `x` and `y` run from 0 to 1."""
+    """Return Boolean images. `shape` is 0, 1 or 2, `angle` is anticlockwise, and `x` and `y` run from 0 to 1."""
     shape, scale, angle, x, y = (jnp.asarray(value)[:, None, None] for value in (shape, scale, angle, x, y))
     pixels = jnp.arange(SIZE, dtype=float)
     right, up = pixels[None, None, :] - (15.5 + 32 * x), (15.5 + 32 * y) - pixels[None, :, None]
@@ -58,7 +58,7 @@ class Rendered(Module):
         return np.ones((POSITIONS, POSITIONS), bool)
 
     def draw(self, key: jax.Array, x: Array, y: Array, shift: Array) -> jax.Array:
-        """A random sprite at each pair of position classes, moved down by `shift` pixels."""
+        """Return a random sprite at each pair of position classes, moved down by `shift` pixels."""
         shape, scale, angle = jax.random.randint(key, (3, len(x)), 0, jnp.array([[3], [6], [40]]))
         scale, angle, x, y, shift = (jnp.asarray(classes, float) for classes in (scale, angle, x, y, shift))
         return render(shape, 0.5 + scale / 10, angle * 2 * np.pi / 39, x / 31, y / 31 + shift / 32)
@@ -96,7 +96,7 @@ def _packed(images: Any, values: Any, path: Path) -> tuple[np.ndarray, np.ndarra
 
 
 def read(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Packed images and their (x, y) position classes, from dSprites' `.npz` or `.hdf5` layout."""
+    """Return packed images and their (x, y) position classes, from dSprites' `.npz` or `.hdf5` layout."""
     path = Path(path)
     with path.open("rb") as file:
         signature = file.read(4)
@@ -113,6 +113,6 @@ def read(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def download(data_dir: str | None = None) -> Path:
-    """The real data set's file."""
+    """Return the path of the real data set's file, and download it if it is absent."""
     (path,) = downloads.fetch("dsprites", data_dir)
     return path

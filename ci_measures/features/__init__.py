@@ -23,6 +23,6 @@ FeatureMap: TypeAlias = Landmarks | Fourier
 
 
 def weighted_sum(features_and_weights: tuple[Any, Array], rows: Array) -> Array:
-    """`features.weighted_sum(rows, weights)`, in the form that a pass over blocks of rows takes."""
+    """Return `features.weighted_sum(rows, weights)`, in the form that a pass over blocks of rows takes."""
     features, weights = features_and_weights
     return features.weighted_sum(rows, weights)

@@ -38,7 +38,7 @@ class Fourier(Module):
 
 
 def random_fourier(kernel: Kernel, rows: np.ndarray, count: int, seed: int) -> Fourier:
-    """About `count` random features for a Gaussian, Laplace, Matérn or inverse multiquadric kernel."""
+    """Return about `count` random features for a Gaussian, Laplace, Matérn or inverse multiquadric kernel."""
     if not isinstance(kernel, Radial):
         raise ValueError(f"random features need a kernel with a bandwidth, got {describe(kernel)}")
     if not isinstance(rows, np.ndarray):

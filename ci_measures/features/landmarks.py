@@ -55,11 +55,11 @@ class Landmarks(Module):
     def weighted_sum(
         self, rows: Float[Array, "rows columns"], weights: Float[Array, "rank outputs"]
     ) -> Float[Array, "rows outputs"]:
-        """φ(rows) · weights, without forming φ."""
+        """Return φ(rows) · weights, without forming φ."""
         return matmul(self.kernel(rows, self.points), matmul(self.transform, weights))
 
     def padded(self) -> "Landmarks":
-        """The same map with zero features added, so that maps of similar rank share a compilation."""
+        """Return the same map with zero features added, so that maps of similar rank share a compilation."""
         if isinstance(self.transform, jax.Array):  # its rank is static already
             return self
         added = -self.rank % _RANK_STEP
@@ -68,7 +68,7 @@ class Landmarks(Module):
 
 
 def row_blocks(rows: int, width: int) -> list[slice]:
-    """Slices that cover `rows`, sized for arrays of `width` columns."""
+    """Return slices that cover `rows`, sized for arrays of `width` columns."""
     size = max(_FEWEST_BLOCK_ROWS, _BLOCK_ENTRIES // max(width, 1))
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
@@ -82,7 +82,7 @@ def _host_diagonal(kernel: Kernel, rows: np.ndarray) -> np.ndarray:
 
 
 def pivoted_cholesky(kernel: Kernel, rows: np.ndarray, tolerance: float, max_rank: int) -> tuple[Landmarks, np.ndarray]:
-    """A map and its values on `rows`, grown until `tolerance` or `max_rank`; `error` says which.
+    """Return a map and its values on `rows`, grown until `tolerance` or `max_rank`; `error` says which.
 
     Pivots are taken a block at a time, so the work is matrix products. As k − φφᵀ is positive
     semi-definite, its diagonal bounds every entry.
@@ -118,7 +118,7 @@ def pivoted_cholesky(kernel: Kernel, rows: np.ndarray, tolerance: float, max_ran
 
 
 def factorize(kernel: Kernel, rows: np.ndarray, tolerance: float = TOLERANCE) -> Landmarks:
-    """A map whose error is at most `tolerance` on all of `rows`, or a ValueError.
+    """Return a map whose error is at most `tolerance` on all of `rows`, or a ValueError.
 
     Where the kernel has full rank, or `tolerance` is 0, every row that adds more than round-off becomes a
     landmark. That is the dense form.
@@ -149,7 +149,7 @@ def factorize(kernel: Kernel, rows: np.ndarray, tolerance: float = TOLERANCE) ->
 def greedy_factor(
     kernel: Kernel, rows: Float[Array, "rows columns"], rank: int
 ) -> tuple[Int[Array, " rank"], Float[Array, "rows rank"], Scalar]:
-    """`rank` steps of pivoted Cholesky in JAX: the pivots, the factor, and its relative error. It has no gradient."""
+    """Return the pivots, factor and relative error of `rank` steps of pivoted Cholesky in JAX, with no gradient."""
     kernel, rows = stop_gradient((kernel, rows))
     diagonal = kernel.diagonal(rows)
     largest = jnp.maximum(diagonal.max(), jnp.finfo(rows.dtype).tiny)
@@ -169,7 +169,7 @@ def greedy_factor(
 
 
 def with_rank(kernel: Kernel, rows: Float[Array, "rows columns"], rank: int) -> Landmarks:
-    """A map of `rank` features (the Nyström method), as a pure function. At the number of rows it is dense."""
+    """Return a map of `rank` features (the Nyström method), as a pure function. At the number of rows it is dense."""
     validity.check(kernel, rows)
     if rank >= len(rows):
         points, error = rows, jnp.zeros((), rows.dtype)
@@ -180,7 +180,7 @@ def with_rank(kernel: Kernel, rows: Float[Array, "rows columns"], rank: int) -> 
 
 
 def automatic_rank(rows: int, columns: int) -> int:
-    """A static rank: above the degrees of freedom that a regression on so many rows can use.
+    """Return a static rank: above the degrees of freedom that a regression on so many rows can use.
 
     Those grow about as √rows, and faster with each of the first few columns.
     """
@@ -189,7 +189,7 @@ def automatic_rank(rows: int, columns: int) -> int:
 
 
 def feature_map(kernel: Kernel, rows: Array, tolerance: float = TOLERANCE, rank: int | None = None) -> Landmarks:
-    """The map for `rows` of either library. On JAX arrays a tolerance of 0 asks for the dense form."""
+    """Return the map for `rows` of either library. On JAX arrays a tolerance of 0 asks for the dense form."""
     if isinstance(rows, jax.Array):
         return with_rank(kernel, rows, static_rank(rows, tolerance, rank))
     if rank is None:

@@ -24,7 +24,7 @@ _DIAGONAL_BLOCK = 256  # rows whose Gram is cheap beside the cost of a call
 
 
 def as_float(value: Any) -> Any:
-    """Integers and lists as floating-point leaves, which have a gradient."""
+    """Return integers and lists as floating-point leaves, which have a gradient."""
     if isinstance(value, list | tuple | np.ndarray):
         return np.asarray(value, float) if namespace(value) is np else jnp.asarray(value, float)
     return float(value) if isinstance(value, int | np.integer) else value
@@ -38,7 +38,7 @@ class Kernel(Module):
     """
 
     def __call__(self, a: Any, b: Any = None) -> Array:
-        """The Gram matrix k(aᵢ, bⱼ).
+        """Return the Gram matrix k(aᵢ, bⱼ).
 
         Args:
           a: one row per observation; further axes are flattened into columns.
@@ -61,7 +61,7 @@ class Kernel(Module):
 
     @abc.abstractmethod
     def gram(self, a: Left, b: Right) -> Entries:
-        """k(aᵢ, bⱼ) for every pair of rows.
+        """Return k(aᵢ, bⱼ) for every pair of rows.
 
         Args:
           a: a floating-point matrix.
@@ -69,7 +69,7 @@ class Kernel(Module):
         """
 
     def diagonal(self, a: Left) -> Diagonal:
-        """k(aᵢ, aᵢ). It is taken from `gram`, unless a subclass has a quicker way.
+        """Return k(aᵢ, aᵢ). It is taken from `gram`, unless a subclass has a quicker way.
 
         Args:
           a: a floating-point matrix.
@@ -79,7 +79,7 @@ class Kernel(Module):
         return np.concatenate([self(a[i : i + _DIAGONAL_BLOCK]).diagonal() for i in range(0, len(a), _DIAGONAL_BLOCK)])
 
     def on(self, columns: int | Sequence[int] | np.ndarray) -> "Kernel":
-        """This kernel on some columns alone.
+        """Return this kernel on some columns alone.
 
         Args:
           columns: their positions.
@@ -173,7 +173,7 @@ def _describe_field(value: Any) -> str:
 
 
 def describe(kernel: Kernel) -> str:
-    """A kernel on one line, with numbers to three digits."""
+    """Return a kernel on one line, with numbers to three digits."""
     match kernel:
         case Sum():
             return "(" + " + ".join(map(describe, kernel.parts)) + ")"

@@ -16,7 +16,7 @@ _WIDTHS = (2.0 ** np.arange(3, -6, -1)).tolist()  # from nearly linear to about 
 
 
 def default_kernel(values: Float[Array, "rows columns"], labels: Sequence[bool]) -> Kernel:
-    """Gaussian at the default bandwidth on the numeric columns, times delta on the class labels."""
+    """Return Gaussian at the default bandwidth on the numeric columns, times delta on the class labels."""
     classes, numbers = np.flatnonzero(labels), np.flatnonzero(np.logical_not(labels))
     if not len(numbers):
         return Delta()
@@ -25,11 +25,11 @@ def default_kernel(values: Float[Array, "rows columns"], labels: Sequence[bool])
 
 
 def widened(default: Kernel, width: float) -> Kernel:
-    """A default kernel, whose only leaves are bandwidths, at `width` times them."""
+    """Return a default kernel, whose only leaves are bandwidths, at `width` times them."""
     return jax.tree.map(lambda bandwidth: width * bandwidth, default)
 
 
 def default_candidates(values: Float[Array, "rows columns"], labels: Sequence[bool]) -> list[Kernel]:
-    """Default kernels from wide to narrow."""
+    """Return default kernels from wide to narrow."""
     kernel = default_kernel(values, labels)
     return [kernel] if all(labels) else [widened(kernel, width) for width in _WIDTHS]

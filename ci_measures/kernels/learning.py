@@ -33,7 +33,7 @@ def _moved(leaf: jax.Array, step: jax.Array) -> jax.Array:
 
 
 def _starts(sizes: list[int]) -> np.ndarray:
-    """No move, then narrowings of each whole leaf, and of each of its numbers alone."""
+    """Return the search's starting moves: none, then narrowing each whole leaf, then each of its numbers alone."""
     total = sum(sizes)
     starts = [np.zeros((1, total))]
     for size, end in zip(sizes, np.cumsum(sizes), strict=True):
@@ -47,7 +47,7 @@ def _starts(sizes: list[int]) -> np.ndarray:
 def minimize(
     objective: Callable[[_Tree], Scalar], start: _Tree, steps: int, price: Callable[[jax.Array], Scalar]
 ) -> _Tree:
-    """The tree of least objective that the search meets. Its floating-point array leaves are what moves.
+    """Return the tree of least objective that the search meets. Its floating-point array leaves are what moves.
 
     For each leaf of scales, `price` of the changes in their logarithms is added, to keep them from fitting noise.
     """
@@ -85,7 +85,7 @@ _compiled = eqx.filter_jit(call_in_turn_on_cpu)
 
 
 def run_search(search: Callable[..., _Tree], *arguments: Any) -> _Tree:
-    """`search(*arguments)`, compiled, with no gradient. On NumPy arrays it runs at once, in float64."""
+    """Call `search` compiled, with no gradient. On NumPy arrays it runs at once, in float64."""
     if namespace(arguments) is jnp:
         return _compiled(search, *stop_gradient(to_device(arguments)))
     with jax.core.eval_context(), jax.enable_x64(True), jax.default_device(host_device()):

@@ -41,7 +41,7 @@ def squared_distances(a: Left, b: Right, bandwidth: Any) -> Entries:
 
 
 def _exponents_by_product(rows: np.ndarray, points: np.ndarray, inverse: np.ndarray) -> np.ndarray | None:
-    """−d² / 2 in one matrix product, or None where that would lose digits."""
+    """Return −d² / 2 in one matrix product, or None where that would lose digits."""
     centre = points.mean(axis=0)
     near = (points - centre) * inverse
     halves = squared_lengths(near) / 2
@@ -74,7 +74,7 @@ class Radial(Kernel):
 
     @abc.abstractmethod
     def profile(self, squared: Entries) -> Entries:
-        """The kernel's value at d².
+        """Return the kernel's value at d².
 
         Args:
           squared: d², for every pair of rows.
@@ -82,7 +82,7 @@ class Radial(Kernel):
 
     @abc.abstractmethod
     def mixing_scales(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Draws of s such that the kernel is the mean of exp(−s² d² / 2), for random features.
+        """Return draws of s such that the kernel is the mean of exp(−s² d² / 2), for random features.
 
         Args:
           rng: to draw from.

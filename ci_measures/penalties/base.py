@@ -52,7 +52,7 @@ class Penalty(storage.Storable):
 
     @abc.abstractmethod
     def __call__(self, features: Any, *, z: Any, y: Any) -> jax.Array:
-        """The penalty of one batch, to be multiplied by γ and added to the loss.
+        """Return the penalty of one batch, to be multiplied by γ and added to the loss.
 
         Args:
           features: a prediction or a layer, one row per example. Further axes are flattened into columns.
@@ -71,7 +71,7 @@ class HeldOut(NamedTuple):
         return widened(default_kernel(self.values, self.categorical), width)
 
     def alike(self, tree: _Tree) -> _Tree:
-        """`tree` in the library of these rows."""
+        """Return `tree` with NumPy or JAX arrays, whichever these rows are."""
         if isinstance(self.values, jax.Array):
             return to_device(tree)
         if is_traced(tree):
@@ -79,7 +79,7 @@ class HeldOut(NamedTuple):
         return to_host(tree)
 
     def regress(self, regressor: Any, targets: Any) -> Any:
-        """E[targets | these rows], padded so that runs on other rows share a compilation."""
+        """Return E[targets | these rows], padded so that runs on other rows share a compilation."""
         mean = fit_any(self.alike(regressor), self.values, targets, self.categorical)
         return mean.padded() if isinstance(mean, ConditionalMean) else mean
 
@@ -104,7 +104,7 @@ def _refuse_identifiers(name: str, rows: HeldOut) -> None:
 
 
 def held_out(name: str, values: Any, labels: Labels, kernel: object = None, pure: bool = False) -> HeldOut:
-    """Without `labels` or a kernel, which columns are class labels is guessed from the type and the values."""
+    """Return the checked rows. Without `labels` or a kernel, the type and the values say which columns are labels."""
     traced = is_traced(values)
     if traced and not pure:
         raise ValueError(f"{name} is traced: give a static rank=, or fit outside jit, grad and vmap")
@@ -140,7 +140,7 @@ def held_out_pair(
 
 
 def batch(name: str, values: Any, columns: int | None = None) -> jax.Array:
-    """A batch as a JAX matrix, with as many columns as the penalty was fitted on."""
+    """Return a batch as a JAX matrix, with as many columns as the penalty was fitted on."""
     if values is None:
         raise ValueError(f"this penalty needs {name}")
     rows = as_rows(values if hasattr(values, "dtype") and not hasattr(values, "to_numpy") else np.asarray(values), jnp)
@@ -152,20 +152,20 @@ def batch(name: str, values: Any, columns: int | None = None) -> jax.Array:
 def batches(
     features: Any, z: Any, y: Any, mask: Any, columns: tuple[int, int]
 ) -> tuple[jax.Array, jax.Array, jax.Array, RealRows]:
-    """A call's arguments, checked, with any padding made harmless."""
+    """Return a call's arguments, checked, with any padding made harmless."""
     features, z, y = batch("features", features), batch("z", z, columns[0]), batch("y", y, columns[1])
     real = RealRows.of(mask, features=features, z=z, y=y)
     return real.filled(features), real.filled(z), real.filled(y), real
 
 
 def unit_scaled(features: Float[Array, "rows columns"], real: RealRows = EVERY_ROW) -> Float[Array, "rows columns"]:
-    """Centred features of total variance 1; collapsed features become 0."""
+    """Return centred features of total variance 1; collapsed features become 0."""
     centred = real.centred(features)
     return centred / safe_sqrt(real.mean(centred**2).sum() + 1e-12)
 
 
 def feature_gram(kernel: Kernel | None, features: Array, real: RealRows) -> Gram:
-    """With no kernel, a Gaussian whose bandwidth is the batch's spread, so shrinking features gains nothing."""
+    """Return the features' Gram. The default bandwidth is the batch's spread, so shrinking features gains nothing."""
     if kernel is None:
         kernel, features = Gaussian(), unit_scaled(features, real)
     return real.gram(kernel_gram(kernel, features))
@@ -191,7 +191,7 @@ class BatchRegression(Module):
         return self.scaled_ridge / rows if self.ridge is None else self.ridge
 
     def smoother(self, y: Float[Array, "rows columns"], real: RealRows) -> BatchSmoother:
-        """Rows of padding have no weight, and get none."""
+        """Return the batch's smoother, in which rows of padding neither give weight nor get any."""
         if len(y) < _MIN_FIT_ROWS:
             raise ValueError(f"a batch of {len(y)} rows is too small: this estimator needs {_MIN_FIT_ROWS}")
         strength = self.ridge_for(real.count(y)) * (real.count(y) / len(y))

@@ -56,7 +56,7 @@ class Hsic(base.Penalty):
         return to_device(cls(kernel_x, kernel_z or zs.default_kernel(), zs.values.shape[1], biased))
 
     def __call__(self, features: Any, *, z: Any, y: Any = None, mask: Any = None) -> jax.Array:
-        """The penalty of one batch, to be multiplied by γ and added to the loss.
+        """Return the penalty of one batch, to be multiplied by γ and added to the loss.
 
         Args:
           features: a prediction or a layer, one row per example. Further axes are flattened into columns.
@@ -115,7 +115,7 @@ class Hscic(base.Penalty):
         return to_device(cls(kernel_x, kernel_z or zs.default_kernel(), regression, columns))
 
     def __call__(self, features: Any, *, z: Any, y: Any, mask: Any = None) -> jax.Array:
-        """The penalty of one batch, to be multiplied by γ and added to the loss.
+        """Return the penalty of one batch, to be multiplied by γ and added to the loss.
 
         Args:
           features: a prediction or a layer, one row per example. Further axes are flattened into columns.
@@ -219,7 +219,7 @@ class Gcm(base.Penalty):
     def __call__(
         self, features: Any, *, z: Any, y: Any, previous: tuple[Any, ...] | None = None, mask: Any = None
     ) -> jax.Array:
-        """The penalty of one batch.
+        """Return the penalty of one batch.
 
         Args:
           features: a prediction or a layer, one row per example.

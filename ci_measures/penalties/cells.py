@@ -19,7 +19,7 @@ _CLUSTERED_ROWS = 8192
 
 
 def _levels(rows: HeldOut) -> list[np.ndarray | None]:
-    """Each column's classes, or None if it must be binned."""
+    """Return each column's classes, or None if it must be binned."""
     found = zip(map(np.unique, rows.values.T), rows.categorical, strict=True)
     return [levels if is_label or len(levels) <= _FEW_VALUES else None for levels, is_label in found]
 
@@ -55,7 +55,7 @@ class Partition(Module):
         return len(self.centres) * math.prod(classes)
 
     def _codes(self, values: Array) -> tuple[Array, Array]:
-        """The number of each row's combination of classes, and its ranks."""
+        """Return the number of each row's combination of classes, and its ranks."""
         xp = namespace(self, values)
         combination, ranks = xp.zeros(len(values), int), [xp.zeros((len(values), 0))]
         for column, edges, is_binned in zip(values.T, self.edges, self.is_binned, strict=True):
@@ -82,7 +82,7 @@ class Cells(Module):
     def fit(
         cls, z: Any, y: Any, z_labels: Labels, y_labels: Labels, weights: Any = None, bins: int | None = None
     ) -> Self:
-        """Each of Y and Z has `bins` bins for its numbers. By default n rows get about √n cells in all."""
+        """Count the rows in each cell. Y and Z each get `bins` bins, by default so that n rows make about √n cells."""
         sides = held_out_pair(z, y, (z_labels, y_labels), (None, None))
         n, levels = len(sides[0].values), list(map(_levels, sides))
         classes = math.prod(len(found) for side in levels for found in side if found is not None)
@@ -102,7 +102,7 @@ class Cells(Module):
         return cls(of_y, of_z, np.where(shares > 0, shares / shares.sum(), 1 / n), rows)
 
     def __call__(self, z: Any, y: Any) -> Array:
-        """Each row's cell, as a position in `shares.ravel()`."""
+        """Return each row's cell, as a position in `shares.ravel()`."""
         return self.y(y) * self.z.count + self.z(z)
 
     @property

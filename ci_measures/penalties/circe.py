@@ -119,7 +119,7 @@ class Circe(base.Penalty):
         return to_device(cls(kernel_x, weight, z_features, embedding, columns, centered, biased))
 
     def gram(self, *, z: Any, y: Any) -> Gram:
-        """K_Y ∘ Kᶜ_Z on a batch.
+        """Return K_Y ∘ Kᶜ_Z on a batch.
 
         Args:
           z: the batch's rows.
@@ -132,7 +132,7 @@ class Circe(base.Penalty):
         return (kernel_gram(self.kernel_y, y) * residuals).cached()
 
     def prepare(self, *, z: Any, y: Any, mask: Any = None) -> PreparedBatch:
-        """`penalty.prepare(z=z, y=y)(features)` is `penalty(features, z=z, y=y)`.
+        """Return the part of the penalty that does not depend on the features, as a function of them.
 
         Args:
           z: the batch's rows.
@@ -145,7 +145,7 @@ class Circe(base.Penalty):
         return PreparedBatch(self.kernel_x, real.pairing(gram, centered=self.centered, biased=self.biased), real)
 
     def __call__(self, features: Any, *, z: Any, y: Any, mask: Any = None) -> jax.Array:
-        """The penalty of one batch, to be multiplied by γ and added to the loss.
+        """Return the penalty of one batch, to be multiplied by γ and added to the loss.
 
         Args:
           features: a prediction or a layer, one row per example. Further axes are flattened into columns.

@@ -51,6 +51,6 @@ _guarded.defjvp(_guarded_jvp, symbolic_zeros=True)
 
 
 def held_fixed(fitted: _Tree) -> _Tree:
-    """The same tree. Moving a kernel but not the weights that were solved for it has a large, meaningless gradient."""
+    """Return the tree with its gradient stopped, and a warning, if a kernel would move without its fitted weights."""
     leaves, rest = eqx.partition(fitted, eqx.is_inexact_array)
     return eqx.combine(_guarded(leaves), rest)

@@ -27,7 +27,7 @@ _BLOCK_ROWS = 4096
 
 
 def which_are_labels(z: np.ndarray, labels: Labels) -> list[bool]:
-    """As `held_out` reads a matrix. NaN turns integers into floats, so beside it whole numbers count as integers."""
+    """Return which columns are class labels. NaN turns integers into floats, so beside it whole numbers count too."""
     if not np.isnan(z).any():
         return held_out("z", z, labels).categorical
     guesses = []
@@ -48,14 +48,14 @@ def _standardised(values: np.ndarray) -> np.ndarray:
 
 
 def _parts(rows: HeldOut) -> tuple[np.ndarray, np.ndarray]:
-    """The standardised numbers, and an indicator for each class."""
+    """Return the standardised numbers, and an indicator for each class."""
     values, labels = np.asarray(rows.values), np.array(rows.categorical)
     indicators = [column[:, None] == np.unique(column) for column in values.T[labels]]
     return _standardised(values[:, ~labels]), np.hstack([np.zeros((len(values), 0)), *indicators])
 
 
 def _unit(values: np.ndarray) -> np.ndarray:
-    """Centred, with a mean squared norm of 1."""
+    """Return the values centred, and scaled to a mean squared norm of 1."""
     centred = values - values.mean(axis=0)
     return centred / (np.sqrt((centred**2).sum(axis=1).mean()) or 1)
 
@@ -73,7 +73,7 @@ class _Fit(NamedTuple):
 
 
 def _fit(gram: np.ndarray, targets: np.ndarray) -> _Fit:
-    """Kernel ridge regression of centred targets, with the ridge of least leave-one-out error.
+    """Fit a kernel ridge regression of centred targets, with the ridge of least leave-one-out error.
 
     The constant is centred away and is not refitted. Otherwise a row's left-out prediction would fall as its own
     target rose, and where nothing can be predicted, donors would be sorted by that alone.
@@ -91,7 +91,7 @@ def _fit(gram: np.ndarray, targets: np.ndarray) -> _Fit:
 
 
 def _scores(views: list[np.ndarray], known: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """E[targets | row] for every row, by the best of the views. No row's own target, or a copy's, enters its score."""
+    """Return E[targets | row] by the best of the views. A row's own target, or a copy's, never enters its score."""
     probe = rng.normal(size=views[0].shape[1])
     _, first, copy_of = np.unique((views[0] * probe).sum(axis=1), return_index=True, return_inverse=True)
     totals, counts = np.zeros((len(first), targets.shape[1])), np.bincount(copy_of[known], minlength=len(first))
@@ -109,7 +109,7 @@ def _scores(views: list[np.ndarray], known: np.ndarray, targets: np.ndarray, rng
 
 
 def _donors(inputs: np.ndarray, z: HeldOut, known: np.ndarray, y: HeldOut, rng: np.random.Generator) -> np.ndarray:
-    """For each row that is not `known`, the position in `z` of a known row that is like it."""
+    """Return, for each row that is not `known`, the position in `z` of a known row that is like it."""
     targets, (y_numbers, y_classes) = np.hstack(_parts(z)), _parts(y)
     given = np.hstack([_unit(y_numbers), _CLASS_SCALE * _unit(y_classes)]).astype(inputs.dtype)
     # Pixels and embeddings are best left on their common scale, and a table's columns are best standardised.
@@ -126,7 +126,7 @@ def _donors(inputs: np.ndarray, z: HeldOut, known: np.ndarray, y: HeldOut, rng: 
 def impute_z(
     inputs: Any, z: Any, y: Any = None, *, z_labels: Labels = None, y_labels: Labels = None, seed: int = 0
 ) -> np.ndarray:
-    """`z` as floats of the same shape, with each NaN replaced by a draw from p(z | inputs, y).
+    """Return `z` as floats of the same shape, with each NaN replaced by a draw from p(z | inputs, y).
 
     Train on the result, but test on the known rows alone. A row takes its Z from a labelled row whose out-of-fold
     prediction of Z is near its own. Whether a label is missing may depend on the inputs and on Y, but not on Z itself.

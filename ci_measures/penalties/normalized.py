@@ -40,7 +40,7 @@ def _with_norm(gram: Gram, real: RealRows) -> tuple[Pairing, jax.Array]:
 
 
 def _evened_out(residuals: jax.Array, real: RealRows) -> jax.Array:
-    """Whitened columns, or a network could hide the dependence in directions of small variance."""
+    """Whiten the columns, or a network could hide the dependence in directions of small variance."""
     rows, columns = residuals.shape
     if not 1 < columns <= rows:
         return residuals
@@ -106,7 +106,7 @@ class NormalizedCirce(base.Penalty):
         return to_device(cls(tuple(listed(kernel_x or (Linear(), Gaussian()))), members, regression))
 
     def alignments(self, features: Any, *, z: Any, y: Any, mask: Any = None) -> jax.Array:
-        """A (feature kernels, Z kernels) matrix, which shows at what scale the dependence lies.
+        """Return a (feature kernels, Z kernels) matrix, which shows at what scale the dependence lies.
 
         Args:
           features: one row per example.
@@ -126,7 +126,7 @@ class NormalizedCirce(base.Penalty):
         return real.result(jnp.array(rows))
 
     def __call__(self, features: Any, *, z: Any, y: Any, mask: Any = None) -> jax.Array:
-        """The penalty of one batch, to be multiplied by γ and added to the loss.
+        """Return the penalty of one batch, to be multiplied by γ and added to the loss.
 
         Args:
           features: a prediction or a layer, one row per example. Further axes are flattened into columns.

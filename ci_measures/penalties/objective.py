@@ -42,7 +42,7 @@ class Objective(Module):
     """
 
     def init(self, model: Any) -> Any:
-        """The first state: any pytree of arrays, which is kept in the checkpoints. By default there is none.
+        """Return the first state: any pytree of arrays, which is kept in the checkpoints. By default it is None.
 
         Args:
           model: before training.
@@ -51,7 +51,7 @@ class Objective(Module):
 
     @abc.abstractmethod
     def __call__(self, forward: Forward, state: Any) -> tuple[jax.Array, Any]:
-        """The number to minimise, and the next state, whose shapes must not change. This runs under `jit`.
+        """Return the number to minimise, and the next state, whose shapes must not change. This runs under `jit`.
 
         Args:
           forward: the batch, and what the model made of it.

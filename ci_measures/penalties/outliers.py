@@ -17,7 +17,7 @@ _SILENT = 1e-4  # of the largest scale: a dead unit or round-off, which must not
 
 
 def drawn_in(values: Float[Array, "rows columns"], real: RealRows) -> Float[Array, "rows columns"]:
-    """Rows that lie far beyond all others are moved towards the centre. The rest stay exactly as they are."""
+    """Move outlying rows towards the centre, and leave the rest exactly as they are."""
     suspects = jnp.ceil(real.count(values) / _ROWS_PER_OUTLIER).astype(int)
 
     def distances_from(centre: Array) -> tuple[Array, Array]:
@@ -35,7 +35,7 @@ def drawn_in(values: Float[Array, "rows columns"], real: RealRows) -> Float[Arra
 
 
 def without_loud_columns(centred: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
-    """Columns in far larger units than the median column's are scaled down. The rest stay exactly as they are."""
+    """Scale down the columns in far larger units than the median column's, and leave the rest as they are."""
     variances = (centred**2).sum(axis=0)
     silent = (variances < _SILENT**2 * variances.max()).sum()
     limit = _LOUDEST**2 * jnp.sort(variances)[(silent + len(variances) - 1) // 2]

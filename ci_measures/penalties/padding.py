@@ -23,7 +23,7 @@ class RealRows(Module):
 
     @classmethod
     def of(cls, mask: Any, **batch: Array) -> Self:
-        """The rows that `mask` marks in the named arrays."""
+        """Return the rows that `mask` marks in the named arrays."""
         if mask is None:
             _checks.same_length(**batch)
             return cls()
@@ -41,7 +41,7 @@ class RealRows(Module):
         return float(len(values)) if self.flags is None else self.flags.sum().astype(float)
 
     def filled(self, values: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
-        """With a real row in place of the padding, which may be NaN or outside a kernel's domain."""
+        """Replace the padding, which may be NaN or outside a kernel's domain, with a real row."""
         if self.flags is None:
             return values
         return jnp.where(self.are_enough, jnp.where(self.flags, values, values[self.flags.argmax()][None]), 0)
@@ -56,19 +56,19 @@ class RealRows(Module):
         return self.zeroed(values - self.mean(values))
 
     def matrix(self, gram: Float[Array, "rows rows"]) -> Float[Array, "rows rows"]:
-        """With zeros in the padding's rows and columns."""
+        """Return the matrix with zeros in the padding's rows and columns."""
         return gram if self.flags is None else jnp.where(self.flags & self.flags.T, gram, 0)
 
     def gram(self, gram: Gram) -> Gram:
-        """The same for a Gram that is not held whole."""
+        """Return the Gram with zeros in the padding's rows and columns, without forming it."""
         return gram if self.flags is None else gram * factor_gram(self.flags.astype(float))
 
     def pairing(self, gram: Gram, *, centered: bool = True, biased: bool = False) -> Pairing:
-        """The Gram that it is paired with must have passed through `self.gram`."""
+        """Return a pairing over the real rows. The other Gram must have passed through `self.gram`."""
         return Pairing.from_gram(self.gram(gram).cached(), centered=centered, biased=biased, size=self.count(gram))
 
     def result(self, value: Array) -> jax.Array:
-        """0 for a batch whose real rows are too few to show anything."""
+        """Return the value, or 0 if the batch has too few real rows to estimate it."""
         return value if self.flags is None else jnp.where(self.are_enough, value, 0)
 
 

@@ -36,7 +36,7 @@ class _NotDefined(Exception):
 
 
 def _origin(cls: type) -> str | None:
-    """The file that a user's class is from. The library's have none, so that they can move."""
+    """Return the file that a user's class is from. The library's have none, so that they can move."""
     if cls.__module__.startswith("ci_measures."):
         return None
     return Path(getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__).name
@@ -50,7 +50,7 @@ def _modules(base: type) -> Iterator[type]:
 
 
 def _find(name: str, origin: str | None, fields: dict[str, Any]) -> type:
-    """A class that is already defined. Opening a file never imports what it names, which would run its code."""
+    """Find the class among those already defined. Importing what a file names would run its code."""
     found = [
         cls
         for cls in _modules(eqx.Module)

@@ -43,7 +43,7 @@ def default_config() -> ConfigDict:
 
 
 def _sampler(config: Any) -> Callable[..., tuple[np.ndarray, ...]]:
-    """(rng, rows, dependent) -> (x, z, y), and each row's unit where rows repeat."""
+    """Return a function from (rng, rows, dependent) to (x, z, y), and to each row's unit where rows repeat."""
     if config.law == "rat":
         return functools.partial(sources.rat_sample, Path(config.data_dir))
     if config.law.startswith("cars:"):
@@ -66,7 +66,7 @@ def check(config: Any) -> None:
 
 
 def _once(config: Any, seed: int) -> tuple[float, bool, int]:
-    """The p-value, whether it came with a warning not to trust it, and the rows that were tested."""
+    """Return the p-value, whether it came with a warning not to trust it, and the rows that were tested."""
     sample, rng = _sampler(config), np.random.default_rng(seed)
     x, z, y, *units = sample(rng, config.rows, config.dependent)
     if config.method in peers.TESTS:

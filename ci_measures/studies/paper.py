@@ -53,17 +53,17 @@ class _Logistic:
 
 
 def _by_precision(columns: int, precision: float = 1.0) -> Kernel:
-    """exp(−precision² · the mean squared difference of the columns)."""
+    """Return exp(−precision² · the mean squared difference of the columns)."""
     return Gaussian(np.sqrt(columns / 2) / precision)
 
 
 def _by_variance(variance: float) -> Kernel:
-    """exp(−d² / variance)."""
+    """Return exp(−d² / variance)."""
     return Gaussian(np.sqrt(variance / 2))
 
 
 def _kernels(law: str, x: np.ndarray, z: np.ndarray, y: np.ndarray) -> tuple[Kernel, Kernel, list, list]:
-    """On X and on Z, then those on Y that each one's regression chooses from."""
+    """Return the kernels on X and on Z, and then the kernels on Y that each one's regression chooses from."""
     if law == "cars":
         on_y = [_by_variance(share * y.var()) for share in _CAR_VARIANCES]
         return _by_variance(x.var()), Delta(), on_y, on_y
@@ -96,7 +96,7 @@ def _method(config: Any, sample: Sample, split: Any) -> Any:
 
 
 def _sample(tested: Sequence[np.ndarray], *extras: Sequence[np.ndarray]) -> Sample:
-    """`extras` are further rows of (x, z, y) for X's regression, and for Z's."""
+    """Return the sample, in which `extras` are further rows of (x, z, y) for X's regression and for Z's."""
 
     def of(*parts: Sequence[np.ndarray]) -> Sample:
         joined = map(np.concatenate, zip(*parts, strict=True))
@@ -107,7 +107,7 @@ def _sample(tested: Sequence[np.ndarray], *extras: Sequence[np.ndarray]) -> Samp
 
 
 def outcome(config: Any, rows: Sequence[np.ndarray], extras: Any, rng: np.random.Generator) -> methods.Outcome:
-    """One test of the rows of (x, z, y). As in the paper, nothing checks the regressions."""
+    """Run one test on the rows of (x, z, y). As in the paper, nothing checks the regressions."""
     sample, split = _sample(rows), config.test_rows or ("auto" if config.method == "splitkci" else False)
     if extras:
         sample, split = _sample(rows, extras, extras), config.test_rows or False

@@ -27,7 +27,7 @@ def _recording(data_dir: Path, rows: int, seed: int) -> rat.Recording:
 
 
 def rat_sample(data_dir: Path, rng: np.random.Generator, n: int, dependent: bool) -> tuple[np.ndarray, ...]:
-    """A subsample of one of the cached simulations."""
+    """Return a subsample of one of the cached simulations."""
     return _recording(data_dir, _RAT_ROWS, int(rng.integers(_RAT_SIMULATIONS))).sample(rng, n, dependent)
 
 
@@ -43,7 +43,7 @@ def _cars(path: Path) -> tuple[np.ndarray, ...]:
 
 
 def car_sample(data_dir: Path, state: str, rng: np.random.Generator, _: int, dependent: bool) -> tuple[np.ndarray, ...]:
-    """The real pooled rows with their zip codes, or the published null on one company.
+    """Return the real pooled rows with their zip codes, or the published null on one company.
 
     The null snaps the risk to evenly spaced values inside its range, and permutes the premiums within each.
     """

@@ -15,7 +15,7 @@ from ci_measures.workflow import migrations, overrides
 
 
 def default_config() -> ConfigDict:
-    """Non-linear dSprites with the CIRCE constraint, sized for two CPU cores. docs/training.md explains every field."""
+    """Return the config of non-linear dSprites under the constraint. docs/training.md explains every field."""
     return ConfigDict(
         {
             "seed": 0,
@@ -132,13 +132,13 @@ _POSITIVE = ("bandwidth_x", "bandwidth_y", "bandwidth_z", "ridge", "random_featu
 
 
 def changed_fields(section: Any, name: str) -> list[str]:
-    """Those of one section that differ from their defaults."""
+    """Return the fields of one section that differ from their defaults."""
     defaults = default_config()[name]
     return [key for key in defaults if section[key] != defaults[key]]
 
 
 def completed(config: Any) -> ConfigDict:
-    """The defaults with `config`'s fields laid over them, and its numbers checked."""
+    """Return the defaults with `config`'s fields laid over them, and its numbers checked."""
     config = overrides.updated(default_config(), migrations.upgraded(dict(overrides.flatten(config))))
     _checks.one_of("task.law", config.task.law, LAWS)
     _checks.one_of("task.split_by", config.task.split_by, ("auto", "groups", "time"))

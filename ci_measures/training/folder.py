@@ -17,7 +17,7 @@ _CONSTRAINT_FILE = "constraint.npz"
 
 
 def check_data(workdir: Path, record: dict[str, Any], data_name: str) -> None:
-    """The digest is of encoded rows, so other units or labels show only in the encodings."""
+    """Refuse a folder that was trained on other data. Other units or labels show only in the encodings."""
     if not (workdir / "model.json").exists():
         return
     stored = run_folder.read(workdir / "model.json")
@@ -37,13 +37,13 @@ class Folder(NamedTuple):
         check_data(self.path, self.record, self.data_name)
 
     def constraint(self, fitted: CirceConstraint) -> CirceConstraint:
-        """Multipliers belong to one fit's principal components, which another machine might turn or flip."""
+        """Return the stored fit if there is one. The multipliers refer to its axes, which a new fit might flip."""
         path = self.path / _CONSTRAINT_FILE
         return CirceConstraint.load(path) if path.exists() else fitted
 
     @contextlib.contextmanager
     def claimed(self, regularizer: Any = None) -> Iterator[None]:
-        """Process 0 holds the folder for all."""
+        """Hold the folder in process 0, on behalf of every process."""
         is_writer = jax.process_index() == 0
         multihost_utils.sync_global_devices("folder checked")
         with run_folder.claimed(self.path, self.config) if is_writer else contextlib.nullcontext():

@@ -14,17 +14,17 @@ from ci_measures.training.task import Task
 
 
 def unused(name: str, taken: Container[str]) -> str:
-    """A user's column may have any name."""
+    """Return `name`, with primes added until it differs from every name that is taken."""
     return unused(name + "′", taken) if name in taken else name
 
 
 def column_names(role: str, names: Sequence[str], values: np.ndarray) -> list[str]:
-    """The task's own names, or else the role's, numbered."""
+    """Return the task's own names, or else the role's, numbered."""
     return list(names) or ([role] if values.shape[1] == 1 else [f"{role}[{i}]" for i in range(values.shape[1])])
 
 
 def targets(record: Mapping[str, Any], unnamed: str = "prediction") -> list[Encoding]:
-    """The targets' encodings in a run's record. A task that came as arrays has none, and is given plain ones."""
+    """Return the targets' encodings in a run's record, or plain ones for a task that came as arrays."""
     if record.get("targets"):
         return record["targets"]
     if record.get("classes"):
@@ -34,7 +34,7 @@ def targets(record: Mapping[str, Any], unnamed: str = "prediction") -> list[Enco
 
 
 def predicted(outputs: np.ndarray, encodings: Sequence[Encoding]) -> pd.DataFrame:
-    """A column for each target. For classes, the likeliest, and then the probability of each."""
+    """Return a column for each target. For classes, the likeliest, and then the probability of each."""
     name, levels = encodings[0]["name"], encodings[0].get("levels")
     if levels is None:
         return pd.DataFrame(encoding.decoded(outputs, encodings), columns=[target["name"] for target in encodings])
@@ -44,13 +44,13 @@ def predicted(outputs: np.ndarray, encodings: Sequence[Encoding]) -> pd.DataFram
 
 
 def beside(known: pd.DataFrame, predictions: pd.DataFrame) -> pd.DataFrame:
-    """A prediction whose name is taken, as by the true value, is called "predicted NAME"."""
+    """Join the two frames. A prediction whose name is taken is called "predicted NAME"."""
     renamed = {name: unused(f"predicted {name}", known.columns) for name in predictions if name in known}
     return pd.concat([known, predictions.rename(columns=renamed)], axis=1)
 
 
 def protected(task: Task, name: str, batch: Batch) -> dict[str, np.ndarray]:
-    """Z's columns in the set of that name. Only quantities are floats."""
+    """Return Z's columns in the set of that name. Only quantities are floats."""
     original = task.origins[name].columns if name in task.origins else {}
     z, are_labels = np.asarray(batch.z), np.broadcast_to(task.z_labels, batch.z.shape[1])
     columns = {}
@@ -63,7 +63,7 @@ def protected(task: Task, name: str, batch: Batch) -> dict[str, np.ndarray]:
 
 
 def of_set(task: Task, name: str, batch: Batch, outputs: np.ndarray) -> pd.DataFrame:
-    """A set's rows in their original order: position, keys, protected columns, targets and predictions."""
+    """Return a set's rows in their original order: position, keys, protected columns, targets and predictions."""
     origin, encodings = task.origin(name), targets(task.record, "target")
     known = pd.DataFrame({**origin.columns, **protected(task, name, batch)})
     for target, values in zip(encodings, np.asarray(batch.target).T, strict=True):

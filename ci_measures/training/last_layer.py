@@ -34,7 +34,7 @@ def _with_layer(model: nnx.Module, path: tuple[Any, ...], kernel: np.ndarray, bi
 
 
 def _last_layer(model: nnx.Module, inputs: Any, outputs: int) -> tuple[tuple[Any, ...], nnx.Linear]:
-    """The layer that, if it is made constant, makes the prediction that very constant."""
+    """Find the output layer: the one that, if it is made constant, makes the prediction that same constant."""
     mark = np.arange(outputs) - 7.5
     for path, node in nnx.iter_graph(model):
         if isinstance(node, nnx.Linear) and node.use_bias and node.out_features == outputs:
@@ -45,7 +45,7 @@ def _last_layer(model: nnx.Module, inputs: Any, outputs: int) -> tuple[tuple[Any
 
 
 def _loss(outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, are_logits: bool) -> tuple[float, np.ndarray]:
-    """The weighted cross-entropy or half the squared error, and its gradient in the outputs."""
+    """Return the weighted cross-entropy or half the squared error, and its gradient in the outputs."""
     if not are_logits:
         return (weights * (outputs - targets) ** 2).sum() / 2, weights * (outputs - targets)
     logs = scipy.special.log_softmax(outputs, axis=1)
@@ -53,7 +53,7 @@ def _loss(outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, are_log
 
 
 def _path(design: np.ndarray, targets: np.ndarray, weights: np.ndarray, are_logits: bool, ridges: Any) -> list[Any]:
-    """The coefficients at each ridge in turn. The design's last column is the constant, which is not penalised."""
+    """Return the coefficients at each ridge in turn. The design's last column is an unpenalised constant."""
     found = [np.zeros((design.shape[1], targets.shape[1]))]
 
     def objective(flat: np.ndarray, ridge: float) -> tuple[float, np.ndarray]:
@@ -72,7 +72,7 @@ def _path(design: np.ndarray, targets: np.ndarray, weights: np.ndarray, are_logi
 
 
 def refit(features: np.ndarray, targets: np.ndarray, weights: np.ndarray, are_logits: bool) -> tuple[Any, Any]:
-    """The kernel and bias of a weighted logistic or linear regression, with the ridge that cross-validates best."""
+    """Return the kernel and bias of a weighted logistic or linear regression, with a cross-validated ridge."""
     centre, scale = features.mean(axis=0), features.std(axis=0)
     scale = np.where(scale > 1e-6 * scale.max(), scale, np.inf)  # a dead unit gets no weight
     design, weights = np.column_stack([(features - centre) / scale, np.ones(len(features))]), weights[:, None]
@@ -87,7 +87,7 @@ def refit(features: np.ndarray, targets: np.ndarray, weights: np.ndarray, are_lo
 
 
 def _rows(task: Task) -> tuple[Batch, np.ndarray]:
-    """The validation rows whose Z is known, and the training rows if they are in memory, with their weights."""
+    """Return the validation rows whose Z is known, and the training rows if they are in memory, with their weights."""
     sets = {"validation": task.splits["validation"]} | (
         {"train": task.source.rows} if isinstance(task.source, Rows) else {}
     )

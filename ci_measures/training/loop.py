@@ -55,7 +55,7 @@ def _weighted(source: Any, weights: np.ndarray | None) -> Any:
 
 
 def _stepper(task: Task, model: nnx.Module, sources: tuple[Any, Any], recipe: step.Recipe) -> Advance:
-    """Sources on the device take all their steps in one call. A stream hands over one batch at a time."""
+    """Return the function that takes steps: all in one call, or for a stream one batch at a time."""
     mesh, seed, size = recipe.structure.mesh, int(recipe.seed), recipe.structure.batch_size
     sources, recipe = _on_mesh((sources, recipe), mesh)
     on_device = [source for source in sources if not isinstance(source, stream.Stream)]
@@ -83,7 +83,7 @@ def _stepper(task: Task, model: nnx.Module, sources: tuple[Any, Any], recipe: st
 
 
 def _check_feature_kernels(task: Task, state: step.State, recipe: step.Recipe) -> None:
-    """A step shows a kernel on the features nothing but traced rows, on which it cannot be checked."""
+    """Check a user's kernel on real features. Within a step it sees only traced rows, which cannot be checked."""
     kernels = getattr(recipe.regularizer, "kernels_x", getattr(recipe.regularizer, "kernel_x", None))
     if validity.has_users_kernel(kernels):
         inputs = jnp.asarray(task.splits["test"].inputs[:_KERNEL_TRIAL_ROWS])
@@ -104,7 +104,7 @@ def set_up(
     seed: int = 0,
     adaptive_decay: bool = True,
 ) -> tuple[Any, step.State, Advance]:
-    """The model's graph, its first state, and the function that takes steps, all placed on the mesh."""
+    """Return the model's graph, its first state, and the function that takes steps, all placed on the mesh."""
     graph, state = step.initial(model)
     structure = step.Structure(graph, batch_size, bool(task.classes), layer, sharding.row_mesh())
     schedule = optimizer.schedule if isinstance(optimizer, optimizers.AdamW) else optimizers.Schedule.over(steps)

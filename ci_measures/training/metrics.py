@@ -12,7 +12,7 @@ Curves = list[dict[str, float]]
 
 
 def read(workdir: Path) -> Curves:
-    """Every complete line. A kill can cut the last one short."""
+    """Return every complete line. A kill can cut the last one short."""
     path = workdir / "metrics.jsonl"
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 

@@ -109,7 +109,7 @@ def build(name: str, kwargs: dict[str, Any], input_shape: tuple[int, ...], outpu
 
 
 def layers(model: Any, inputs: jax.Array) -> dict[str, jax.Array]:
-    """The model's named outputs, with the prediction as a matrix."""
+    """Return the model's named outputs, with the prediction as a matrix."""
     outputs = model(inputs)
     named = dict(outputs) if isinstance(outputs, dict) else {"prediction": outputs}
     if "prediction" not in named:

@@ -1,5 +1,6 @@
-"""The default optimiser, and any other that a config names."""
+"""The default optimiser, and building any other from its name."""
 
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -33,7 +34,10 @@ class Schedule(Module):
 
 
 class AdamW(Module):
-    """`optax.adamw` with its numbers as leaves, so that a sweep over them compiles once."""
+    """`optax.adamw` with its numbers as leaves, so that the runs of a sweep share one compiled step.
+
+    `optax.inject_hyperparams` would leave the schedule static, and compiling takes longer than a small model's run.
+    """
 
     schedule: Schedule
     weight_decay: Any
@@ -58,23 +62,29 @@ def find(name: str) -> Any:
     return plugins.load(name) if plugins.is_reference(name) else getattr(optax, name)
 
 
-def build(config: Any, changed: list[str]) -> Any:
-    """`changed` are the optimiser's fields that differ from their defaults."""
-    section, found = config.optimizer, find(config.optimizer.name)
-    schedule = Schedule.over(config.steps, section.learning_rate, section.warmup_steps)
-    if found is optax.adamw and not section.kwargs:
-        return AdamW(schedule, np.float32(section.weight_decay))
+def build(
+    name: str,
+    kwargs: Mapping[str, Any],
+    *,
+    steps: int,
+    learning_rate: float,
+    weight_decay: float,
+    warmup_steps: int,
+    changed: Collection[str] = (),
+) -> Any:
+    """Return the optimiser. Each of the settings in `changed` that it does not take gets a warning."""
+    found, schedule = find(name), Schedule.over(steps, learning_rate, warmup_steps)
+    if found is optax.adamw and not kwargs:
+        return AdamW(schedule, np.float32(weight_decay))
     offered = {
         "learning_rate": schedule,
-        "peak_learning_rate": section.learning_rate,
-        "weight_decay": section.weight_decay,
-        "warmup_steps": section.warmup_steps,
-        "steps": config.steps,
+        "peak_learning_rate": learning_rate,
+        "weight_decay": weight_decay,
+        "warmup_steps": warmup_steps,
+        "steps": steps,
     }
     taken = set() if is_optimizer(found) else plugins.parameters(found)
-    taken |= {"learning_rate", "warmup_steps"} if "learning_rate" in taken else set()
+    taken |= {"warmup_steps"} if "learning_rate" in taken else set()  # the schedule holds it
     taken |= {"learning_rate"} if "peak_learning_rate" in taken else set()
-    plugins.warn_unused(section.name, [f"optimizer.{f}" for f in changed if f in offered and f not in taken])
-    if is_optimizer(found) and not section.kwargs:
-        return found
-    return plugins.call(found, offered, section.kwargs.to_dict())
+    plugins.warn_unused(name, [f"optimizer.{field}" for field in changed if field in offered and field not in taken])
+    return found if is_optimizer(found) and not kwargs else plugins.call(found, offered, kwargs)

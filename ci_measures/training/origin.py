@@ -41,7 +41,7 @@ class Origin:
 
     @property
     def units(self) -> np.ndarray:
-        """For each row, the part of the set that an interval takes as independent: a group, a stretch, or the row."""
+        """Each row's independent unit, for intervals: its group, its stretch of time, or the row itself."""
         if self.time is not None and self.spans_time and (self.group_count or 0) < query.MIN_GROUPS:
             earlier_rows = np.searchsorted(np.sort(self.time), self.time)
             return earlier_rows * _TIME_BLOCKS // len(self.time)

@@ -91,7 +91,7 @@ def is_objective(found: Any) -> bool:
 
 
 def _component(field: str, name: str, library: Any, **required: Any) -> Any:
-    """A kernel or regressor: the library's by its class name, or a user's by reference."""
+    """Return a kernel or regressor: the library's by its class name, or a user's by reference."""
     if not plugins.is_reference(name):
         own = [key for key in library.__all__ if inspect.isclass(getattr(library, key))]
         _checks.one_of(f"regularizer.{field}", name, [*own, "FILE.py:Name"])
@@ -100,7 +100,7 @@ def _component(field: str, name: str, library: Any, **required: Any) -> Any:
 
 
 def _needs_rows(function: Any) -> bool:
-    """One that makes a kernel needs a bandwidth at most."""
+    """Return whether a function takes two sets of rows. One that makes a kernel needs a bandwidth at most."""
     arguments = inspect.signature(function).parameters.values()
     return sum(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in arguments) > 1
 
@@ -120,7 +120,7 @@ def _kernel(section: Any, role: str) -> Any:
 
 
 def settings(section: Any) -> dict[str, Any]:
-    """The arguments of `fit` that the section sets."""
+    """Return the arguments of `fit` that the section sets."""
     changed = changed_fields(section, "regularizer")
     result = {field: section[field] for field in _PASSED_AS_THEY_ARE if field in changed}
     result |= {f"kernel_{role}": _kernel(section, role) for role in "xyz"}

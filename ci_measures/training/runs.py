@@ -1,7 +1,5 @@
 """`train_and_evaluate`: from a config to a finished run folder."""
 
-import contextlib
-import dataclasses
 import logging
 import os
 import urllib.parse
@@ -9,53 +7,31 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
-from ci_measures import __version__, _checks, plugins
-from ci_measures._files import read_json
+from ci_measures import __version__, plugins
 from ci_measures._optional import require
 from ci_measures.datasets.batch import Rows
 from ci_measures.tables.writing import write_csv
 from ci_measures.training import (
-    builtin_tasks,
+    as_begun,
     checkpoints,
-    class_weights,
-    copies,
-    examples,
+    configured_task,
     loop,
     models,
     optimizers,
     regularizer,
-    strength,
-    unlabelled,
-    user_data,
     warm_start,
 )
 from ci_measures.training.config import changed_fields, completed, default_config
+from ci_measures.training.configured_task import build_task
 from ci_measures.training.folder import Folder
 from ci_measures.training.task import Task
 from ci_measures.training.trained import Trained
-from ci_measures.workflow import overrides, run_folder
+from ci_measures.workflow import run_folder
 
 _logger = logging.getLogger(__name__)
-_TASKS = {
-    "dsprites": builtin_tasks.dsprites,
-    "fashion": builtin_tasks.fashion,
-    "dominoes": builtin_tasks.dominoes,
-    "edos": builtin_tasks.edos,
-    "counterfactual": builtin_tasks.counterfactual,
-    "table": user_data.table,
-    "arrays": user_data.arrays,
-}
-FILE_TASKS = ("table", "arrays")
-_FILE_FIELDS = (
-    *("groups", "time", "split", "split_by", "test_values", "validation_values"),
-    *("ood", "key_columns", "weights"),
-)
-_SIZES = ("holdout", "eval_size")
-_TASK_SETTINGS = ("path", "data_dir", *_SIZES)  # that a user's function may name, and gets even at their defaults
 _PARTS = {
     "task": "task.name",
     "loss": "task.loss",
@@ -64,7 +40,6 @@ _PARTS = {
     "regressor": "regularizer.regressor",
     **{f"kernel_{role}": f"regularizer.kernel_{role}" for role in "xyz"},
 }
-_LOSSES = ("auto", "squared", "classification")
 
 
 def _references(config: Any) -> list[str]:
@@ -72,7 +47,7 @@ def _references(config: Any) -> list[str]:
 
 
 def _parts(config: Any, found: dict[str, str]) -> dict[str, str]:
-    """What the config names, unless it is the default, over what was `found` in the objects."""
+    """Return the names of the parts that are not the defaults: the config's, or else those `found` in the objects."""
     defaults, has_penalty = default_config(), config.regularizer.name != "none"
     fields = {part: field for part, field in _PARTS.items() if has_penalty or not field.startswith("regularizer")}
     named = {part: config[field] for part, field in fields.items() if config[field] != defaults[field]}
@@ -81,94 +56,15 @@ def _parts(config: Any, found: dict[str, str]) -> dict[str, str]:
 
 
 def checked(config: Any) -> ConfigDict:
-    """The whole config, once everything that it names has been found."""
+    """Return the whole config, once everything that it names has been found."""
     config = completed(config)
     for reference in _references(config):
         plugins.load(reference)
-    for field, choices in {"task.name": _TASKS, "task.loss": _LOSSES}.items():
-        if not plugins.is_reference(config[field]):
-            _checks.one_of(field, config[field], [*choices, "FILE.py:name"])
-    if config.task.kwargs and config.task.name in _TASKS:
-        raise ValueError(f"task.kwargs is for a task of your own, and task.name is {config.task.name}")
-    misplaced = [field for field in changed_fields(config.task, "task") if field in _FILE_FIELDS]
-    if misplaced and config.task.name in _TASKS.keys() - FILE_TASKS:
-        raise ValueError(f"task.{misplaced[0]} is for a table or arrays, and task.name is {config.task.name}")
+    configured_task.check(config.task)
     regularizer.find(config.regularizer)
     regularizer.settings(config.regularizer)
     optimizers.find(config.optimizer.name)
     return config
-
-
-def _users_task(config: Any) -> Task:
-    """Each `task` field that is set reaches the user's function or `make_task`, or else is refused."""
-    found, kwargs = plugins.load(config.task.name), config.task.kwargs.to_dict()
-    ours = ("name", "kwargs", "labelled", "class_weights", "loss" if plugins.is_reference(config.task.loss) else "")
-    unused = {key: config.task[key] for key in changed_fields(config.task, "task") if key not in ours}
-    if callable(found):
-        offered = {"seed": config.seed, "config": config, **{key: config.task[key] for key in _TASK_SETTINGS}, **unused}
-        if plugins.takes_any_keyword(found):
-            kwargs = {"seed": config.seed, **unused, **kwargs}
-        taken = plugins.parameters(found) | kwargs.keys()
-        unused = {} if "config" in taken else {key: value for key, value in unused.items() if key not in taken}
-        found = plugins.call(found, offered, kwargs)
-    elif kwargs:
-        unused["kwargs"] = kwargs
-    sizes = () if isinstance(found, Task) else ("holdout",) if isinstance(found, tuple) else _SIZES
-    if idle := [key for key in unused if key not in sizes]:
-        raise ValueError(
-            f"task.{idle[0]} would have no effect on {config.task.name}: leave it out, or give a function that takes it"
-        )
-    return found if isinstance(found, Task) else builtin_tasks.sized_by(config, found, description=config.task.name)
-
-
-def _check_two_classes(task: Task) -> None:
-    if task.classes != 2 or not np.array_equal(task.fit_rows.y[:, 0], task.fit_rows.target[:, 0]):
-        raise ValueError("equal_opportunity needs a target of two classes, which must be the first column of Y")
-
-
-def build_task(config: Any) -> Task:
-    if config.task.name in FILE_TASKS:
-        changed = changed_fields(config.task, "task")
-        plugins.warn_unused(f"task.name={config.task.name}", [f"task.{key}" for key in _SIZES if key in changed])
-    task = unlabelled.filled(_TASKS.get(config.task.name, _users_task)(config), config.seed, config.task.labelled)
-    task = class_weights.applied(task, config.task.class_weights)
-    if config.regularizer.criterion == "equal_opportunity":
-        _check_two_classes(task)
-    if plugins.is_reference(config.task.loss):
-        return dataclasses.replace(task, loss=plugins.load(config.task.loss))
-    return task
-
-
-def data_name(config: Any) -> str:
-    return " or ".join([config.task.path or config.task.name, *config.task.ood])
-
-
-def as_begun(config: ConfigDict, workdir: Path) -> ConfigDict:
-    """The config, with what its defaults stood for in the release that began the folder."""
-    if not (workdir / "config.json").exists():
-        return config
-    stored = read_json(workdir / "config.json")
-    changes: dict[str, Any] = {}
-    if "tolerance" not in stored["regularizer"] and regularizer.variant(config.regularizer) == "constraint":
-        # There was no constraint yet.
-        changes |= {"regularizer.name": "normalized_circe", "regularizer.gamma": strength.CIRCE_GAMMA}
-    if "weights" in stored["task"] or config.task.name not in FILE_TASKS or not (workdir / "model.json").exists():
-        return overrides.updated(config, changes)
-    record = run_folder.read(workdir / "model.json")
-    changes |= {f"task.{field}": value for field, value in examples.as_released(config.task, record).items()}
-    if "groups" not in stored["task"] and config.task.name == "table":
-        inputs = [known["name"] for known in record["inputs"]]
-        if examples.index_columns(inputs):  # an index was an input like any other
-            changes["task.inputs"] = inputs
-        changes["task.types"] += [f"{name}:number" for name in examples.zero_padded(config.task)]  # 01 was 1
-    return overrides.updated(config, changes)
-
-
-def task_as_begun(config: ConfigDict, workdir: Path) -> Task:
-    """Return the task of a folder's run, read and split as in the release that began it."""
-    is_older = (workdir / "config.json").exists() and "weights" not in read_json(workdir / "config.json")["task"]
-    with copies.ignored() if is_older else contextlib.nullcontext():
-        return build_task(as_begun(config, workdir))
 
 
 def _write_tables(workdir: Path, trained: Trained, summary: dict[str, Any]) -> None:
@@ -182,6 +78,12 @@ def _write_tables(workdir: Path, trained: Trained, summary: dict[str, Any]) -> N
         write_csv(pd.DataFrame(gaps).drop(columns="interval").join(ends), workdir / "gaps.csv")
 
 
+def _optimizer(section: Any, steps: int) -> Any:
+    numbers = {field: section[field] for field in ("learning_rate", "weight_decay", "warmup_steps")}
+    changed = changed_fields(section, "optimizer")
+    return optimizers.build(section.name, section.kwargs.to_dict(), steps=steps, changed=changed, **numbers)
+
+
 def train_from(config: Any, task: Task, folder: Folder | None = None, **options: Any) -> Trained:
     """Build the model, the regularizer and the optimiser that a checked config names, and train on the task."""
     model = models.build(config.model.name, config.model.kwargs.to_dict(), task.input_shape, task.outputs, config.seed)
@@ -191,7 +93,7 @@ def train_from(config: Any, task: Task, folder: Folder | None = None, **options:
         task,
         model,
         regularizer.fit(config.regularizer, task),
-        optimizers.build(config, changed_fields(config.optimizer, "optimizer")),
+        _optimizer(config.optimizer, config.steps),
         gamma=config.regularizer.gamma,
         layer=config.regularizer.layer,
         adaptive_decay=config.optimizer.adaptive_decay,
@@ -218,9 +120,11 @@ def train_and_evaluate(
     run_folder.check_owner(workdir, config, default_config())
     if config.tensorboard:
         require("tensorboardX", extra="tensorboard")
-    begun = as_begun(config, workdir)
-    task = task_as_begun(config, workdir)
-    folder = Folder(workdir, config, {**task.record, "code": plugins.digests(_references(config))}, data_name(config))
+    begun = as_begun.config(config, workdir)
+    with as_begun.splitting(config, workdir):
+        task = build_task(begun)
+    record = {**task.record, "code": plugins.digests(_references(config))}
+    folder = Folder(workdir, config, record, configured_task.data_name(config.task))
     folder.check()
     stale = run_folder.code_warnings(workdir)
     if (workdir / "summary.json").exists():
@@ -237,7 +141,9 @@ def train_and_evaluate(
         summary["parts"] = _parts(config, summary["parts"])
         summary["warnings"] += stale
         if config.init_from and isinstance(task.source, Rows):
-            summary["warnings"] += warm_start.warnings(Path(config.init_from), config)
+            summary["warnings"] += warm_start.warnings(
+                Path(config.init_from), config.task.name, config.task.path, config.seed
+            )
         if is_writer:
             _write_tables(workdir, trained, summary)
             run_folder.write(workdir / "summary.json", summary)  # last: it marks the run as finished

@@ -35,12 +35,12 @@ def _checked(sets: Sets, cause: str) -> Sets:
 
 
 def _shuffled(masks: Mapping[str, np.ndarray], rng: np.random.Generator) -> Sets:
-    """A batch takes one row from each stretch of a set, which is a fair draw only if the set is in no order."""
+    """Return each set's rows shuffled. A batch takes one row from each stretch, so the order must be random."""
     return {name: rng.permutation(np.flatnonzero(mask)) for name, mask in masks.items()}
 
 
 def _whole_units(turns: np.ndarray, least: Mapping[str, tuple[int, int]]) -> dict[str, np.ndarray]:
-    """Each set takes units in turn until it has its `least` units and rows. Training gets the rest."""
+    """Give each set whole units in turn, until it has its `least` units and rows. Training gets the rest."""
     rows_before, masks, start = np.append(0, np.bincount(turns).cumsum()), {}, 0
     for name, (units, rows) in least.items():
         enough_rows = int(np.searchsorted(rows_before, rows_before[start] + rows))
@@ -58,7 +58,7 @@ def at_random(first_copies: np.ndarray, shares: Mapping[str, float], seed: int) 
 
 
 def _group_counts(groups: int, shares: Mapping[str, float]) -> dict[str, int]:
-    """Each set's share, raised to what a test for dependence needs where training can spare that."""
+    """Return each set's number of groups: its share, raised to what a test needs if training can spare that."""
     counts = {name: max(round(groups * share), 1) for name, share in shares.items()}
     for name in counts:
         raised = {**counts, name: max(counts[name], MIN_GROUPS)}
@@ -75,7 +75,7 @@ def by_groups(groups: np.ndarray, shares: Mapping[str, float], seed: int) -> Set
 
 
 def in_time(time: np.ndarray, shares: Mapping[str, float], seed: int) -> Sets:
-    """The first of `shares` gets the latest rows. Rows of one time stay together."""
+    """Give the latest rows to the first set in `shares`. Rows of one time stay together."""
     distinct, latest_first = np.unique(-time, return_inverse=True)
     masks = _whole_units(latest_first, {name: (1, rows) for name, rows in split_sizes(len(time), shares).items()})
     cause = f"a split of {len(time):,} rows at {len(distinct):,} different times"
@@ -121,7 +121,7 @@ def _sets_by_value(name: str, levels: Sequence[str], held_out: Mapping[str, Sequ
 
 
 def as_marked(column: Column, held_out: Mapping[str, Sequence[object]], seed: int) -> Sets:
-    """By a column of the sets' names, or of any values if `held_out` lists some. There may be no validation set."""
+    """Split by a column of the sets' names, or by the values in `held_out`. There may be no validation set."""
     labels = column.labels()
     levels = list(dict.fromkeys(labels))
     if any(held_out.values()):

@@ -64,7 +64,7 @@ class State(NamedTuple):
 
 
 def _split(model: Any) -> tuple[Any, Any, Any]:
-    """The graph, parameters and buffers, with random keys as integers so that the state is ordinary arrays."""
+    """Return the graph, parameters and buffers, with random keys as integers so that the state is ordinary arrays."""
     graph, params, *rest = nnx.split(model, nnx.Param, ...)
     buffers = jax.tree.map(lambda leaf: {"key_data": jax.random.key_data(leaf)} if is_key(leaf) else leaf, rest[0])
     return graph, params, buffers
@@ -112,14 +112,14 @@ def _row_losses(prediction: Array, target: Array, classification: bool, loss: Lo
 def task_loss(
     prediction: Array, target: Array, classification: bool, loss: Loss | None, weights: Array | None = None
 ) -> jax.Array:
-    """The mean loss. `weights` have mean 1 over their whole set, so that a batch's mean is unbiased."""
+    """Return the mean loss. `weights` have mean 1 over their whole set, so that a batch's mean is unbiased."""
     if weights is None:
         return _losses(prediction, target, classification, loss).mean()
     return (weights * _row_losses(prediction, target, classification, loss)).mean()
 
 
 def _outputs(model: Any, inputs: Array, recipe: Recipe) -> tuple[dict[str, Array], Array]:
-    """The model's layers, and the features that should not depend on Z."""
+    """Return the model's layers, and the features that should not depend on Z."""
     named = layers = models.layers(model, inputs)
     prediction = layers["prediction"]
     if recipe.structure.classification:
@@ -132,7 +132,7 @@ def _outputs(model: Any, inputs: Array, recipe: Recipe) -> tuple[dict[str, Array
 
 
 def outputs(state: State, inputs: Array, recipe: Recipe) -> tuple[Array, Array]:
-    """The prediction and the features, as a step would compute them."""
+    """Return the prediction and the features, as a step would compute them."""
     layers, features = _outputs(_merge(recipe.structure.graph, state.params, state.buffers), inputs, recipe)
     return layers["prediction"], features
 
@@ -145,7 +145,7 @@ def _shapes(tree: Any) -> Any:
 def _own_loss(
     for_loss: Array, layers: dict[str, Array], seen: Weighted, state: State, recipe: Recipe
 ) -> tuple[jax.Array, State]:
-    """The value of an `Objective`, and the state with the objective's next."""
+    """Return the value of an `Objective`, and the state with the objective's next."""
     (batch, weights), classification = seen, recipe.structure.classification
     loss = functools.partial(_row_losses, target=batch.target, classification=classification, loss=recipe.loss)
     target = _typed_target(batch.target, for_loss, classification)
@@ -228,14 +228,14 @@ def advance(state: State, count: Array, sources: tuple[Source, Source | None], r
 
 
 def trained_model(graph: Any, state: State) -> nnx.Module:
-    """On this process's first device, with dropout off and batch statistics frozen."""
+    """Return the model on this process's first device, with dropout off and batch statistics frozen."""
     model = _merge(graph, *jax.device_put(sharding.local((state.params, state.buffers))))
     model.eval()
     return model
 
 
 def finished(graph: Any, state: State, objective: Objective, task: Any) -> State:
-    """The state with the parameters that `objective.finish` leaves, placed as they were."""
+    """Return the state with the parameters that `objective.finish` leaves, placed as they were."""
     model = trained_model(graph, state)
     objective.finish(model, task)
     if _shapes(params := _split(model)[1]) != _shapes(state.params):
@@ -250,7 +250,7 @@ def _predict(graph: Any, params: Any, buffers: Any, inputs: Array, for_loss: boo
 
 
 def predictor(model: nnx.Module, for_loss: bool = False) -> Predictor:
-    """The model as a function on any number of rows: to its prediction, or to what a task's own loss is given."""
+    """Return a function from any number of rows to the prediction, or to what a task's own loss is given."""
     parts = _split(model)
     apply = inspect.unwrap(_predict) if is_users(model) else _predict  # a trace would not see a change to a global
 

@@ -68,7 +68,7 @@ def _iterate(batches: Any) -> Iterator[Batch]:
 
 
 def part(stream: Stream, rows: slice, seed: int) -> Stream:
-    """Some rows of one fixed shuffle. A slice of a shuffled `MapDataset` could take others in each epoch."""
+    """Return some rows of one fixed shuffle. A slice of a shuffled `MapDataset` would change with the epoch."""
     order = _grain().MapDataset.range(len(stream)).shuffle(seed)
     return Stream(range(len(stream))[rows], lambda position: stream[order[position]], stream.augment)
 
@@ -79,12 +79,12 @@ def _augment(stream: Stream, example: Batch, rng: np.random.Generator) -> Batch:
 
 
 def augmented_once(stream: Stream, seed: int) -> Stream:
-    """Examples as training sees them, but the same at each reading."""
+    """Return examples as training sees them, but the same at each reading."""
     return Stream(range(len(stream)), lambda i: _augment(stream, stream[i], np.random.default_rng([seed, i])))
 
 
 def augmented_like(stream: Stream, rows: Batch | Stream) -> Stream:
-    """Other rows, under the `augment` of `stream`."""
+    """Return other rows, under the `augment` of `stream`."""
     if isinstance(rows, Stream):
         return dataclasses.replace(rows, augment=stream.augment)
     shapes = [None if part is None else np.shape(part) for part in stream[0]]
@@ -96,7 +96,7 @@ def augmented_like(stream: Stream, rows: Batch | Stream) -> Stream:
 
 
 def as_batch(stream: Stream) -> Batch:
-    """The targets, Z and Y in memory, and inputs that are read again when they are sliced."""
+    """Return the targets, Z and Y in memory, and inputs that are read again when they are sliced."""
     chunks = _grain().MapDataset.source(stream).batch(_CHUNK_ROWS, batch_fn=_stacked)
     labels = [chunk._replace(inputs=None) for chunk in _iterate(chunks)]
 
@@ -108,7 +108,7 @@ def as_batch(stream: Stream) -> Batch:
 
 
 def batches(stream: Stream, seed: int, size: int, steps: slice) -> Iterator[Batch]:
-    """The batches of some training steps."""
+    """Yield the batches of some training steps."""
     examples = _grain().MapDataset.source(stream).seed(seed).shuffle()
     if stream.augment is not None:
         examples = examples.random_map(lambda example, rng: _augment(stream, example, rng))

@@ -31,7 +31,7 @@ def _name(part: Any) -> str:
 
 
 def own_parts(regularizer: Any, task: Task) -> dict[str, str]:
-    """The names of the user's loss, and of their kernels and regressors within the regularizer."""
+    """Return the names of the user's loss, and of their kernels and regressors within the regularizer."""
     own = [node for node in nodes(regularizer) if is_users(node)]
     parts: dict[str, list[Any]] = {
         "loss": [] if task.loss is None else [task.loss],
@@ -54,7 +54,7 @@ def _method(regularizer: Any) -> str:
 
 
 def describe(regularizer: Any, gamma: float | None, task: Task) -> dict[str, Any]:
-    """The summary's account of what ran. The penalty is multiplied by `gamma` times `gamma_unit`."""
+    """Return the summary's account of what ran. The penalty is multiplied by `gamma` times `gamma_unit`."""
     run: dict[str, Any] = {"method": _method(regularizer), "gamma": None, "gamma_unit": None, "tolerance": None}
     run["criterion"] = getattr(regularizer, "criterion", CRITERIA[0])
     if isinstance(regularizer, CirceConstraint):

@@ -4,12 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ci_measures._files import read_json
-from ci_measures.training import evaluation, runs
+from ml_collections import ConfigDict
+
+from ci_measures.training import as_begun, configured_task, evaluation, runs
 from ci_measures.training.config import default_config
 from ci_measures.training.folder import check_data
+from ci_measures.training.task import Task
 from ci_measures.workflow import run_folder, sweep
 from ci_measures.workflow.sweep import Job
+
+
+def _task(config: ConfigDict, workdir: Path) -> Task:
+    with as_begun.splitting(config, workdir):
+        return configured_task.build_task(as_begun.config(config, workdir))
 
 
 def check_unchanged_data(jobs: Sequence[Job]) -> None:
@@ -18,19 +25,19 @@ def check_unchanged_data(jobs: Sequence[Job]) -> None:
     for _, config, workdir in jobs:
         if (workdir / "model.json").exists() and "data_sha256" in run_folder.read(workdir / "model.json"):
             # A file is read once for each split, but a user's function may look at the whole config.
-            is_file = config.task.name in runs.FILE_TASKS
-            release = list(read_json(workdir / "config.json")["task"])  # which its fields show
-            key = repr((release, (config.task, config.seed, config.regularizer.criterion) if is_file else config))
-            records[key] = records.get(key) or runs.task_as_begun(config, workdir).record
-            check_data(workdir, records[key], runs.data_name(config))
+            is_file = config.task.name in configured_task.FILE_TASKS
+            settings = (config.task, config.seed, config.regularizer.criterion) if is_file else config
+            key = repr((settings, sorted(as_begun.missing_fields(config, workdir))))
+            records[key] = records.get(key) or _task(config, workdir).record
+            check_data(workdir, records[key], configured_task.data_name(config.task))
 
 
 def summary_of(job: Job) -> dict[str, Any]:
-    """A finished run's. Where an earlier release stored no constant's figures, they are found from the data."""
+    """Return a finished run's summary, with the best constant's figures if an earlier release stored none."""
     summary = sweep.stored_summary(job)
     if "validation_constant_mse" in summary:
         return summary
-    task = runs.task_as_begun(job.config, job.workdir)
+    task = _task(job.config, job.workdir)
     constants = {f"{n}_{key}": value for n in task.splits for key, value in evaluation.constants(task, n).items()}
     return summary | constants
 
@@ -40,7 +47,7 @@ def is_unpenalised(job: Job) -> bool:
 
 
 def missing_baselines(jobs: Sequence[Job], workdir: Path) -> list[Job]:
-    """Where the regularizer is swept, an unpenalised run for each setting of the other fields that has none."""
+    """If the regularizer is swept, return an unpenalised run for each setting of the other fields that has none."""
     swept = dict.fromkeys(field for job in jobs for field in job.changes)
     others = [field for field in swept if not field.startswith("regularizer.")]
     alike: dict[str, list[Job]] = {}

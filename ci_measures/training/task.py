@@ -94,7 +94,7 @@ class Task:
                 raise ValueError(f"the name {name!r} is the summary's own, or another metric's: choose another")
 
     def origin(self, name: str) -> Origin:
-        """That of a set. Rows that were drawn or given as a set of their own are simply numbered.
+        """Return where a set's rows came from. Rows that were drawn, or given as a set, are simply numbered.
 
         Args:
           name: the set's.
@@ -102,7 +102,7 @@ class Task:
         return self.origins.get(name) or Origin(np.arange(len(self.splits[name].target)))
 
     def weights(self, name: str) -> np.ndarray | None:
-        """Those of a set's rows, or None if they count equally.
+        """Return the weights of a set's rows, or None if they count equally.
 
         Args:
           name: "train", or a scored set's.
@@ -124,7 +124,7 @@ class Task:
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """Of one example."""
+        """The shape of one example."""
         return self.splits["test"].inputs.shape[1:]
 
     @property
@@ -143,7 +143,7 @@ class Task:
 
 
 def digest(batches: Sequence[Sequence[Any]]) -> str:
-    """Of the arrays that are in memory."""
+    """Return the SHA-256 of the arrays that are in memory."""
     result = hashlib.sha256()
     for array in (array for batch in batches for array in batch if isinstance(array, np.ndarray)):
         result.update(np.ascontiguousarray(array).data)
@@ -200,7 +200,7 @@ def _origin(train: Any, groups: Any, time: Any, weights: Any) -> Origin | None:
 def _carve(
     train: Any, origin: Origin | None, names: Sequence[str], eval_size: int, seed: int
 ) -> tuple[dict[str, Any], dict[str, Origin]]:
-    """The named sets and the training rows that remain, and for a `Batch` the origin of each."""
+    """Return the named sets and the training rows that remain, and for a `Batch` the origin of each."""
     shares = {name: SHARES[name] for name in names}
     if origin is not None:
         sets = splitting.drawn(train, origin.groups, origin.time, shares, seed)
@@ -240,7 +240,7 @@ def check_batch(name: str, batch: Batch, like: Batch, classes: int, may_lack_z: 
 
 
 def _unseen(source: Any, validation: Any, in_memory: Batch) -> Source | Stream:
-    """The validation rows, drawn as the training rows are: the constraint's fit holds for no others."""
+    """Return the validation rows, augmented as the training rows are, since the constraint was fitted on those."""
     if isinstance(source, Stream) and source.augment is not None:
         return stream.augmented_like(source, validation if isinstance(validation, Stream) else in_memory)
     return dataclasses.replace(validation, augment=None) if isinstance(validation, Stream) else Rows(in_memory)
@@ -266,7 +266,7 @@ def make_task(
     seed: int = 0,
     description: str = "a task of your own",
 ) -> Task:
-    """A task from your own data, which is used as it is: nothing is standardised.
+    """Return a task from your own data, which is used as it is: nothing is standardised.
 
     In a `Batch`, `z` may be NaN where it is not known. Training then draws it, by `impute_z`; scores leave it out.
 

@@ -38,7 +38,7 @@ class Trained:
     seed: int
 
     def predict(self, inputs: Any) -> np.ndarray:
-        """The predictions as a matrix; for classes, logits.
+        """Return the predictions as a matrix; for classes, logits.
 
         Args:
           inputs: any number of examples.
@@ -55,7 +55,7 @@ class Trained:
         return {name: predict(batch.inputs) for name, batch in self.task.splits.items()}
 
     def predictions(self) -> dict[str, pd.DataFrame]:
-        """For each scored set, and for "train" if it is in memory: the rows' positions, Z, targets and predictions."""
+        """Return each scored set's positions, Z, targets and predictions, and the training set's if it is in memory."""
         task, tables = self.task, {}
         if "train" in task.origins and isinstance(task.source, Rows):
             seen = task.source.rows if task.given_z is None else task.source.rows._replace(z=task.given_z)
@@ -65,7 +65,7 @@ class Trained:
         }
 
     def evaluate(self, plot: str | os.PathLike[str] | None = None, margin: float = MARGIN) -> dict[str, Any]:
-        """The summary: errors and a verdict on the dependence for each scored set, and warnings.
+        """Return the summary: errors and a verdict on the dependence for each scored set, and warnings.
 
         Args:
           plot: a file in which to draw the curves and the predictions.

@@ -16,7 +16,7 @@ _HIDING = 1  # beside the seed, so that the rows that are hidden follow no other
 
 
 def filled(task: "Task", seed: int, labelled: float = 1.0) -> "Task":
-    """The task with Z drawn where it is missing in the training rows, and in those that the constraint checks.
+    """Return the task with Z drawn where it is missing in the training rows, and in those that the constraint checks.
 
     Only the share `labelled` of those rows keep their Z. The scored sets stay as they are.
     """

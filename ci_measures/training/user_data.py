@@ -1,6 +1,6 @@
 """Tasks on a user's own table or `.npz` of arrays."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,18 +34,18 @@ def _raw(read: Examples) -> Batch:
     return Batch(inputs, *(matrix(read.roles[role]) for role in ROLES))
 
 
-def _split(config: Any, read: Examples) -> splitting.Sets:
-    task, shares = config.task, {"test": config.task.test_fraction, "validation": config.task.validation_fraction}
+def _split(task: Any, read: Examples, seed: int) -> splitting.Sets:
+    shares = {"test": task.test_fraction, "validation": task.validation_fraction}
 
     def drawn(rows: Any, shares: Mapping[str, float]) -> splitting.Sets:
         origin = read.origin.take(rows)
         groups = None if task.split_by == "time" else origin.groups
-        return splitting.drawn(_raw(read).take(rows), groups, origin.time, shares, config.seed)
+        return splitting.drawn(_raw(read).take(rows), groups, origin.time, shares, seed)
 
     if not task.split:
         return drawn(slice(None), shares)
     held_out = {"test": task.test_values, "validation": task.validation_values}
-    sets = splitting.as_marked(read.roles["split"][0], held_out, config.seed)
+    sets = splitting.as_marked(read.roles["split"][0], held_out, seed)
     if "validation" in sets:
         return sets
     within = drawn(sets["train"], {"validation": shares["validation"]})
@@ -150,15 +150,16 @@ def _description(read: Examples) -> str:
     return f"{rows} rows {dropped}, {len(read.inputs)} input columns; read as categories: {categories or 'none'}"
 
 
-def _task(config: Any, reader: Callable[..., Examples]) -> Task:
-    task = config.task
+def from_file(task: Any, seed: int, sort_classes: bool) -> Task:
+    """Return the task that a config's `task` section describes. Unless sorted, classes are numbered as they appear."""
+    reader = examples.from_table if task.name == "table" else examples.from_arrays
     _check_split_fields(task)
     read = reader(task, task.path)
-    sets = _split(config, read)
+    sets = _split(task, read, seed)
     _check_columns(read)
     _check_sets(read, sets)
     encodings = _learned(read, sets["train"])
-    if config.regularizer.criterion == "equal_opportunity":  # the constraint takes the larger code to be positive
+    if sort_classes:
         for known in (*encodings["target"], *encodings["given"]):
             if "levels" in known:
                 known["levels"] = _sorted_levels(known, read.has_text_target)
@@ -203,11 +204,3 @@ def _task(config: Any, reader: Callable[..., Examples]) -> Task:
         origins=origins,
         notes=tuple(notes),
     )
-
-
-def table(config: Any) -> Task:
-    return _task(config, examples.from_table)
-
-
-def arrays(config: Any) -> Task:
-    return _task(config, examples.from_arrays)

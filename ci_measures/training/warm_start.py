@@ -12,7 +12,7 @@ from ci_measures.workflow import run_folder
 
 
 def _meaning(record: dict[str, Any]) -> Any:
-    """What each of a model's inputs and outputs stands for. Their scales may differ, as in any fine-tuning."""
+    """Return what each of a model's inputs and outputs stands for. Their scales may differ, as in any fine-tuning."""
     columns = [
         (known.get("name"), known.get("levels")) for key in ("inputs", "targets") for known in record.get(key, ())
     ]
@@ -34,13 +34,13 @@ def _config(source: Path) -> dict[str, Any]:
     return read_json(source / "config.json")
 
 
-def warnings(source: Path, config: Any) -> list[str]:
-    """The seed deals a data set's rows into sets, so under another seed the same rows have other roles."""
+def warnings(source: Path, task_name: str, path: str, seed: int) -> list[str]:
+    """Return a warning if `source` split the same data with another seed, and so trained on this run's test rows."""
     if not (source / "config.json").exists():
         return []
     stored = _config(source)
-    is_same_data = all(stored["task"][field] == config.task[field] for field in ("name", "path"))
-    if not is_same_data or stored["seed"] == config.seed:
+    is_same_data = (stored["task"]["name"], stored["task"]["path"]) == (task_name, path)
+    if not is_same_data or stored["seed"] == seed:
         return []
     return [
         f"{source} had the seed {stored['seed']}, and so another split: its weights may have been trained on rows that "

@@ -24,7 +24,7 @@ def _mean(runs: pd.DataFrame, column: str) -> float:
 
 
 def _loses_to_a_constant(runs: pd.DataFrame, name: str) -> bool:
-    """A tie in accuracy passes: with a rare class, good probabilities may never cross one half."""
+    """Compare with the best constant. A tie in accuracy passes, since a rare class may never be the likeliest."""
     by_error = _mean(runs, f"{name}_mse") >= _mean(runs, f"{name}_constant_mse")
     return by_error or _mean(runs, f"{name}_accuracy") < _mean(runs, f"{name}_constant_accuracy")
 
@@ -34,7 +34,7 @@ def _is_within(runs: pd.DataFrame, name: str) -> bool:
 
 
 def _passes(runs: pd.DataFrame, least_tolerance: float) -> bool:
-    """A verdict's margin grows with the tolerance, so a larger tolerance must also meet the least one's margin."""
+    """Return whether a setting is within the margin. A larger tolerance must also meet the least one's margin."""
     is_looser = _mean(runs, "tolerance") > least_tolerance
     is_above = _mean(runs, "validation_effect_size_high") > _mean(runs, "margin") + least_tolerance
     return _is_within(runs, "validation") and not (is_looser and is_above)

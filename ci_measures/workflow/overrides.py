@@ -19,7 +19,7 @@ def is_open(field: str) -> bool:
 
 
 def flatten(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each dotted field name with its value. Within `kwargs`, an empty dict is a value too."""
+    """Yield each dotted field name with its value. Within `kwargs`, an empty dict is a value too."""
     for key, value in config.items():
         if not isinstance(key, str) or (is_open(prefix) and "." in key):
             raise ValueError(f"{prefix}{key}: the keys of a config must be text without dots, got {key!r}")
@@ -30,7 +30,7 @@ def flatten(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def literal(text: str) -> Any:
-    """A Python literal, or else the text itself."""
+    """Return a Python literal, or else the text itself."""
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
@@ -38,14 +38,14 @@ def literal(text: str) -> Any:
 
 
 def untyped(value: Any) -> Any:
-    """A flag's value for a field of `kwargs`, which has no type to say what text stands for."""
+    """Return a flag's value for a field of `kwargs`, which has no type to say what text stands for."""
     if not isinstance(value, str):
         return value
     return value == "true" if value in ("true", "false") else literal(value)
 
 
 def converted(value: Any, kind: type) -> Any:
-    """A field's value from text or a Python object. None passes."""
+    """Return a field's value from text or a Python object. None passes."""
     original = value
     if isinstance(value, str) and kind is tuple:
         value = literal(value) if value[:1] in ("(", "[") else [part.strip() for part in value.split(",") if part]
@@ -85,7 +85,7 @@ def _add(config: ConfigDict, field: str, value: Any) -> None:
 
 
 def updated(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
-    """A copy of `config` with some dotted fields changed."""
+    """Return a copy of `config` with some dotted fields changed."""
     check_fields(config, changes)
     result = copy.deepcopy(config)
     for field, value in changes.items():
@@ -106,7 +106,7 @@ def updated(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
 
 
 def load_file(name: str) -> tuple[ConfigDict, dict[str, Any]]:
-    """The config of "file.py" or "file.py:variant", and the file's other names."""
+    """Return the config of "file.py" or "file.py:variant", and the file's other names."""
     path, _, variant = name.rpartition(":") if ".py:" in name else (name, "", "")
     if not Path(path).is_file():
         raise ValueError(f"there is no config file {path}")

@@ -18,7 +18,7 @@ _REPLICATES = ("seed", "repeats")
 
 
 def draw_band(axes: Any, runs: pd.DataFrame, x: str, y: str, **style: Any) -> None:
-    """The mean over rows with the same `x`, in a band from the least to the greatest."""
+    """Draw the mean over rows with the same `x`, in a band from the least to the greatest."""
     bounds = runs.groupby(x)[y].agg(["mean", "min", "max"])
     (line,) = axes.plot(bounds.index, bounds["mean"], **{"marker": "o", "markersize": 4, **style})
     band = axes.vlines if line.get_linestyle() == "None" else functools.partial(axes.fill_between, linewidth=0)

@@ -38,7 +38,7 @@ def ordered(table: pd.DataFrame, fields: Sequence[str]) -> pd.DataFrame:
 
 
 def optional(table: pd.DataFrame, column: str) -> pd.Series:
-    """A column of numbers, which is NaN in runs that do not have it."""
+    """Return a column of numbers, which is NaN in runs that do not have it."""
     return table[column].astype(float) if column in table else pd.Series(np.nan, table.index)
 
 

@@ -19,7 +19,7 @@ _RECORDS = ("config.json", "model.json", "summary.json", "metrics.jsonl", "const
 
 
 def read(path: Path) -> dict[str, Any]:
-    """A JSON record that this release can understand."""
+    """Read a JSON record, and refuse one of a newer format."""
     record = read_json(path)
     if record.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {record['format_version']}: upgrade ci-measures to open it")
@@ -69,7 +69,7 @@ def check_owner(workdir: Path, config: ConfigDict, defaults: ConfigDict | None =
 
 
 def data_files(config: Any) -> list[str]:
-    """Those that a config's task reads. A study's config may have no task."""
+    """Return the files that a config's task reads. A study's config may have no task."""
     task = config.get("task", {})
     return list(filter(None, [task.get("path"), *task.get("ood", ())])) if hasattr(task, "get") else []
 
@@ -86,7 +86,7 @@ def check_spared(workdir: Path, output: Path) -> None:
 
 
 def code_warnings(workdir: Path) -> list[str]:
-    """One for each file of the user's code that is not as it was when the run began."""
+    """Return a warning for each file of the user's code that has changed since the run began."""
     code = read(workdir / "model.json").get("code", {}) if (workdir / "model.json").exists() else {}
     return [
         f"{path} has changed since this run began, so its results come from the earlier code, in whole or in part. "

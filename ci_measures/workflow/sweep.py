@@ -57,7 +57,7 @@ def _is_sweep_table(path: Path) -> bool:
 
 
 def _check_outputs(workdir: Path, jobs: Iterable[Job], has_runs: bool) -> None:
-    """A sweep replaces only the tables and plots that a sweep wrote, and none that its runs read."""
+    """Refuse to replace a table or plot that no sweep wrote, or that a run reads."""
     sources = {name for job in jobs for name in run_folder.data_files(job.config)}
     for name in (*_TABLES, *_PAPER_TABLES, *_PLOTS):
         check_not_read(path := workdir / name, sources)
@@ -96,7 +96,7 @@ def _log(job: Job) -> Path:
 
 
 def _attempt(run: Run, job: Job) -> str:
-    """An empty string, or why the run failed."""
+    """Run the job, and return an empty string, or why it failed."""
     _log(job).unlink(missing_ok=True)
     try:
         run(job.config, job.workdir)

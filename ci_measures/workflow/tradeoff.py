@@ -20,7 +20,7 @@ _LABEL_OFFSETS = [(6, 6), (6, -12), (6, 16), (6, -22)]  # in points, in the orde
 
 
 def _draw_point(axes: Any, runs: pd.DataFrame, error: str, **style: Any) -> tuple[float, float]:
-    """The mean over seeds, with the mean of their intervals. Each seed is a dot, and a doubted point is hollow."""
+    """Draw the mean over seeds, and of their intervals. Each seed is a dot, and an untrusted point is hollow."""
     x, y = runs[_DEPENDENCE].mean(), runs[error].mean()
     (x_low, x_high), (y_low, y_high) = (
         [optional(runs, f"{name}_{end}").mean() for end in ("low", "high")] for name in (_DEPENDENCE, error)

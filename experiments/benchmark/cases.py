@@ -197,16 +197,17 @@ def step(who: str, batch: int, steps: int) -> Call:
         return _pytorch_steps(batch, steps)
     import jax
 
-    from ci_measures.training import builtin_tasks, default_config, loop, models, optimizers, regularizer
+    from ci_measures.training import configured_task, default_config, loop, models, optimizers, regularizer
 
     config = default_config()
     config.batch_size, config.task.eval_size = batch, 32
     if who != "constraint":
         name = {"unpenalised": "none", "circe": "plain_circe", "normalised": "normalized_circe"}[who]
         config.regularizer.update(name=name, gamma=100.0)
-    task = builtin_tasks.dsprites(config)
+    task = configured_task.build_task(config)
     model = models.build("convnet", {}, task.input_shape, task.outputs, config.seed)
-    parts = regularizer.fit(config.regularizer, task), optimizers.build(config, [])
+    optimizer = optimizers.AdamW(optimizers.Schedule.over(config.steps), np.float32(config.optimizer.weight_decay))
+    parts = regularizer.fit(config.regularizer, task), optimizer
     _, state, advance = loop.set_up(task, model, *parts, steps=config.steps, batch_size=batch)
     return lambda: jax.block_until_ready(advance(state, 0, steps))
 

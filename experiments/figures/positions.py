@@ -11,8 +11,7 @@ import jax.numpy as jnp
 from ci_measures.datasets.batch import Batch
 from ci_measures.datasets.dsprites import SHIFT_PIXELS, outcomes
 from ci_measures.datasets.sprites import POSITIONS
-from ci_measures.training import Task
-from ci_measures.training.builtin_tasks import sized_by
+from ci_measures.training import Task, make_task
 
 
 def _simulator(law: str) -> Any:
@@ -29,7 +28,8 @@ def _simulator(law: str) -> Any:
     return draw
 
 
-def task(config: Any, law: str = "nonlinear") -> Task:
-    return sized_by(
-        config, _simulator(law), scored={"ood": _simulator("ood")}, description=f"{law} dSprites' positions"
+def task(*, holdout: int, eval_size: int, seed: int, law: str = "nonlinear") -> Task:
+    scored, description = {"ood": _simulator("ood")}, f"{law} dSprites' positions"
+    return make_task(
+        _simulator(law), scored=scored, holdout=holdout, eval_size=eval_size, seed=seed, description=description
     )
