@@ -110,3 +110,9 @@ def finish():
         return output
 
     return wait
+
+
+@pytest.fixture
+def unplotted(monkeypatch):
+    """Skips each run's training.png, which takes half the time of a small run. test_training.py draws it."""
+    monkeypatch.setattr("ci_measures.training.report.plot", lambda *arguments: None)

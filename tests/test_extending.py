@@ -21,6 +21,8 @@ from ci_measures.training.memorising import shrunk
 from ci_measures.training.runs import checked
 from ci_measures.training.strength import describe
 
+pytestmark = pytest.mark.usefixtures("unplotted")
+
 IDEA = """
 import jax.numpy as jnp, numpy as np, optax
 import ci_measures as cim
@@ -208,7 +210,7 @@ def test_extra_decay_spares_frozen_weights():
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
-        (rows()._replace(z=np.r_[np.nan, np.zeros(299)]), {}, "z has 1 missing"),
+        (rows()._replace(y=np.r_[np.nan, np.zeros(299)]), {}, "y has 1 missing"),
         (rows()._replace(z=np.zeros(5)), {}, "different lengths"),
         (rows()._replace(z=np.array(["a"] * 300)), {}, "z must be one array of numbers"),
         (rows()._replace(target=np.arange(300) % 3 + 1), {}, "give classes=0"),

@@ -12,6 +12,8 @@ import ci_measures as cim
 from ci_measures.training import Batch, make_task, runs, train, train_and_evaluate, warm_start
 from ci_measures.training.folder import Folder
 
+pytestmark = pytest.mark.usefixtures("unplotted")
+
 SGD = optax.sgd(0.1)
 
 

@@ -210,11 +210,12 @@ def test_plots_show_every_scored_set_with_plain_ticks(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "save", lambda figure, _: drawn.append(figure))
     summary = fit(make_task(CLASSES, scored={"far": CLASSES})).evaluate(tmp_path / "run.png")
     loss, _, _, far = drawn[0].axes[:4]
-    assert far.get_title() == f"far: MSE {summary['far_mse']:.3g}" and not (far.get_xticks() % 1).any()
+    assert far.get_title() == f"far: accuracy {summary['far_accuracy']:.3f}" and not (far.get_xticks() % 1).any()
     assert loss.get_yscale() == "linear"
     table = pd.DataFrame([{**summary, "status": "ok", "regularizer.gamma": gamma} for gamma in (0, 3, 300)])
     sweep_report.plot(table, ["regularizer.gamma"], tmp_path / "sweep.png")
-    assert [axes.get_ylabel() for axes in drawn[1].axes] == ["test_mse", "test_effect_size", "far_mse"]
+    accuracies = [f"{name}_{kind}" for kind in ("accuracy", "worst_group_accuracy") for name in ("test", "far")]
+    assert [axes.get_ylabel() for axes in drawn[1].axes] == [*accuracies, "test_error_gap", "test_effect_size"]
     assert [label.get_text() for label in drawn[1].axes[0].get_xticklabels()] == ["0", "3", "300"]
 
 

@@ -11,6 +11,8 @@ from ci_measures.inference.held_out import in_groups
 from ci_measures.tables.columns import number
 from ci_measures.training import Batch, as_begun, intervals, make_task, runs, train_and_evaluate
 
+pytestmark = pytest.mark.usefixtures("unplotted")
+
 QUICK = {"steps": 50, "regularizer": {"name": "none"}, "model": {"kwargs": {"hidden": ()}}}
 QUICK["optimizer"] = {"learning_rate": 0.1, "weight_decay": 0}
 

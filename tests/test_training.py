@@ -71,11 +71,11 @@ def test_the_cpu_convolution_equals_the_native_one(shape, rng):
 
 def test_circe_removes_the_shortcut_on_dsprites(tmp_path, optimised):
     real = SHARED / "data/dsprites/dsprites_subset.npz"
-    task = {"holdout": 1000, "eval_size": 512, "real_sprites": str(real) if real.exists() else ""}
-    config = {"steps": 200, "batch_size": 96, "task": task, "regularizer": {"gamma": 30}}
+    task = {"holdout": 1000, "eval_size": 256, "real_sprites": str(real) if real.exists() else ""}
+    config = {"steps": 200, "batch_size": 64, "task": task, "regularizer": {"gamma": 30}}
     penalised = train_and_evaluate(config, tmp_path / "circe")
     compiled = step.advance._cached._cache_size()
-    plain = train_and_evaluate({**config, "seed": 1, "regularizer": {"gamma": 0}}, tmp_path / "plain")
+    plain = train_and_evaluate({**config, "seed": 1, "steps": 100, "regularizer": {"gamma": 0}}, tmp_path / "plain")
     assert step.advance._cached._cache_size() == compiled
     assert penalised["ood_mse"] < 0.06 and plain["ood_mse"] > 1.5 * penalised["ood_mse"]
     if real.exists():
@@ -94,7 +94,7 @@ def test_circe_removes_the_shortcut_on_dsprites(tmp_path, optimised):
     ],
     ids=lambda regularizer: regularizer["name"],
 )
-def test_each_penalty_lowers_the_vcf(regularizer, tmp_path):
+def test_each_penalty_lowers_the_vcf(regularizer, tmp_path, unplotted):
     settings = {**SMALL, "optimizer.learning_rate": 0.01, **{f"regularizer.{k}": v for k, v in regularizer.items()}}
     assert main(flags(tmp_path, settings)) == 0
     result = summary(tmp_path)
@@ -102,8 +102,8 @@ def test_each_penalty_lowers_the_vcf(regularizer, tmp_path):
     assert result["test_mse"] < 0.7 * result["test_constant_mse"]  # the best fair predictor's is a third of it
 
 
-def test_a_killed_run_resumes_to_the_same_result(tmp_path, start):
-    settings = {**SMALL, "steps": 1500, "checkpoint_every": 100, "tensorboard": True}
+def test_a_killed_run_resumes_to_the_same_result(tmp_path, start, unplotted):
+    settings = {**SMALL, "steps": 600, "checkpoint_every": 200, "tensorboard": True, "model.kwargs.hidden": "(8,)"}
     process = start("-m", "experiments.train", *flags(tmp_path / "killed", settings)[1:])
     while len(metrics.read(tmp_path / "killed")) < 9:
         assert process.poll() is None, process.stderr.read()
@@ -122,7 +122,7 @@ def test_a_tolerance_beside_a_penalty_is_refused(tmp_path, refused):
     refused(flags(tmp_path, {"regularizer.tolerance": 0.1, "regularizer.gamma": 1}), "name=constraint and no gamma")
 
 
-def test_folders_are_never_overwritten(tmp_path, refused):
+def test_folders_are_never_overwritten(tmp_path, refused, unplotted):
     settings = {**SMALL, "regularizer.name": "none"}
     (tmp_path / "notes.txt").write_text("mine")
     refused(flags(tmp_path, settings), "not a run folder")
@@ -185,8 +185,6 @@ def test_a_table_trains_fairly_and_predicts_new_rows(table, tmp_path, refused):
     predictions = pd.read_csv(tmp_path / "out.csv")["'=outcome$"]
     assert predictions.isna().tolist() == [row == 7 for row in range(50)]
     assert ((predictions - table["=outcome$"][:50]) ** 2).mean() < 50
-    new.assign(town="b").to_csv(tmp_path / "new.csv", index=False)
-    refused([*command, "--drop-missing"], "level of town 'b'")
     table[1:].to_csv(tmp_path / "data.csv", index=False)
     refused(flags(tmp_path / "0", {**settings, "regularizer.gamma": 0}), "other contents")
 

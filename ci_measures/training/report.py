@@ -110,11 +110,15 @@ def plot(path: Path, task: Task, predictions: dict[str, np.ndarray], curves: Cur
         figure.colorbar(points, ax=axes, label=literal(column_names("z", task.z_names, batch.z)[0]))
         units = " (standardised)" if targets and not task.classes else ""
         title = {"test": "held out", "ood": "out of distribution"}.get(name, literal(name))
+        weights = row_weights(task, name)
         if task.classes:
             whole_ticks(axes)
-        mse = np.average(squared_errors(task, name, predictions[name])[0], weights=row_weights(task, name))
+            is_right = predictions[name].argmax(axis=1) == batch.target[:, 0]
+            score = f"accuracy {np.average(is_right, weights=weights):.3f}"
+        else:
+            score = f"MSE {np.average(squared_errors(task, name, predictions[name])[0], weights=weights):.3g}"
         axes.set(
-            title=f"{title}: MSE {mse:.3g}",
+            title=f"{title}: {score}",
             xlabel=target_name + units,
             ylabel="probability of the true class" if task.classes else "prediction",
         )

@@ -11,6 +11,8 @@ from ci_measures.training import Batch, Task, make_task
 METHODS = ("none", "reweight", "group_dro", "logit_adjustment", "last_layer", "constraint")
 _CELLS = {"ood_mean_cell": "mean cell accuracy", "ood_worst_cell": "worst cell accuracy"}
 _DRO_ADJUSTMENTS = {"group_dro": {"regularizer.kwargs.adjustment": [0.0, 2.0]}}  # as its paper tunes it
+# With many cells, the paper's step soon puts all the weight on a few rows.
+_DRO_STEPS = {"group_dro": {"regularizer.kwargs.step_size": [0.0001, 0.01]}}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,8 +54,7 @@ def _dsprites(law: str) -> Study:
         figures={"ood_mse": "OOD MSE"},
         chosen_by="mse",
         decays=(0.05, 0.5, 2),
-        seeds=3,
-        tuning_seeds=1,
+        seeds=1,
     )
 
 
@@ -82,6 +83,7 @@ STUDIES = {
         figures={"ood_accuracy": "OOD accuracy"},
         chosen_by="accuracy",
         decays=(0.5, 2, 5, 15),
+        grids=_DRO_STEPS,
     ),
     "adult": Study(
         title="Adult",
@@ -99,6 +101,7 @@ STUDIES = {
         figures={"test_mse": "MSE, standardised", "test_effect_size": "effect size"},
         chosen_by="mse",
         decays=(0.5, 5, 15),
+        grids=_DRO_STEPS,
         seeds=15,
         tuning_seeds=5,
     ),
@@ -109,6 +112,7 @@ STUDIES = {
         figures={"ood_accuracy": "OOD accuracy"},
         chosen_by="accuracy",
         decays=(0.01, 0.1, 0.5),
+        grids=_DRO_STEPS,
         tuning_seeds=1,
     ),
     "dsprites-linear": _dsprites("linear"),
