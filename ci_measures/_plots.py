@@ -42,7 +42,8 @@ def legend_beside(figure: Figure, axes: Any, title: str | None = None) -> None:
     legend = figure.legend(
         *axes.get_legend_handles_labels(), loc="outside right center", fontsize="small", frameon=False, title=title
     )
-    width, height = legend.get_window_extent().size / figure.dpi
+    box = legend.get_window_extent()
+    width, height = box.width / figure.dpi, box.height / figure.dpi
     figure.set_size_inches(figure.get_figwidth() + width, max(figure.get_figheight(), height + 0.5))
 
 

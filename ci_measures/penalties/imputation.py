@@ -96,7 +96,7 @@ def _scores(views: list[np.ndarray], known: np.ndarray, targets: np.ndarray, rng
     _, first, copy_of = np.unique((views[0] * probe).sum(axis=1), return_index=True, return_inverse=True)
     totals, counts = np.zeros((len(first), targets.shape[1])), np.bincount(copy_of[known], minlength=len(first))
     np.add.at(totals, copy_of[known], targets)
-    fitted = np.flatnonzero(counts)[sample_indices(np.count_nonzero(counts), _FITTED_ROWS)]
+    fitted = np.flatnonzero(counts)[sample_indices(int(np.count_nonzero(counts)), _FITTED_ROWS)]
     means = totals[fitted] / counts[fitted, None]
     candidates = [(view, view[first[fitted]], width) for view in views for width in _SELECTION_WIDTHS]
     fits = [_fit(_gaussian(rows, rows, width), means - means.mean(axis=0)) for _, rows, width in candidates]

@@ -33,7 +33,7 @@ def _with_layer(model: nnx.Module, path: tuple[Any, ...], kernel: np.ndarray, bi
     return copy
 
 
-def _last_layer(model: nnx.Module, inputs: Any, outputs: int) -> tuple[tuple[Any, ...], nnx.Linear]:
+def _last_layer(model: nnx.Module, inputs: Any, outputs: int) -> tuple[tuple[Any, ...], Any]:
     """Find the output layer: the one that, if it is made constant, makes the prediction that same constant."""
     mark = np.arange(outputs) - 7.5
     for path, node in nnx.iter_graph(model):

@@ -30,11 +30,11 @@ def _rows(chosen: pd.DataFrame) -> Iterator[tuple[str, str, str, pd.DataFrame]]:
 def table(chosen: pd.DataFrame) -> tuple[pd.DataFrame, list[tuple[int, int]]]:
     """Return the table's text, and the place of the best mean in each row."""
     methods, lines, best = list(chosen["method"].unique()), [], []
-    for title, figure, label, runs in _rows(chosen):
+    for row, (title, figure, label, runs) in enumerate(_rows(chosen)):
         values = [runs.loc[runs["method"] == method, figure] for method in methods]
         cells = [paper_tables.mean_and_deviation(column, _THREE_DECIMALS) for column in values]
         means = np.array([column.mean() for column in values])
-        best.append((len(lines), 3 + int(np.nanargmin(means if is_better_when_lower(figure) else -means))))
+        best.append((row, 3 + int(np.nanargmin(means if is_better_when_lower(figure) else -means))))
         lines.append([title, label, str(runs["seed"].nunique()), *cells])
     return pd.DataFrame(lines, columns=["task", "figure", "seeds", *methods]), best
 

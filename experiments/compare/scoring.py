@@ -55,7 +55,8 @@ def figures(task: Task, rows: Batch, weights: np.ndarray | None, prediction: np.
 def train_and_score(wanted: Sequence[str], config: ConfigDict, workdir: Path) -> None:
     set_up_process()  # this may be a worker
     task = _task(json.dumps({"seed": config.seed, "task": config.task.to_dict()}))
-    trained, summary = runs.train_from(config, task), {}
+    trained = runs.train_from(config, task)
+    summary: dict[str, float] = {}
     for name, (rows, weights) in scored_sets(task).items():
         prediction = trained.predict(rows.inputs)
         summary |= {f"{name}_{key}": float(value) for key, value in figures(task, rows, weights, prediction).items()}
