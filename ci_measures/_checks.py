@@ -39,6 +39,16 @@ def count(what: str, value: Any, least: int = 1) -> None:
         raise ValueError(f"{what} must be an integer from {least}, got {value!r}")
 
 
+def weights(what: str, values: Any, rows: int) -> np.ndarray:
+    """The rows' weights as floats, or ones if there are none."""
+    array = np.ones(rows) if values is None else np.asarray(values, float)
+    if array.shape != (rows,) or not (np.isfinite(array) & (array >= 0)).all():
+        raise ValueError(f"{what} must be {rows:,} finite numbers, none of them negative")
+    if not array.any():
+        raise ValueError(f"{what} must not be all zero")
+    return array
+
+
 def same_length(**arrays: Any) -> None:
     lengths = {name: len(array) for name, array in arrays.items() if array is not None}
     if len(set(lengths.values())) > 1:

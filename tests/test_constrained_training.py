@@ -105,7 +105,7 @@ def test_the_summary_owns_up(tmp_path, rng, capsys):
     printed, summary = capsys.readouterr().out, json.loads((tmp_path / "run" / "summary.json").read_text())
     test_rows = np.random.default_rng(0).permutation(400)[:80]
     assert summary["test_constant_mse"] == pytest.approx((5 * outcome[test_rows]).var(), rel=1e-4)
-    for text in ("best constant", "no better than a constant", "$twin$ alone nearly gives out away", "predicted out"):
+    for text in ("best constant", "no better than a constant", "$twin$ alone nearly gives out away", "margin of 0.1"):
         assert text in printed
 
 

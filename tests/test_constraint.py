@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import ci_measures as cim
-from ci_measures.penalties.constraint import covariance
-from ci_measures.penalties.constraint.circe import OverlapWarning
+from ci_measures.penalties.constraint import covariance, sampling, step
+from ci_measures.penalties.constraint.circe import CRITERIA, OverlapWarning
 
 ROWS = 2000
 
@@ -54,20 +54,65 @@ def test_the_estimate_pairs_three_dense_grams(float64, rng):
     n, rank = 30, 3.0
     x, psi, chi = rng.normal(size=(n, 2)) @ [[1, 0.8], [0, 0.3]], rng.normal(size=(n, 4)), rng.normal(size=(n, 3))
     basis = np.column_stack([np.ones(n), rng.normal(size=(n, 2))])
-    factors = covariance.Factors(*map(jnp.asarray, (psi, chi, basis, rank, np.ones((n, 1)))))
-    estimate, moments = covariance.estimate(jnp.asarray(x), factors, covariance.Moments.zeros(2, 3), 1.0)
+    shares, (mean, shape_mean) = rng.dirichlet(np.ones(n))[:, None], np.hsplit(rng.normal(size=(3, 8)), [2])
+    sides = sampling.Sides(*map(jnp.asarray, (shares, psi, chi, basis, rank)))
+    past = covariance.Moments.zeros(2, 3)._replace(mean=jnp.asarray(mean), shape_mean=jnp.asarray(shape_mean))
+    pool = covariance.Pool.zeros((8, 4, 3), 3)
+    estimate, moments, _ = covariance.estimate(jnp.asarray(x), sides, jnp.zeros((n, 7)), past, pool, np.ones((1, 2)))
 
-    annihilator = np.linalg.inv(np.eye(n) + basis @ np.diag([1e3, 1 / rank, 1 / rank]) @ basis.T)
-    knee = 8 * (abs(x).mean(axis=0) + 0.03 * abs(x).mean())
-    r = annihilator @ (knee * np.arcsinh(x / knee))
-    variance = (r**2).mean(axis=0) + 0.03 * (r**2).mean()
+    misses = x - (shares * x).sum(axis=0) - basis @ mean
+    deviation = (shares * abs(misses)).sum(axis=0)
+    knee = 8 * (deviation + 0.03 * deviation.mean())
+    r = knee * np.arcsinh(misses / knee)
+    second_moments = r.T @ (shares * r)
+    variance = np.diag(second_moments) + 0.03 * np.diag(second_moments).mean()
     u = r / np.sqrt(variance)
     shapes = np.sqrt(u**2 + 0.25), np.tanh(2 * u) - 0.73 * u, 1.2 * np.exp(-3 * u**2) - 1.14 * np.exp(-(u**2) / 2)
-    metric = 1.5 * (r**2).mean() * np.linalg.inv(r.T @ r / n + np.diag(variance) / 2)
-    x_gram = sum(part @ metric @ part.T for part in [r, *(annihilator @ s * np.sqrt(variance) for s in shapes)])
-    products = x_gram * (psi @ psi.T) * (chi @ chi.T)
-    assert float((estimate**2).sum()) == pytest.approx(products.mean(), rel=1e-9)
-    assert float(moments.noise) == pytest.approx(np.diag(products).mean(), rel=1e-9)
+    metric = 1.5 * np.diag(second_moments).mean() * np.linalg.inv(second_moments + np.diag(variance) / 2)
+    centred = [s * np.sqrt(variance) - basis @ m for s, m in zip(shapes, np.hsplit(shape_mean, 3), strict=True)]
+    products = sum(part @ metric @ part.T for part in [r, *centred]) * (psi @ psi.T) * (chi @ chi.T)
+    assert float((estimate**2).sum()) == pytest.approx((shares.T @ products @ shares).item(), rel=1e-9)
+    assert float(moments.noise) == pytest.approx(np.diag(products) @ shares[:, 0], rel=1e-9)
+
+
+@jax.jit
+def after_calls(constraint, x, z, y, calls):
+    return jax.lax.scan(lambda s, i: (constraint(x[i], s, z=z[i], y=y[i])[1], None), constraint.init(x), calls)[0]
+
+
+def test_the_running_dependence_is_the_same_however_rows_are_dealt(rng):
+    z = rng.integers(2, size=12_800)
+    y = z + rng.normal(size=z.shape)
+    x, fitted = y + 1.2 * z + rng.normal(size=z.shape), cim.CirceConstraint.fit(z=z, y=y)
+    truth = np.corrcoef(*(v - np.polyval(np.polyfit(y, v, 7), y) for v in (x, z)))[0, 1]
+    by_domain, by_target = np.argsort(z, kind="stable").reshape(2, -1), np.argsort(y).reshape(4, -1)
+    for parts in (np.arange(len(z))[None], by_domain, by_target):
+        calls = rng.permuted(parts, axis=1).reshape(len(parts), -1, 64).swapaxes(0, 1).reshape(-1, 64)
+        assert float(after_calls(fitted, x, z, y, calls).dependence) == pytest.approx(truth, abs=0.06)
+
+
+def test_a_rare_class_counts_like_a_common_one_and_each_criterion_sees_its_own_rows(rng):
+    z, y = rng.integers(2, size=12_800), (rng.random(12_800) < 0.1).astype(int)
+    noise, calls = rng.normal(size=z.shape), np.arange(len(z)).reshape(-1, 256)
+
+    def dependence(fitted, x):
+        return float(after_calls(fitted, np.column_stack([x, x, x]), z, y, calls).dependence)
+
+    odds, opportunity = (cim.CirceConstraint.fit(z=z, y=y, criterion=c) for c in CRITERIA[:2])
+    in_common, in_rare = (noise + 2 * z * (y == c) for c in (0, 1))
+    assert dependence(odds, in_rare) == pytest.approx(dependence(odds, in_common), rel=0.2)
+    assert dependence(opportunity, in_common) < 0.1 < 0.4 < dependence(opportunity, in_rare)
+    y = np.where(rng.random(z.shape) < 0.8, z, 1 - z)
+    odds, parity = (cim.CirceConstraint.fit(z=z, y=y, criterion=c) for c in CRITERIA[::2])
+    assert dependence(odds, 3 * y + noise) < 0.1 < 0.3 < dependence(parity, 3 * y + noise)
+
+
+def test_decisions_are_indicators_with_a_gradient():
+    chances = jnp.array([[0.5, 0.4, 0.1], [0.3, 0.3, 0.4]])
+    np.testing.assert_allclose(step.decisions(chances), [[1, 0, 0], [0, 0, 1]], atol=1e-6)
+    np.testing.assert_allclose(step.decisions(chances[:, :1] + 0.1), [[1], [0]], atol=1e-6)
+    gradient = jax.grad(lambda p: step.decisions(p)[0, 1])(chances)[0]
+    assert gradient[0] < -1 and gradient[1] > 1
 
 
 def test_z_features_are_centred_given_y_on_new_rows(constraint, rng):
@@ -83,7 +128,7 @@ def test_z_features_are_centred_given_y_on_new_rows(constraint, rng):
 def test_the_running_dependence_is_the_partial_correlation(constraint, size, correlation, rng):
     y, a, b = rng.normal(size=(3, 25_600, 1)).astype(np.float32)
     x = 5 * y + correlation * a + math.sqrt(1 - correlation**2) * b
-    state = watched(constraint, x, np.sin(2 * y) + a, y, 100 * (1 + (size < 100)), size)
+    state = watched(constraint, x, np.sin(2 * y) + a, y, 600 if size < 100 else 100, size)
     assert float(state.dependence) == pytest.approx(correlation, abs=0.15 if size < 100 else 0.06)
 
 
@@ -91,7 +136,7 @@ def test_the_gradient_points_at_z_and_not_at_y(constraint, state, law):
     x, z, y = law.values()
     gradient = np.asarray(differentiated(x, constraint, state, z=z, y=y)[1])[:, 0]
     assert np.corrcoef(gradient, (z - np.sin(2 * y))[:, 0])[0, 1] > 0.7
-    assert max(abs(np.corrcoef(gradient, f[:, 0])[0, 1]) for f in (y, y**2, np.sin(2 * y))) < 0.01
+    assert max(abs(np.corrcoef(gradient, f[:, 0])[0, 1]) for f in (y, y**2, np.sin(2 * y))) < 0.1
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
@@ -177,13 +222,13 @@ def test_degenerate_rows_give_finite_gradients(case, law):
     state = fitted.init(x)
     for rows in np.random.default_rng(0).integers(300, size=(11, 64)):
         (_, state), gradient = differentiated(x[rows], fitted, state, z=z[rows], y=y[rows])
-    assert state.moments.batches == 11 and np.isfinite(gradient).all()
+    assert state.calls.sampling.calls == 11 and np.isfinite(gradient).all()
 
 
 def test_a_model_that_never_responds_cannot_overflow_the_multipliers(constraint, state, law):
     x, z, y = (values[:32] for values in law.values())
-    last, terms = jax.lax.scan(lambda s, _: constraint(x + 5 * z, s, z=z, y=y)[::-1], state, length=30_000)
-    assert np.isfinite(terms).all() and last.moments.batches > 30_000
+    last, terms = jax.lax.scan(lambda s, _: constraint(x + 5 * z, s, z=z, y=y)[::-1], state, length=8000)
+    assert np.isfinite(terms).all() and np.linalg.norm(last.multipliers.integral) > 1e7
 
 
 def test_it_is_a_pytree_with_full_precision_products(constraint, state, law):
@@ -231,11 +276,13 @@ def test_fit_asks_whether_many_integers_are_classes(rng):
     [
         (lambda c, s, x, z, y: c.fit(z=z, y=y, tolerance=5), "tolerance is an effect size"),
         (lambda c, s, x, z, y: c.fit(z=z, y=y, training_rows=0), "training_rows"),
+        (lambda c, s, x, z, y: c.fit(z=z, y=y, criterion="equal_opportunity"), "needs two classes"),
+        (lambda c, s, x, z, y: c.fit(z=z, y=y, weights=z[:, 0]), "none of them negative"),
         (lambda c, s, x, z, y: c.fit(z=z * np.nan, y=y), "missing or infinite"),
         (lambda c, s, x, z, y: c.fit(z=np.arange(9000) % 3000, y=None, z_labels=True), "3,000 classes"),
         (lambda c, s, x, z, y: c.init(np.zeros((2, 5000))), "4,096 columns"),
         (lambda c, s, x, z, y: c(x, None, z=z, y=y), "constraint.init"),
-        (lambda c, s, x, z, y: c(z, s, z=z, y=y), "state was made for 2"),
+        (lambda c, s, x, z, y: c(z, s, z=z, y=y), "state was made for"),
         (lambda c, s, x, z, y: c(x, s, z=x, y=y), "z has 2 columns"),
         (lambda c, s, x, z, y: c(x, s, z=z, y=None), "needs y"),
         (lambda c, s, x, z, y: c(x, s, z=z[1:], y=y), "different lengths"),

@@ -15,6 +15,8 @@ from ci_measures.training.step import State
 
 _logger = logging.getLogger(__name__)
 _KEPT = 2  # so that one is left if the newest is damaged
+# An earlier release's checkpoint lacks these records, and goes on with empty ones.
+_ADDED_LATER = ("constraint__calls__", "constraint__held_out_calls__")
 
 
 class Unreadable(ValueError):
@@ -37,15 +39,18 @@ def steps(workdir: Path) -> list[int]:
 
 def load(workdir: Path, step: int, like: State) -> State:
     """The parts of one step's state that `like` has, placed on devices as they are there."""
-    shapes = {k: jax.ShapeDtypeStruct(v.shape, v.dtype, sharding=v.sharding) for k, v in _named(like).items()}
+    leaves = _named(like)
+    shapes = {k: jax.ShapeDtypeStruct(v.shape, v.dtype, sharding=v.sharding) for k, v in leaves.items()}
     path, context = _folder(workdir) / str(step), ocp.Context()
     context.pytree.loading.partial_load = True  # a prediction needs no optimiser or multipliers
     try:
         with context:
-            loaded = ocp.load(path, shapes)
+            stored = ocp.metadata(path).metadata
+            wanted = [name for name in leaves if name in stored or not name.startswith(_ADDED_LATER)]
+            loaded = ocp.load(path, {name: shapes[name] for name in wanted})
     except Exception as error:  # Orbax and TensorStore raise many types, some of them bare
         raise Unreadable(f"the checkpoint {path} is damaged, or is of another model ({error!s:.200})") from error
-    return jax.tree.unflatten(jax.tree.structure(like), [loaded[name] for name in shapes])
+    return jax.tree.unflatten(jax.tree.structure(like), [loaded.get(name, leaf) for name, leaf in leaves.items()])
 
 
 def resume(workdir: Path, like: State) -> State | None:

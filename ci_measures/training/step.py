@@ -18,7 +18,7 @@ from ci_measures._arrays import Array, is_key
 from ci_measures._pytree import is_users
 from ci_measures.datasets.batch import Batch, Source, weighted_sample
 from ci_measures.penalties import CirceConstraint, Forward, Objective
-from ci_measures.penalties.constraint.circe import ConstraintState
+from ci_measures.penalties.constraint.step import ConstraintState
 from ci_measures.training import memorising, models
 from ci_measures.training.optimizers import Schedule
 from ci_measures.training.task import Loss, Predictor

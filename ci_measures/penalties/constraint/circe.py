@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 import warnings
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -12,22 +12,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from ci_measures import _checks
-from ci_measures._arrays import Array, is_traced, safe_sqrt, to_device
+from ci_measures._arrays import Array, is_traced, to_device
 from ci_measures.penalties import base, storage
-from ci_measures.penalties.constraint import covariance
-from ci_measures.penalties.constraint.covariance import TINY, Factors, Moments
-from ci_measures.penalties.constraint.encoding import default_regressor, share_explained
+from ci_measures.penalties.constraint import covariance, sampling, step
+from ci_measures.penalties.constraint.covariance import Moments, Pool
+from ci_measures.penalties.constraint.encoding import Encoding, default_regressor, share_explained
 from ci_measures.penalties.constraint.multipliers import Controller, Multipliers
+from ci_measures.penalties.constraint.sampling import Sampling
 from ci_measures.penalties.constraint.sides import YSide, ZSide
+from ci_measures.penalties.constraint.step import Calls, ConstraintState
 from ci_measures.regression import Regressor, kernel_ridge
 
 _MOST_MULTIPLIERS = 2**26  # three copies in single precision are 0.8 GB
 _MOST_COLUMNS = 4096  # each batch factorises their covariance
 _MOST_CLASSES = 2000  # in Z or in Y: their indicators are whitened as a dense matrix
 _GIVEN_AWAY = 0.9  # R² of Y on Z
-# The held-out rows' weight for each unit by which their variance exceeds the training rows', and its bound.
-# Without the bound, dependence that no multiplier can remove from them would be chased without end.
-_MEMORY_GAIN, _LARGEST_MEMORY_GAIN = 1.5, 4.0
+# Cells with many more rows than this count alike. A smaller one would mostly be chased for its noise.
+_MEASURABLE_CELL = 50
+CRITERIA = ("equalized_odds", "equal_opportunity", "demographic_parity")
 
 
 class OverlapWarning(UserWarning):
@@ -45,19 +47,21 @@ def overlap_warning(y: base.HeldOut, z: base.HeldOut, y_name: str = "y", z_name:
     )
 
 
-class ConstraintState(NamedTuple):
-    """What a constraint carries from batch to batch: a pytree of arrays, to keep beside the optimiser's."""
-
-    multipliers: Multipliers
-    moments: Moments
-    held_out_moments: Moments
-    held_out_excess: jax.Array  # running covariance of the held-out rows, along the multipliers
-    dependence: jax.Array  # the running effect size on the training batches
-
-    @property
-    def memorisation(self) -> jax.Array:
-        """The residuals' variance on the held-out rows over that in training; 0 where none were given."""
-        return self.held_out_moments.variance.sum() / (self.moments.variance.sum() + TINY)
+def _rows_for(
+    criterion: str, z: base.HeldOut, y: base.HeldOut, weights: np.ndarray
+) -> tuple[base.HeldOut, base.HeldOut, np.ndarray]:
+    """Z, Y and the weights, on the rows that the criterion is about."""
+    counts = weights > 0
+    if criterion == "demographic_parity":
+        y = base.HeldOut(np.zeros((len(y.values), 1)), [False])
+    if criterion == "equal_opportunity":
+        if (classes := len(np.unique(y.values[:, 0]))) != 2:
+            raise ValueError(f"equal_opportunity needs two classes in y, the larger being positive; got {classes:,}")
+        counts &= y.values[:, 0] == y.values[:, 0].max()
+        y = y._replace(categorical=[True, *y.categorical[1:]])
+    if counts.sum() < 2:
+        raise ValueError(f"{criterion} leaves {counts.sum()} rows of positive weight, and the constraint needs 2")
+    return z._replace(values=z.values[counts]), y._replace(values=y.values[counts]), weights[counts, None]
 
 
 class CirceConstraint(storage.Storable):
@@ -85,6 +89,9 @@ class CirceConstraint(storage.Storable):
     controller: Controller
     conditional: bool = eqx.field(static=True)
     shape_weight: Array = 1.0  # of spread, skew and peakedness. 0 suits indicators, whose mean says it all
+    balance: Array = 0.0  # training rows over those of a measurable cell; at 0 each cell counts by its size
+    class_counts: tuple[int, ...] = eqx.field(static=True, default=())  # of Y's columns of classes
+    criterion: str = eqx.field(static=True, default=CRITERIA[0])
 
     @classmethod
     def fit(
@@ -93,7 +100,9 @@ class CirceConstraint(storage.Storable):
         z: Any,
         y: Any,
         tolerance: float = 0.0,
+        criterion: str = CRITERIA[0],
         training_rows: float | None = None,
+        weights: Any = None,
         z_labels: base.Labels = None,
         y_labels: base.Labels = None,
         regressor: Regressor | None = None,
@@ -104,8 +113,11 @@ class CirceConstraint(storage.Storable):
           z: the training rows' values, or a sample of them.
           y: likewise. With `y=None` independence is unconditional.
           tolerance: the effect size that is accepted, on the scale of `ci_test`'s: from 0 to below 1.
+          criterion: "equalized_odds" conditions on Y. "equal_opportunity" does so on the rows of the larger of two
+            classes alone, which are in Y's first column. "demographic_parity" does not condition on Y.
           training_rows: how many different rows the model trains on: by default `len(z)`, and `math.inf` for a
             stream. Dependence that so few rows would show by chance is not chased.
+          weights: of these rows, if the calls will have weights.
           z_labels: which columns are class labels. The default is that of `Circe.fit`.
           y_labels: the same for `y`.
           regressor: of Z's features on Y, which it gets standardised and with classes as indicators. By default
@@ -117,20 +129,45 @@ class CirceConstraint(storage.Storable):
             raise ValueError(f"tolerance is an effect size: it must be at least 0 and below 1, got {tolerance}")
         if training_rows is not None and not training_rows >= 1:
             raise ValueError(f"training_rows must be at least 1, got {training_rows}")
+        _checks.one_of("criterion", criterion, CRITERIA)
         given = np.zeros(np.shape(z)[:1]) if y is None else y
         zs, ys = base.held_out_pair(z, given, (z_labels, y_labels), (None, None))
         for name, side in (("z", zs), ("y", ys)):
             if (classes := sum(len(np.unique(column)) for column in side.values.T[side.categorical])) > _MOST_CLASSES:
                 raise ValueError(f"{name} has {classes:,} classes, and the limit is {_MOST_CLASSES:,}: merge rare ones")
+        class_counts = tuple(len(np.unique(column)) for column in ys.values.T[ys.categorical])
+        sampled_share = len(zs.values) / (training_rows or len(zs.values))
+        zs, ys, weights = _rows_for(criterion, zs, ys, _checks.weights("weights", weights, len(zs.values)))
         if message := overlap_warning(ys, zs):
             warnings.warn(message, OverlapWarning, stacklevel=2)
-        y_side = YSide.fit(ys)
-        encoded = y_side.encoding(ys.values)
+
+        y_encoding, z_encoding = Encoding.fit(ys), Encoding.fit(zs)
+        members, shares = (y_encoding.cells(ys.values), z_encoding.cells(zs.values)), weights / weights.sum()
+        effective_rows = 1 / (shares**2).sum()
+        balance = effective_rows / max(sampled_share, 1) / _MEASURABLE_CELL
+        weights = (
+            len(shares) * shares * sampling.cell_weights(*members, sampling.cell_shares(*members, shares), balance)
+        )
+        y_side = YSide.fit(ys, y_encoding, weights)
         if regressor is None:
-            regressor = default_regressor(encoded, y_side.encoding.columns)
-        z_side = ZSide.fit(zs, encoded, kernel_ridge.from_options(regressor, None, None))
-        row_share = 1 / (training_rows or len(zs.values))
-        return to_device(cls(z_side, y_side, float(tolerance), row_share, Controller(), conditional=y is not None))
+            regressor = default_regressor(y_encoding(ys.values), y_encoding.columns)
+        z_side = ZSide.fit(zs, z_encoding, ys, y_side, weights, kernel_ridge.from_options(regressor, None, None))
+        fitted = cls(
+            z_side,
+            y_side,
+            float(tolerance),
+            row_share=sampled_share / effective_rows,
+            controller=Controller(),
+            conditional=y is not None and criterion != "demographic_parity",
+            balance=balance,
+            class_counts=class_counts,
+            criterion=criterion,
+        )
+        return to_device(fitted)
+
+    def _with_decisions(self, columns: int) -> int:
+        """How many columns are constrained. Features with a score for each class have their decisions beside them."""
+        return 2 * columns if max(columns, 2) in self.class_counts else columns
 
     def _shape(self, columns: int) -> tuple[int, int, int]:
         return (1 + covariance.SHAPES) * columns, self.z_side.to_features.shape[1], 1 + self.y_side.to_weights.shape[1]
@@ -148,13 +185,23 @@ class CirceConstraint(storage.Storable):
             raise ValueError(
                 f"features must have from 1 to {_MOST_COLUMNS:,} columns, got {columns:,}: pool a wider layer"
             )
-        if (count := math.prod(self._shape(columns))) > _MOST_MULTIPLIERS:
+        shape = self._shape(self._with_decisions(columns))
+        if (count := math.prod(shape)) > _MOST_MULTIPLIERS:
             raise ValueError(
                 f"{columns:,} columns of features need {count:,} multipliers, and the limit is {_MOST_MULTIPLIERS:,}: "
                 "constrain the prediction or a narrower layer"
             )
-        seen, unseen = (Moments.zeros(columns, 1 + self.y_side.to_basis.shape[1]) for _ in range(2))
-        return ConstraintState(Multipliers.zeros(self._shape(columns)), seen, unseen, jnp.zeros(()), jnp.zeros(()))
+        seen, unseen = (Moments.zeros(self._with_decisions(columns), self.y_side.basis_size) for _ in range(2))
+        return self._complete(ConstraintState(Multipliers.zeros(shape), seen, unseen, jnp.zeros(()), jnp.zeros(())))
+
+    def _complete(self, state: ConstraintState) -> ConstraintState:
+        """With an empty record of calls if it has none, as in a new state or one that an earlier release stored."""
+        if state.calls is not None:
+            return state
+        shape, basis = self._shape(len(state.moments.variance)), self.y_side.basis_size
+        cells = self.y_side.encoding.cell_count, self.z_side.noise.encoding.cell_count
+        seen, unseen = (Calls(Sampling.zeros(cells, basis, *shape[1:]), Pool.zeros(shape, basis)) for _ in range(2))
+        return state._replace(calls=seen, held_out_calls=unseen)
 
     def __call__(
         self,
@@ -165,7 +212,7 @@ class CirceConstraint(storage.Storable):
         y: Any,
         mask: Any = None,
         weights: Any = None,
-        held_out: tuple[Any, Any, Any] | None = None,
+        held_out: tuple[Any, ...] | None = None,
     ) -> tuple[jax.Array, ConstraintState]:
         """The term to add to a mean loss, and the next state. Only the term has a gradient.
 
@@ -178,15 +225,15 @@ class CirceConstraint(storage.Storable):
           y: likewise.
           mask: False for rows of padding, which may hold anything.
           weights: non-negative weights of the rows; only their ratios matter.
-          held_out: (features, z, y) of rows that the model does not train on. Where it has memorised its own
-            rows, these show the dependence that remains. Give them on small data sets.
+          held_out: (features, z, y), and optionally weights, of rows that the model does not train on. Where it has
+            memorised its own rows, these show the dependence that remains. Give them on small data sets.
         """
         self._check(state)
-        if held_out is not None and not (isinstance(held_out, tuple | list) and len(held_out) == 3):
-            raise ValueError("held_out must be a tuple (features, z, y)")
-        batch = self._batch(features, z, y, mask, weights, state)
-        unseen = None if held_out is None else self._batch(*held_out, None, None, state)
-        return _advance(self, state, batch, unseen)
+        if held_out is not None and not (isinstance(held_out, tuple | list) and len(held_out) in (3, 4)):
+            raise ValueError("held_out must be a tuple (features, z, y), or (features, z, y, weights)")
+        batch = self._batch(state, features, z, y, weights, mask)
+        unseen = None if held_out is None else self._batch(state, *held_out)
+        return step.advance(self, self._complete(state), batch, unseen)
 
     def save_state(self, path: str | os.PathLike[str], state: ConstraintState) -> None:
         """Write a state to an `.npz` archive. It has a meaning only beside this very constraint, so save both.
@@ -209,7 +256,7 @@ class CirceConstraint(storage.Storable):
             raise ValueError(f"{path} holds a {type(saved).__name__}, not a constraint's state")
         if saved[1] != self._fingerprint():
             raise ValueError(f"{path} is the state of another constraint: load the one that was saved beside it")
-        return saved[0]
+        return self._complete(saved[0])
 
     def _fingerprint(self) -> str:
         axes = self.z_side.to_features, self.y_side.to_weights, self.y_side.to_basis
@@ -219,15 +266,15 @@ class CirceConstraint(storage.Storable):
         if not isinstance(state, ConstraintState):
             raise ValueError(f"state must come from constraint.init(features), got a {type(state).__name__}")
         basis, columns = state.moments.mean.shape
-        if (*state.multipliers.integral.shape, basis) != (*self._shape(columns), 1 + self.y_side.to_basis.shape[1]):
+        if (*state.multipliers.integral.shape, basis) != (*self._shape(columns), self.y_side.basis_size):
             raise ValueError("this state belongs to another constraint")
 
-    def _batch(self, features: Any, z: Any, y: Any, mask: Any, weights: Any, state: ConstraintState) -> "_Batch":
+    def _batch(
+        self, state: ConstraintState, features: Any, z: Any, y: Any, weights: Any = None, mask: Any = None
+    ) -> step.Batch:
         features = base.batch("features", features)
-        if features.shape[1] != len(state.moments.variance):
-            raise ValueError(
-                f"features has {features.shape[1]} columns, but the state was made for {len(state.moments.variance)}"
-            )
+        if self._with_decisions(features.shape[1]) != len(state.moments.variance):
+            raise ValueError(f"features has {features.shape[1]} columns, unlike those that the state was made for")
         if len(features) < 2:
             raise ValueError(f"a batch of {len(features)} rows is too small: the constraint needs at least 2")
         z = base.batch("z", z, self.z_side.noise.encoding.columns)
@@ -240,73 +287,6 @@ class CirceConstraint(storage.Storable):
             if not isinstance(values, jax.core.Tracer) and (np.asarray(values) < 0).any():
                 raise ValueError(f"{name} must not be negative")
         row_weights = jnp.where(given.get("mask", 1) != 0, given.get("weights", jnp.ones((len(z), 1))), 0)
-        return _Batch(*(values.astype(state.dependence.dtype) for values in (features, z, y, row_weights)))
-
-
-storage.RECORDS.update({cls.__name__: cls for cls in (ConstraintState, Multipliers, Moments)})
-
-
-class _Batch(NamedTuple):
-    features: jax.Array
-    z: jax.Array
-    y: jax.Array
-    weights: jax.Array
-
-
-def _estimate(constraint: CirceConstraint, batch: _Batch, past: Moments) -> tuple[jax.Array, Moments]:
-    features, z, y = (jnp.where(batch.weights == 0, 0, values) for values in batch[:3])
-    # Bounds and indicators would turn these faults into ordinary numbers.
-    is_sound = jnp.isfinite(z).all() & jnp.isfinite(y).all() & (batch.weights >= 0).all()
-    weights = jnp.where(is_sound, batch.weights / (batch.weights.max() + TINY), jnp.nan)
-    weights *= weights.sum() / ((weights**2).sum() + TINY)
-    basis, y_weights = constraint.y_side(y)
-    z_residuals = constraint.z_side(z, constraint.y_side.encoding(y))
-    factors = Factors(z_residuals, y_weights, basis, constraint.y_side.basis_rank, weights)
-    return covariance.estimate(features, jax.lax.stop_gradient(factors), past, constraint.shape_weight)
-
-
-def _memorised(state: ConstraintState, unseen: jax.Array, patience: Array) -> tuple[jax.Array, jax.Array]:
-    """What memorised rows hide of their covariance, and the running excess that it is taken from.
-
-    The few held-out rows are asked one thing, how much is left along Λ, since they would answer more with noise.
-    They count only as far as the model's residuals are larger on them, which is the mark of memorising.
-    """
-    direction = state.multipliers.integral / (jnp.linalg.norm(state.multipliers.integral) + TINY)
-    excess = state.held_out_excess + patience * ((direction * unseen).sum() - state.held_out_excess)
-    gain = jnp.clip(_MEMORY_GAIN * (state.memorisation - 1), 0, _LARGEST_MEMORY_GAIN)
-    return gain * jnp.maximum(excess, 0) * direction, excess
-
-
-@jax.jit
-def _advance(
-    constraint: CirceConstraint, past: ConstraintState, batch: _Batch, unseen: _Batch | None
-) -> tuple[jax.Array, ConstraintState]:
-    past = jax.lax.stop_gradient(past)
-    estimate, moments = _estimate(constraint, batch, past.moments)
-    term = (past.multipliers.applied * estimate).sum()  # Λ has not seen this batch, so the gradient is unbiased
-
-    estimate, state, scale = jax.lax.stop_gradient(estimate), past._replace(moments=moments), moments.scale
-    if unseen is not None:
-        unseen_estimate, unseen_moments = _estimate(constraint, jax.lax.stop_gradient(unseen), past.held_out_moments)
-        state = state._replace(held_out_moments=unseen_moments)
-        hidden, excess = _memorised(state, unseen_estimate, constraint.controller.patience)
-        estimate, state = estimate + hidden, state._replace(held_out_excess=excess)
-        scale = jnp.maximum(scale, unseen_moments.scale)
-
-    unit = scale * batch.features.shape[1] ** 0.25  # as in `ci_test`'s effect size
-    multipliers = constraint.controller.step(
-        past.multipliers,
-        estimate / unit,
-        tolerance=constraint.tolerance * constraint.z_side.norm,
-        # Among D entries of unit noise, n rows reveal a norm of about D^¼ / √n. Chasing less would overfit them.
-        chance=(moments.noise / unit**2) ** 0.25 * jnp.sqrt(constraint.row_share),
-        scale=scale,
-        steps=past.moments.batches,
-    )
-    dependence = jnp.minimum(safe_sqrt(multipliers.squared_dependence) / constraint.z_side.norm, 1)
-    state = jax.lax.stop_gradient(state._replace(multipliers=multipliers, dependence=dependence))
-
-    is_finite = jnp.isfinite(jnp.stack([leaf.sum() for leaf in jax.tree.leaves(state)])).all()
-    is_usable = is_finite & ((batch.weights > 0).sum() > 1)
-    state = jax.tree.map(lambda new, old: jnp.where(is_usable, new, old), state, past)
-    return jnp.where(is_finite, term, jnp.nan), state
+        if self.criterion == "equal_opportunity":
+            row_weights = jnp.where(y[:, :1].astype(float) < self.y_side.encoding.levels[0], 0, row_weights)
+        return step.Batch(*(values.astype(state.dependence.dtype) for values in (features, z, y, row_weights)))

@@ -1,9 +1,11 @@
-"""One batch's estimate of C = E[φ(X) ⊗ (ψ(Z) − μ(Y)) ⊗ χ(Y)].
+"""One call's estimate of C = E[φ(X) ⊗ (ψ(Z) − μ(Y)) ⊗ χ(Y)].
 
 X is independent of Z given Y exactly when X − m(Y) is, for any m. So φ is taken of the features less their mean
-given Y, which leaves the label's own spread out of the estimate's noise. That mean moves as the model trains: a
-running regression follows it, and each batch corrects it. Gradients pass through the correction, so the
-constraint does not push on what the model has learned about Y.
+given Y, which leaves the label's own spread out of the estimate's noise. That mean moves as the model trains, and a
+running regression follows it.
+
+A call with one group cannot tell that group's shift from a change in the mean. So no call is centred on itself, and
+calls are pooled until together they look like a random draw. Only then do the mean and the multipliers move.
 """
 
 from typing import NamedTuple, Self
@@ -11,10 +13,10 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
+from ci_measures import ridge
 from ci_measures._arrays import Array, matmul
-from ci_measures.ridge import inverse_root
+from ci_measures.penalties.constraint.sampling import TINY, Sides
 
-TINY = 1e-30
 SHAPES = 3  # non-linear features of each column
 _MEMORY_ROWS = 1024  # of the running scales: enough for about 5%
 _ROWS_PER_COEFFICIENT = 4  # the running regression's memory
@@ -25,22 +27,45 @@ _WHITENING_RIDGE = 0.5  # of the columns' correlation matrix, as in `ci_test`
 # Of the shape features: a rounded |u|, and the parts to take off so that a normal residual leaves them uncorrelated.
 _ROUNDING, _LINEAR_IN_SKEW, _BROAD_IN_PEAK, _PEAK_SCALE = 0.25, 0.73, 0.95, 1.2
 _SETTLING = 4  # the slow variance forgets like a power of the step count, so it recalls about the last quarter
+_CHANCE_DEVIATIONS = 4  # one random batch in forty, at most, is too unbalanced and waits for the next
+_LONGEST_POOL = 16  # calls; rows that are sorted by group would otherwise move the multipliers once in an epoch
+_UNBALANCED_FOLLOW = 0.1  # the mean moves so much less after a pool that never became balanced
 
 
-class Factors(NamedTuple):
-    """All that a batch's Z and Y contribute."""
+class Pool(NamedTuple):
+    """Sums over the calls since the mean last moved."""
 
-    z_residuals: jax.Array  # (rows, Z features)
-    y_weights: jax.Array  # (rows, Y features)
-    basis: jax.Array  # (rows, basis functions of Y)
-    basis_rank: jax.Array
-    row_weights: jax.Array  # (rows, 1), which sum to the effective number of rows
+    calls: jax.Array
+    rows: jax.Array
+    estimate: jax.Array  # Ĉ
+    gram: jax.Array  # of the basis
+    products: jax.Array  # of the basis with φ
+    imbalance: jax.Array  # the mean departure of Z's and Y's features from their law
+    imbalance_variance: jax.Array  # which it would have in random draws
+
+    @classmethod
+    def zeros(cls, shape: tuple[int, int, int], basis: int) -> Self:
+        sides = shape[1] + shape[2]
+        return cls(*map(jnp.zeros, [(), (), shape, (basis, basis), (basis, shape[0]), sides, sides]))
+
+    @property
+    def is_balanced(self) -> jax.Array:
+        variance = self.imbalance_variance
+        return (self.imbalance**2).sum() <= variance.sum() + _CHANCE_DEVIATIONS * jnp.linalg.norm(variance)
+
+    @property
+    def is_full(self) -> jax.Array:
+        return (self.calls > 0) & (self.is_balanced | (self.calls >= _LONGEST_POOL))
+
+    def joined(self, call: "Pool") -> "Pool":
+        """With one more call. After a full pool, that call begins the next."""
+        return jax.tree.map(lambda old, new: jnp.where(self.is_full, 0, old) + new, self, call)
 
 
 class Moments(NamedTuple):
     """What is known of the features from past batches."""
 
-    batches: jax.Array
+    batches: jax.Array  # full pools
     mean: jax.Array  # (basis functions, columns): the regression on Y
     shape_mean: jax.Array  # the same for the non-linear features
     deviation: jax.Array  # (columns,): mean absolute residual
@@ -83,42 +108,55 @@ def _whitening(covariance: jax.Array) -> jax.Array:
     """Evens out the columns at their pooled scale, or a layer could hide dependence in directions of small variance."""
     variance = jnp.diagonal(covariance)
     unit = (variance.mean() + TINY) * (1 + _WHITENING_RIDGE)
-    return inverse_root(covariance / unit, _WHITENING_RIDGE * _with_floor(variance)[0] / unit)
+    return ridge.inverse_root(covariance / unit, _WHITENING_RIDGE * _with_floor(variance)[0] / unit)
 
 
-def estimate(features: jax.Array, factors: Factors, past: Moments, shape_weight: Array) -> tuple[jax.Array, Moments]:
-    """Ĉ in the features' units, of shape (4 · columns, Z features, Y features), and the moments with this batch."""
-    frozen, basis, weights = jax.lax.stop_gradient, factors.basis, factors.row_weights
-    rows, first_batches = weights.sum(), 1 / (past.batches + 1)
-    shares = weights / jnp.maximum(rows, 1)
+def _followed(moments: Moments, pool: Pool, basis_rank: jax.Array) -> Moments:
+    """The moments once the regression on Y has moved towards a full pool's."""
+    # With this ridge a row that is alone in its class keeps half of its residual.
+    ridges = jnp.full(len(pool.gram), basis_rank).at[0].set(_FREE_INTERCEPT)
+    correction = ridge.solve(pool.gram, ridges * pool.calls / (pool.rows + TINY), pool.products)
+    first_batches, rate = 1 / (moments.batches + 1), pool.rows / (pool.rows + _ROWS_PER_COEFFICIENT * basis_rank)
+    rate = jnp.maximum(first_batches, jnp.where(pool.is_balanced, 1, _UNBALANCED_FOLLOW) * rate)
+    mean, shape_mean = jnp.split(jnp.where(pool.is_full, rate * correction, 0), [len(moments.variance)], axis=1)
+    batches = jnp.where(pool.is_full, moments.batches + 1, moments.batches)
+    return moments._replace(batches=batches, mean=moments.mean + mean, shape_mean=moments.shape_mean + shape_mean)
+
+
+def estimate(
+    features: jax.Array, sides: Sides, departures: jax.Array, past: Moments, pool: Pool, shape_weights: Array
+) -> tuple[jax.Array, Moments, Pool]:
+    """Ĉ in the features' units, of shape (4 · columns, Z features, Y features), and the moments and pool with it."""
+    frozen, basis, shares = jax.lax.stop_gradient, sides.basis, sides.shares
+    calls = past.batches + jnp.where(pool.is_full, 0, pool.calls)
+    first_calls, own_shares = 1 / (calls + 1), shares / (shares.sum() + TINY)
 
     def running(old: jax.Array, new: jax.Array) -> jax.Array:
-        return old + jnp.maximum(first_batches, rows / (rows + _MEMORY_ROWS)) * (frozen(new) - old)
+        return old + jnp.maximum(first_calls, sides.rows / (sides.rows + _MEMORY_ROWS)) * (frozen(new) - old)
 
-    # With this ridge a row that is alone in its class keeps half of its residual.
-    ridge = jnp.full(basis.shape[1], factors.basis_rank).at[0].set(_FREE_INTERCEPT)
-    root = inverse_root(matmul(basis.T, weights * basis), ridge)
-    follow = jnp.maximum(first_batches, rows / (rows + _ROWS_PER_COEFFICIENT * factors.basis_rank))
-
-    def corrected(misses: jax.Array, coefficients: jax.Array) -> tuple[jax.Array, jax.Array]:
-        correction = matmul(root, matmul(root.T, matmul(basis.T, weights * misses)))
-        return misses - matmul(basis, correction), coefficients + follow * frozen(correction)
-
-    misses = features - matmul(basis, past.mean)
-    deviation = running(past.deviation, (shares * jnp.abs(misses)).sum(axis=0))
+    # A large offset would otherwise pass for the features' scale until the first calls were forgotten.
+    mean = past.mean.at[0].add(jnp.where(calls == 0, frozen(own_shares * features).sum(axis=0), 0))
+    misses = features - matmul(basis, mean)
+    deviation = running(past.deviation, (own_shares * jnp.abs(misses)).sum(axis=0))
     knee = _OUTLIER * _with_floor(deviation) + TINY**0.5
-    residuals, mean = corrected(knee * jnp.arcsinh(misses / knee), past.mean)
-    covariance = running(past.covariance, matmul(residuals.T, shares * residuals))
+    residuals = knee * jnp.arcsinh(misses / knee)
+    covariance = running(past.covariance, matmul(residuals.T, own_shares * residuals))
     scales = jnp.sqrt(_with_floor(jnp.diagonal(covariance)))
-    shapes = _shapes(residuals / scales) * jnp.tile(shape_weight * scales, (1, SHAPES))
-    shapes, shape_mean = corrected(shapes - matmul(basis, past.shape_mean), past.shape_mean)
+    shapes = _shapes(residuals / scales) * jnp.tile(shape_weights * scales, (1, SHAPES))
+    stacked = jnp.concatenate([residuals, shapes - matmul(basis, past.shape_mean)], axis=1)
 
-    stacked = jnp.concatenate([residuals, shapes], axis=1).reshape(-1, features.shape[1])
-    whitened = matmul(stacked, _whitening(covariance)).reshape(len(features), -1)
-    sides = whitened, factors.z_residuals, factors.y_weights
-    x_size, z_size, y_size = ((side**2).sum(axis=1, keepdims=True) for side in sides)
-    noise = running(past.noise, (shares * x_size * z_size * y_size).sum())
+    whitened = matmul(stacked.reshape(-1, features.shape[1]), _whitening(covariance)).reshape(len(features), -1)
+    factors = whitened, sides.z_residuals, sides.y_weights
+    result = jnp.einsum("ia,ib,ic->abc", shares * whitened, *factors[1:], precision="highest")
+
+    x_size, z_size, y_size = ((factor**2).sum(axis=1, keepdims=True) for factor in factors)
+    noise = running(past.noise, (own_shares * x_size * z_size * y_size).sum())
     variance = jnp.diagonal(covariance).mean()
-    slow = past.slow_variance + jnp.minimum(1, _SETTLING * first_batches) * (variance - past.slow_variance)
-    moments = Moments(past.batches + 1, mean, shape_mean, deviation, covariance, slow, noise)
-    return jnp.einsum("ia,ib,ic->abc", shares * whitened, *sides[1:], precision="highest"), moments
+    slow = past.slow_variance + jnp.minimum(1, _SETTLING * first_calls) * (variance - past.slow_variance)
+    products = (matmul((shares * basis).T, right) for right in (basis, stacked))
+    imbalance = ((shares * departures) ** power for power in (1, 2))
+    pool = pool.joined(
+        frozen(Pool(jnp.ones(()), sides.rows, result, *products, *(part.sum(axis=0) for part in imbalance)))
+    )
+    moments = Moments(past.batches, mean, past.shape_mean, deviation, covariance, slow, noise)
+    return result, _followed(moments, pool, sides.basis_rank), pool

@@ -89,6 +89,14 @@ class Encoding(Module):
         """The numbers, standardised and no more."""
         return self.straight(rows[:, np.array(self.number_columns, int)])
 
+    @property
+    def cell_count(self) -> int:
+        return max(len(self.level_columns), 1)
+
+    def cells(self, rows: Array) -> Array:
+        """The indicators of the classes, or a column of ones where there are none."""
+        return self(rows)[:, self.numbers :] if self.level_columns else namespace(rows).ones_like(rows[:, :1])
+
     def __call__(self, rows: Array) -> Array:
         xp = namespace(rows)
         numbers = (rows[:, np.array(self.number_columns, int)] - self.origins[None]) / self.knees[None]

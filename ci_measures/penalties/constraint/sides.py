@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ci_measures import ridge
 from ci_measures._arrays import Array, matmul, namespace
 from ci_measures._pytree import Module
 from ci_measures.features import Landmarks
@@ -74,21 +75,26 @@ class YSide(Module):
     basis_rank: Array
 
     @classmethod
-    def fit(cls, y: HeldOut) -> Self:
-        encoding = Encoding.fit(y)
+    def fit(cls, y: HeldOut, encoding: Encoding, weights: np.ndarray) -> Self:
+        """The rows' `weights` are a column with mean 1."""
         encoded, columns, numbers = encoding(y.values), encoding.columns, encoding.numbers
         smooth = landmarks(Gaussian(_Y_WIDTH * columns**_Y_WIDTH_POWER), encoded, _LANDMARKS)
         terms = _y_terms(encoding, smooth, y.values)
-        centre = terms.mean(axis=0, keepdims=True)
-        to_basis = _whitening(terms - centre, _WEAKEST_IN_BASIS)[0]
+        centre = (weights * terms).mean(axis=0, keepdims=True)
+        weighted = np.sqrt(weights) * (terms - centre)
+        to_basis = _whitening(weighted, _WEAKEST_IN_BASIS)[0]
 
         classes = encoded.shape[1] - numbers
         parts = np.repeat([1.0, _NUMBER_SCALE, 1.0, 0.0], [smooth.rank, numbers, classes, numbers])
         count = _FEWEST_WEIGHTS + _WEIGHTS_PER_COLUMN * columns + classes
-        to_weights, strengths = _whitening((terms - centre) * parts, _WEAKEST, count)
+        to_weights, strengths = _whitening(weighted * parts, _WEAKEST, count)
         scales = _padded(np.sqrt(_Y_VARIANCE * strengths)[None], after=1)
         to_weights = _padded(parts[:, None] * to_weights, after=1)
         return cls(encoding, smooth, centre, _padded(to_basis, after=1), to_weights, scales, 1.0 + to_basis.shape[1])
+
+    @property
+    def basis_size(self) -> int:
+        return 1 + self.to_basis.shape[1]
 
     def __call__(self, y: Array) -> tuple[Array, Array]:
         """The basis, which is orthonormal on the fitted rows, and χ. The first column of each is 1."""
@@ -105,8 +111,7 @@ class ZNoise(Module):
     scale: Array
 
     @classmethod
-    def fit(cls, z: HeldOut, encoded_y: np.ndarray, regressor: Any) -> Self:
-        encoding = Encoding.fit(z)
+    def fit(cls, z: HeldOut, encoding: Encoding, encoded_y: np.ndarray, regressor: Any) -> Self:
         if not encoding.numbers:
             return cls(encoding, None, 1.0)
         numbers = encoding(z.values)[:, : encoding.numbers]
@@ -138,13 +143,19 @@ class ZSide(Module):
     norm: Array  # what an effect size divides by: the fourth root of the effective number of linear features
 
     @classmethod
-    def fit(cls, z: HeldOut, encoded_y: np.ndarray, regressor: Any) -> Self:
-        noise = ZNoise.fit(z, encoded_y, regressor)
+    def fit(
+        cls, z: HeldOut, encoding: Encoding, y: HeldOut, y_side: YSide, weights: np.ndarray, regressor: Any
+    ) -> Self:
+        """The features are whitened under the rows' `weights`, less their weighted regression on Y's basis."""
+        encoded_y, basis = y_side.encoding(y.values), y_side(y.values)[0]
+        noise = ZNoise.fit(z, encoding, encoded_y, regressor)
         values, columns = noise(z.values, encoded_y), noise.encoding.columns
         smooth = landmarks(Gaussian(_Z_WIDTH * columns**0.5), values, _LANDMARKS)
         terms = _z_terms(noise.encoding, smooth, values)
         mean = mean_given(regressor, encoded_y, terms)
-        linear, shape = np.hsplit(terms - mean(encoded_y), [values.shape[1]])
+        residuals, basis = np.sqrt(weights) * (terms - mean(encoded_y)), np.sqrt(weights) * basis
+        residuals -= basis @ ridge.solve(basis.T @ basis, 1.0, basis.T @ residuals)
+        linear, shape = np.hsplit(residuals, [values.shape[1]])
 
         scales = linear.std(axis=0).clip(_RAREST)
         to_linear, linear_strengths = _whitening(linear / scales, _WEAKEST**2)

@@ -1,0 +1,140 @@
+"""One call of the constraint, as a pure function: from rows and a state to the term and the next state."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ci_measures._arrays import Array, safe_sqrt
+from ci_measures.penalties import storage
+from ci_measures.penalties.constraint import covariance
+from ci_measures.penalties.constraint.covariance import Moments, Pool
+from ci_measures.penalties.constraint.multipliers import Multipliers
+from ci_measures.penalties.constraint.sampling import TINY, Sampling, Sides
+
+if TYPE_CHECKING:
+    from ci_measures.penalties.constraint.circe import CirceConstraint
+
+# The held-out rows' weight for each unit by which their variance exceeds the training rows', and its bound.
+# Without the bound, dependence that no multiplier can remove from them would be chased without end.
+_MEMORY_GAIN, _LARGEST_MEMORY_GAIN = 1.5, 4.0
+_DECISION_WIDTH = 0.15  # scores within about this of the best get the decision's gradient; it suits probabilities
+
+
+class Calls(NamedTuple):
+    """How the rows have been dealt into calls."""
+
+    sampling: Sampling
+    pool: Pool
+
+
+class ConstraintState(NamedTuple):
+    """What a constraint carries from batch to batch: a pytree of arrays, to keep beside the optimiser's."""
+
+    multipliers: Multipliers
+    moments: Moments
+    held_out_moments: Moments
+    held_out_excess: jax.Array  # running covariance of the held-out rows, along the multipliers
+    dependence: jax.Array  # the running effect size on the training batches
+    calls: Any = None
+    held_out_calls: Any = None
+
+    @property
+    def memorisation(self) -> jax.Array:
+        """The residuals' variance on the held-out rows over that in training; 0 where none were given."""
+        return self.held_out_moments.variance.sum() / (self.moments.variance.sum() + TINY)
+
+
+storage.RECORDS.update({cls.__name__: cls for cls in (ConstraintState, Multipliers, Moments, Calls, Sampling, Pool)})
+
+
+class Batch(NamedTuple):
+    features: jax.Array
+    z: jax.Array
+    y: jax.Array
+    weights: jax.Array
+
+
+def decisions(features: jax.Array) -> jax.Array:
+    """Indicators of the class with the highest score, with the gradient of a softmax. One column is a probability."""
+    scores = features if features.shape[1] > 1 else jnp.concatenate([1 - features, features], axis=1)
+    soft = jax.nn.softmax(scores / _DECISION_WIDTH)
+    hard = jax.nn.one_hot(scores.argmax(axis=1), scores.shape[1], dtype=soft.dtype)
+    return (soft + jax.lax.stop_gradient(hard - soft))[:, -features.shape[1] :]
+
+
+def _estimate(
+    constraint: "CirceConstraint", batch: Batch, past: Moments, calls: Calls
+) -> tuple[jax.Array, Moments, Calls]:
+    features, z, y = (jnp.where(batch.weights == 0, 0, values) for values in batch[:3])
+    z, y, weights = jax.lax.stop_gradient((z, y, batch.weights))
+    # Bounds and indicators would turn these faults into ordinary numbers.
+    is_sound = jnp.isfinite(z).all() & jnp.isfinite(y).all() & (weights >= 0).all()
+    weights = jnp.where(is_sound, weights / (weights.max() + TINY), jnp.nan)
+
+    y_side, z_side = jax.lax.stop_gradient((constraint.y_side, constraint.z_side))
+    basis, y_weights = y_side(y)
+    sides = Sides(weights / (weights.sum() + TINY), z_side(z, y_side.encoding(y)), y_weights, basis, y_side.basis_rank)
+    members = y_side.encoding.cells(y), z_side.noise.encoding.cells(z)
+    sides, departures, law = calls.sampling.adjust(sides, members, constraint.balance)
+
+    shape_weights = constraint.shape_weight * jnp.ones_like(features[:1])
+    if len(past.variance) > features.shape[1]:  # the mean of an indicator says it all, so it has no shape features
+        features = jnp.concatenate([features, decisions(features)], axis=1)
+        shape_weights = jnp.concatenate([shape_weights, 0 * shape_weights], axis=1)
+    estimate, moments, pool = covariance.estimate(features, sides, departures, past, calls.pool, shape_weights)
+    return estimate, moments, Calls(law, pool)
+
+
+def _memorised(state: ConstraintState, unseen: jax.Array, patience: Array) -> tuple[jax.Array, jax.Array]:
+    """What memorised rows hide of their covariance, and the running excess that it is taken from.
+
+    The few held-out rows are asked one thing, how much is left along Λ, since they would answer more with noise.
+    They count only as far as the model's residuals are larger on them, which is the mark of memorising.
+    """
+    direction = state.multipliers.integral / (jnp.linalg.norm(state.multipliers.integral) + TINY)
+    excess = state.held_out_excess + patience * ((direction * unseen).sum() - state.held_out_excess)
+    gain = jnp.clip(_MEMORY_GAIN * (state.memorisation - 1), 0, _LARGEST_MEMORY_GAIN)
+    return gain * jnp.maximum(excess, 0) * direction, excess
+
+
+def _choose(condition: jax.Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(lambda first, second: jnp.where(condition, first, second), new, old)
+
+
+@jax.jit
+def advance(
+    constraint: "CirceConstraint", past: ConstraintState, batch: Batch, unseen: Batch | None
+) -> tuple[jax.Array, ConstraintState]:
+    """Returns the term ⟨Λ, Ĉ⟩ and the next state."""
+    past = jax.lax.stop_gradient(past)
+    estimate, moments, calls = _estimate(constraint, batch, past.moments, past.calls)
+    term = (past.multipliers.applied * estimate).sum()  # Λ has not seen this batch, so the gradient is unbiased
+
+    state, scale = past._replace(moments=moments, calls=calls), moments.scale
+    pooled = calls.pool.estimate / calls.pool.calls
+    if unseen is not None:
+        unseen_estimate, unseen_moments, unseen_calls = _estimate(
+            constraint, jax.lax.stop_gradient(unseen), past.held_out_moments, past.held_out_calls
+        )
+        state = state._replace(held_out_moments=unseen_moments, held_out_calls=unseen_calls)
+        hidden, excess = _memorised(state, unseen_estimate, constraint.controller.patience)
+        pooled, state = pooled + hidden, state._replace(held_out_excess=excess)
+        scale = jnp.maximum(scale, unseen_moments.scale)
+
+    unit = scale * len(moments.variance) ** 0.25  # as in `ci_test`'s effect size
+    stepped = constraint.controller.step(
+        past.multipliers,
+        pooled / unit,
+        tolerance=constraint.tolerance * constraint.z_side.norm,
+        # Among D entries of unit noise, n rows reveal a norm of about D^¼ / √n. Chasing less would overfit them.
+        chance=(moments.noise / unit**2) ** 0.25 * jnp.sqrt(constraint.row_share),
+        scale=scale,
+        steps=past.moments.batches,
+    )
+    multipliers = _choose(calls.pool.is_full, stepped, past.multipliers)
+    dependence = jnp.minimum(safe_sqrt(multipliers.squared_dependence) / constraint.z_side.norm, 1)
+    state = jax.lax.stop_gradient(state._replace(multipliers=multipliers, dependence=dependence))
+
+    is_finite = jnp.isfinite(jnp.stack([leaf.sum() for leaf in jax.tree.leaves(state)])).all()
+    return jnp.where(is_finite, term, jnp.nan), _choose(is_finite & (batch.weights > 0).any(), state, past)
