@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import ci_measures as cim
-from ci_measures.integrations.sklearn import CirceClassifier, CirceRegressor
+from ci_measures.integrations.sklearn import CirceClassifier, CirceRegressor, DependenceWarning
 from experiments import adult
 
 pytestmark = pytest.mark.filterwarnings("ignore:fit got no sensitive_features")
@@ -44,7 +44,7 @@ def test_predictions_on_new_rows_lose_their_dependence(model, classes, rng, opti
     for column in protected:
         before, after = (cim.ci_test(e.predict(new), new_protected[column], truth).effect_size for e in (plain, fair))
         assert after < 0.5 * before and after < 0.12
-    assert fair.score(new, truth) > {2: 0.72, 3: 0.62, 0: 0.6}[classes]
+    assert fair.verdict_ != "beyond" and fair.score(new, truth) > {2: 0.72, 3: 0.62, 0: 0.6}[classes]
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(fair)).predict(new), fair.predict(new))
 
 
@@ -60,6 +60,65 @@ def test_a_search_over_a_pipeline_routes_the_sensitive_features(rng):
     with sklearn.config_context(enable_metadata_routing=True):
         strict, lax = search.fit(inputs, target, sensitive_features=protected.group).cv_results_["mean_test_score"]
     assert strict < lax - 0.01
+
+
+def favoured(rng, rows, districts=2, positives=(0.5, 0.5)):
+    """Odd districts get a higher first measurement."""
+    z = rng.integers(districts, size=rows)
+    y = rng.random(rows) < np.take(positives, z % 2)
+    return np.column_stack([1.5 * (y + z % 2), y]) + rng.normal(size=(rows, 2)), y, z
+
+
+def gap(model, inputs, y, z, rows=None):
+    decided, is_odd = model.predict(inputs), z % 2 == 1
+    return max(abs(decided[r & is_odd].mean() - decided[r & ~is_odd].mean()) for r in rows or (y, ~y))
+
+
+def test_copies_are_weights_and_the_order_of_rows_is_nothing(rng):
+    (inputs, y, z), counts = favoured(rng, 2000), rng.integers(4, size=2000)
+    copies, estimator = rng.permutation(np.repeat(np.arange(2000), counts)), CirceClassifier(model_params=SMALL_TREES)
+    weighted = clone(estimator).fit(inputs, y, z, sample_weight=counts)
+    copied = estimator.fit(inputs[copies], y[copies], z[copies])
+    np.testing.assert_array_equal(copied.predict_proba(inputs), weighted.predict_proba(inputs))
+    assert copied.audit_.rows == np.count_nonzero(counts) and gap(copied, *favoured(rng, 8000)) < 0.1
+    assert copied.feature_importances_.shape == (2,) and copied.feature_importances_.sum() == pytest.approx(1)
+
+
+def test_the_verdict_is_on_units_that_were_not_trained_on(rng):
+    """Each person's five rows differ by next to nothing, so trees know the label of one from another."""
+    (inputs, y, z), person = favoured(rng, 1000), np.repeat(np.arange(1000), 5)
+    rows = inputs[person] + 1e-6 * rng.normal(size=(5000, 2)), y[person], z[person]
+    estimator = CirceClassifier(steps=1, model_params=SMALL_TREES)
+    with pytest.warns(DependenceWarning, match="rows that were not trained on"):
+        assert estimator.fit(*rows, groups=person).verdict_ == "beyond"
+    assert estimator.audit_.groups == 1000
+    estimator.set_params(steps=150, model_params={"n_jobs": 1}).fit(*rows, groups=person)
+    assert estimator.verdict_ != "beyond" and gap(estimator, *favoured(rng, 8000)) < 0.12
+
+
+def test_many_groups_that_are_known_on_some_rows(rng):
+    inputs, y, z = favoured(rng, 5000, districts=12)
+    is_known = rng.random(5000) < 0.5
+    fitted = CirceClassifier(steps=150, model_params=SMALL_TREES).fit(inputs, y, np.where(is_known, z, np.nan))
+    assert fitted.audit_.rows == is_known.sum() and gap(fitted, *favoured(rng, 8000, districts=12)) < 0.1
+
+
+def test_demographic_parity_evens_out_the_decisions_whatever_the_class(rng):
+    estimator = CirceClassifier(criterion="demographic_parity", steps=150, model_params=SMALL_TREES)
+    estimator.fit(*favoured(rng, 5000, positives=(0.4, 0.6)))
+    assert gap(estimator, *favoured(rng, 8000, positives=(0.4, 0.6)), rows=[True]) < 0.07
+    assert estimator.verdict_ == "within"
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_class_weights_and_row_weights_move_the_odds(model, rng):
+    inputs, y = rng.normal(size=(3000, 1)), rng.random(3000) < 0.2
+    options = {"steps": 150, "learning_rate": 0.05, "model_params": {"hidden": []} if model == "mlp" else SMALL_TREES}
+    by_class = CirceClassifier(model, class_weight="balanced", **options).fit(inputs, y)
+    by_row = CirceClassifier(model, **options).fit(inputs, y, sample_weight=np.where(y, 4, 1))
+    for fitted in (by_class, by_row):
+        assert fitted.predict_proba(inputs)[:, 1].mean() == pytest.approx(0.5, abs=0.06)
+    assert by_row.verdict_ is None and hasattr(by_row, "feature_importances_") == (model == "lightgbm")
 
 
 @pytest.fixture
@@ -111,6 +170,13 @@ def test_a_fit_without_sensitive_features_warns_and_a_failed_one_leaves_no_model
         ({"steps": 0}, None, "steps must be"),
         ({"model_params": {"num_leafs": 4}}, None, "did you mean 'num_lea"),
         ({"model_params": {"n_estimators": 4}}, None, "cannot set n_estimators"),
+        ({"model_params": {"is_unbalance": True}}, None, "with class_weight"),
+        ({"model_params": {"neg_bagging": 0.1}}, None, "with class_weight"),
+        ({"class_weight": {"A": 0, "B": 1}}, None, "class_weight must be positive"),
+        ({"criterion": "equalised_odds"}, None, "did you mean 'equalized_odds'"),
+        ({"margin": 0}, None, "margin must be"),
+        ({}, lambda x, y, z: (x, y, z, x.plain), "sample_weight must be"),
+        ({}, lambda x, y, z: (x, y, z, None, z.group), "groups has 2 units"),
         ({"model": "mlp", "model_params": {"hiden": [4]}}, None, "did you mean 'hidden'"),
         ({}, lambda x, y, z: (x, y, z[::-1]), "different indexes"),
         ({}, lambda x, y, z: (x, y, z.to_numpy()[1:]), "different lengths"),

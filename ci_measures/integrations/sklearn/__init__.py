@@ -4,6 +4,6 @@ from ci_measures._optional import require
 
 require("sklearn", extra="sklearn")
 
-from ci_measures.integrations.sklearn.estimators import CirceClassifier, CirceRegressor  # noqa: E402
+from ci_measures.integrations.sklearn.estimators import CirceClassifier, CirceRegressor, DependenceWarning  # noqa: E402
 
-__all__ = ["CirceClassifier", "CirceRegressor"]
+__all__ = ["CirceClassifier", "CirceRegressor", "DependenceWarning"]

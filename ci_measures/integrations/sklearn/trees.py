@@ -9,7 +9,7 @@ import numpy as np
 from ci_measures import _checks
 from ci_measures._optional import require
 from ci_measures.integrations.sklearn.objective import FOLDS, Objective, logits
-from ci_measures.integrations.sklearn.problem import Problem
+from ci_measures.integrations.sklearn.problem import Problem, Unseen
 
 lightgbm: Any = require("lightgbm", extra="sklearn")
 
@@ -19,6 +19,8 @@ _OVERRUN = 1.5  # times the unconstrained optimum: the constraint's corrections 
 _LEAF_ROWS = 20  # LightGBM's default
 _LEAF_RIDGE = 1.0  # prices can leave a leaf with almost no curvature
 _RESERVED = ("objective", "num_class", "num_iterations", "learning_rate", "seed", "early_stopping_round")
+# LightGBM applies these only under its own objectives, and would ignore them here.
+_CLASS_WEIGHTS = ("is_unbalance", "scale_pos_weight", "pos_bagging_fraction", "neg_bagging_fraction")
 
 
 class Trees(NamedTuple):
@@ -41,12 +43,9 @@ def _by_main_name(options: Mapping[str, Any]) -> dict[str, Any]:
         _checks.one_of("parameter of LightGBM", name, main)
         if main[name] in _RESERVED:
             raise ValueError(f"model_params cannot set {name}; see steps, learning_rate and random_state")
+        if main[name] in _CLASS_WEIGHTS:
+            raise ValueError(f"model_params cannot set {name}; weigh the classes with class_weight")
     return {main[name]: value for name, value in options.items()}
-
-
-def _folds(target: np.ndarray, seed: int) -> np.ndarray:
-    """Each row's fold. They take turns along the sorted target, so that each has its share of every class."""
-    return np.argsort(np.lexsort((np.random.default_rng(seed).random(len(target)), target))) % FOLDS
 
 
 def _useful_length(booster: Any, objective: Objective) -> float:
@@ -59,8 +58,8 @@ def _useful_length(booster: Any, objective: Objective) -> float:
 
 
 def fit(
-    problem: Problem, tolerance: float, steps: int, learning_rate: float | None, seed: int, options: Mapping[str, Any]
-) -> Trees:
+    problem: Problem, steps: int, learning_rate: float | None, seed: int, options: Mapping[str, Any]
+) -> tuple[Trees, Unseen]:
     settings = {
         "min_data_in_leaf": int(np.clip(len(problem.target) // _LEAF_ROWS, 1, _LEAF_ROWS)),  # a tiny table must split
         "lambda_l2": _LEAF_RIDGE,
@@ -70,8 +69,8 @@ def fit(
         "verbosity": -1,
         **_by_main_name(options),
     }
-    folds = _folds(problem.target, seed)
-    objective = Objective(problem, folds, problem.constraint(tolerance, math.inf))  # it allows for chance itself
+    folds = problem.folds(FOLDS, seed)
+    objective = Objective(problem, folds, problem.constraint(math.inf))  # it allows for chance itself
     settings |= {"objective": "none", "num_class": FOLDS * len(objective.start), "seed": seed}
     categories = np.flatnonzero(problem.categorical).tolist()
     rows = lightgbm.Dataset(problem.inputs, np.zeros(len(folds)), categorical_feature=categories, params=settings)
@@ -83,4 +82,5 @@ def fit(
     booster = lightgbm.Booster({**settings, "learning_rate": learning_rate}, rows)
     for _ in range(steps):
         booster.update(fobj=objective)
-    return Trees(booster.free_dataset(), objective.start, problem.classes)
+    unseen = Unseen(np.arange(len(folds)), objective.unseen_scores(booster))
+    return Trees(booster.free_dataset(), objective.start, problem.classes), unseen
