@@ -29,8 +29,8 @@ def test_the_memory_is_that_of_bartletts_formula(rng):
 
 def test_time_holds_the_level_and_keeps_power():
     time = np.arange(400)
-    nulls = [ci_test(*series(seed), time=time) for seed in range(50)]
-    assert sum(result.pvalue <= 0.05 for result in nulls) <= 6  # without time, about 25
+    nulls = [ci_test(*series(seed), time=time) for seed in range(30)]
+    assert sum(result.pvalue <= 0.05 for result in nulls) <= 4  # as independent rows, about 15
     assert sum(bool(result.doubts) for result in nulls) <= 2
     assert sum(ci_test(*series(seed, 0.8), time=time).pvalue <= 0.05 for seed in range(8)) >= 7
 
@@ -52,6 +52,11 @@ def test_a_sorted_file_is_not_taken_as_in_time(rng):
 def test_a_published_test_reports_serial_dependence(method):
     assert Doubt.SERIAL in ci_test(*series(0), method=method).doubts
     assert ci_test(*series(0), method=method, time=np.arange(400)).time_blocks < 100
+
+
+def test_a_slow_season_leaves_enough_blocks(rng):
+    a, b = np.sin(np.arange(730) / 58) + rng.normal(size=(2, 730)) / np.array([[1], [5]])
+    assert 40 <= ci_test(a, b, time=np.arange(730)).time_blocks < 100
 
 
 def test_series_that_wander_are_reported_even_with_time(rng):

@@ -12,7 +12,7 @@ from ci_measures.inference import query as queries
 from ci_measures.inference.profiles import profiles
 from ci_measures.inference.query import Query
 from ci_measures.inference.result import MARGIN, Result, with_doubts
-from ci_measures.methods import Method
+from ci_measures.methods import Method, running
 from ci_measures.methods.base import DRAWS  # noqa: F401
 from ci_measures.methods.published import Conditional
 from ci_measures.methods.report import Report
@@ -124,7 +124,7 @@ def ci_test(
     if isinstance(test, methods.Auto):
         query, report = unnamed.examine(test, query, seed, progress)
     else:
-        report = test.examine(query, seed, progress)
+        report = running.examine(test, query, seed, progress)
     comparison = cells.compare(query, report.remainders, margin)
     return verdict.decide(unjudged(query, test.name, seed, report), comparison, margin, report.effect.is_linear)
 

@@ -13,7 +13,7 @@ from ci_measures.inference.cells import FEW_VALUES, Cell, Comparison
 from ci_measures.inference.gaps import coded
 from ci_measures.inference.query import MIN_GROUPS, Query
 from ci_measures.inference.result import MARGIN, Result, with_doubts
-from ci_measures.methods import Auto
+from ci_measures.methods import Auto, running
 from ci_measures.methods.doubts import UNNAMED_STRUCTURE, Doubt
 from ci_measures.methods.report import NO_NULL, Kernels, Report
 from ci_measures.methods.sample import check_rows
@@ -101,7 +101,7 @@ def _resampled(table: _Table, weights: np.ndarray, seed: int) -> _Table:
 def _examined(table: _Table, weights: np.ndarray, seed: int) -> tuple[Query, Report]:
     """Unlike `ci_test`, this only warns of units and time that were not named: the split has ignored them too."""
     query = _resampled(table, weights, seed).query()
-    return query, Auto().examine(query, seed, lambda _: None)
+    return query, running.examine(Auto(), query, seed)
 
 
 def _tested(
@@ -127,10 +127,28 @@ def _tested(
 
 def _untested(table: _Table, scores: list[Column], seed: int, reason: str) -> Result:
     x, z, y = (tuple(column.name for column in role) for role in (scores, table.z, table.y))
-    warnings, kernels = (f"No test was made: {reason}.",), Kernels("none", "none", None)
     return Result(
-        *(1.0, 0.0, 0.0, (0.0, 1.0), True, warnings, x, z, y, Auto().name, NO_NULL, seed),
-        *(0, 0, 0, None, kernels, (), (), (), ()),
+        pvalue=1.0,
+        statistic=0.0,
+        effect_size=0.0,
+        effect_interval=(0.0, 1.0),
+        trustworthy=True,
+        warnings=(f"No test was made: {reason}.",),
+        x=x,
+        z=z,
+        given=y,
+        method=Auto().name,
+        null=NO_NULL,
+        seed=seed,
+        rows=0,
+        test_rows=0,
+        dropped_rows=0,
+        groups=None,
+        kernels=Kernels("none", "none", None),
+        regressions=(),
+        approximations=(),
+        profiles=(),
+        null_draws=(),
     )
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from ci_measures.inference.query import Query
-from ci_measures.methods import Auto
+from ci_measures.methods import Auto, running
 from ci_measures.methods.base import Progress
 from ci_measures.methods.doubts import Doubt
 from ci_measures.methods.report import Report
@@ -34,10 +34,10 @@ def examine(test: Auto, query: Query, seed: int, progress: Progress) -> tuple[Qu
     """The query as it was tested, with the groups or the time that were found, and its report."""
     if query.repeats is not None and query.repeats.units is not None:
         query = _in_groups(query, query.repeats.doubt, query.repeats.units)
-    report = test.examine(query, seed, progress)
+    report = running.examine(test, query, seed, progress)
     has_extras = query.has_extras(query.x) or query.has_extras(query.z)  # they have no place in time
     if Doubt.SERIAL not in report.doubts or query.groups is not None or has_extras:
         return query, report
     timeline = Timeline.from_times(np.arange(query.rows), None)
     query = dataclasses.replace(query, timeline=timeline, notes=(_TIMED, *query.notes))
-    return query, test.examine(query, seed, progress)
+    return query, running.examine(test, query, seed, progress)

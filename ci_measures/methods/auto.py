@@ -10,8 +10,8 @@ from jaxtyping import PRNGKeyArray
 
 from ci_measures import _checks
 from ci_measures._arrays import as_rows, is_traced
-from ci_measures.methods import effect, row_order
-from ci_measures.methods.base import DRAWS, Method, Outcome, Progress
+from ci_measures.methods import effect, row_order, running
+from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
 from ci_measures.methods.default import doubts, gaps, statistic
 from ci_measures.methods.default.residuals import Residuals, alike, both_residuals
 from ci_measures.methods.default.transforms import all_weights
@@ -21,7 +21,7 @@ from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.kernel_ridge import from_options
 
 
-class Auto(Method):
+class Auto(BuiltIn):
     """Several KCI statistics on in-sample residuals, with learned kernels on Y, under one wild bootstrap.
 
     Each is ‖Σᵢ rᵢ ⊗ sᵢ ⊗ w(yᵢ)‖², for linear or non-linear residual features r and s of the two sides, and constant or
@@ -52,7 +52,7 @@ class Auto(Method):
             raise ValueError("Auto searches from Python, so it cannot be traced; the published tests can")
         with jax.enable_x64(True):
             sample = Sample.from_arrays(*(as_rows(values, np) for values in as_matrices(x, z, y)))
-        report = self.examine(sample, int(np.asarray(jax.random.bits(key))), lambda _: None)
+        report = running.examine(self, sample, int(np.asarray(jax.random.bits(key))))
         return Outcome(report.statistic, report.pvalue, report.null_draws, report.test_rows)
 
     def _residuals(
@@ -69,7 +69,9 @@ class Auto(Method):
         progress("drawing from the null")
         rows = sample.rows
         pairs, weights = alike(x, z, rows), all_weights(covariates)
-        groups, inflation, factor = sample.timeline.memory(pairs) if sample.timeline else (sample.groups, 1.0, 1.0)
+        groups, inflation, factor = (
+            sample.timeline.memory(pairs, is_scaled=True) if sample.timeline else (sample.groups, 1.0, 1.0)
+        )
         tested = statistic.run(x, z, covariates, weights, groups, inflation, self.draws, seed)
         if tested is None:
             return degenerate((x if x.degenerate else z).regression.target, sample.rows)

@@ -19,7 +19,7 @@ from ci_measures.kernels import Linear
 from ci_measures.kernels.base import Kernel, as_float, describe, listed
 from ci_measures.kernels.defaults import default_kernel
 from ci_measures.methods import diagnostics, effect, row_order, split_rule
-from ci_measures.methods.base import DRAWS, Method, Outcome, Progress
+from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
 from ci_measures.methods.chance import Chance, KeyGenerator
 from ci_measures.methods.default.fit_checks import is_step_function
 from ci_measures.methods.default.residuals import Condition
@@ -54,7 +54,7 @@ class Evidence(NamedTuple):
     maps: tuple[Landmarks, ...] = ()
 
 
-class Published(Method):
+class Published(BuiltIn):
     """A test from the literature. All its arguments are keywords.
 
     Attributes:

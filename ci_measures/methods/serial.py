@@ -18,6 +18,8 @@ Pair = tuple[np.ndarray, np.ndarray]  # like features of the two sides
 HELD = 0.8  # of the variance, within blocks. The draws are scaled up by the rest; longer blocks would cost power
 HELD_UNSCALED = 0.95  # where nothing scales them up
 _FEWEST_BLOCKS = 16
+# Signs on few blocks have little power, so where the draws can be scaled up, long series get shorter blocks.
+_ENOUGH_BLOCKS, _LONG_BLOCK = 48, 15
 _LAG_SHARE = 8  # of a series' length: later autocorrelations are mostly noise
 _MANY_UNITS = 40  # of a panel, each of which is then one block
 
@@ -52,6 +54,10 @@ def _lag_shares(pair: Pair, series: Groups) -> np.ndarray:
     by_chance = ((first.T @ second / n) ** 2).sum()  # two correlated series share their chance autocorrelations
     shares = 2 * np.where(counts > 0, products / counts.clip(1) - by_chance, 0) / n
     return shares[: np.append(0, shares.cumsum()).argmax()]
+
+
+def _longest_block(steps: int, is_scaled: bool) -> int:
+    return steps // int(np.clip(steps // _LONG_BLOCK, _FEWEST_BLOCKS, _ENOUGH_BLOCKS if is_scaled else _FEWEST_BLOCKS))
 
 
 def _block_length(shares: np.ndarray, longest: int, held: float) -> tuple[int, float]:
@@ -94,7 +100,7 @@ class Timeline:
         first, second = ((self.moments.sum(v) ** 2).sum() - (cells.sum(v) ** 2).sum() for v in map(_unit, pair))
         return max(first, 0) * max(second, 0) / max(count, 1) / len(cells.codes)
 
-    def _memory(self, pair: Pair, held: float) -> Memory:
+    def _memory(self, pair: Pair, held: float, is_scaled: bool) -> Memory:
         n, moments = len(self.series.codes), len(self.moments.sizes)
         own, across, following = _lag_shares(pair, self.series), 0.0, np.zeros(0)
         if moments < n:
@@ -102,19 +108,19 @@ class Timeline:
             across = self._at_one_moment(pair) * (1 + following.sum())
         factor = 1 + own.sum() + across
         if across > own.sum() and held * factor > 1 and moments >= _FEWEST_BLOCKS:
-            length, extra = _block_length(following, moments // _FEWEST_BLOCKS, held)
+            length, extra = _block_length(following, _longest_block(moments, is_scaled), held)
             blocks = Groups(self.moments.codes * (moments // length) // moments, reach=1)
             return Memory(blocks, (1 + following.sum()) / (1 + extra), factor)
         if self.is_panel and len(self.series.sizes) >= _MANY_UNITS:
             return Memory(self.series, factor / (1 + own.sum()), factor)
-        length, extra = _block_length(own, n // _FEWEST_BLOCKS, held)
+        length, extra = _block_length(own, _longest_block(n, is_scaled), held)
         sizes, places = self.series.sizes[self.series.codes], np.arange(n) - self.series.starts[self.series.codes]
         blocks = Groups.from_labels(self.series.codes * n + places * np.maximum(sizes // length, 1) // sizes)
         return Memory(Groups(blocks.codes, reach=1) if length > 1 else None, factor / (1 + extra), factor)
 
-    def memory(self, pairs: Sequence[Pair], held: float = HELD) -> Memory:
-        """That of the pair which remembers longest."""
-        found = [self._memory(pair, held) for pair in pairs if pair[0].size and pair[1].size]
+    def memory(self, pairs: Sequence[Pair], held: float = HELD, is_scaled: bool = False) -> Memory:
+        """Return the blocks of the most autocorrelated pair. `is_scaled` says that the caller uses their inflation."""
+        found = [self._memory(pair, held, is_scaled) for pair in pairs if pair[0].size and pair[1].size]
         return max(found, key=lambda memory: memory.factor, default=Memory(None, 1.0, 1.0))
 
 

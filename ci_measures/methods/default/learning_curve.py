@@ -11,23 +11,25 @@ that c would then make, with no refit. The covariance without any shared error i
 where d is raised by one standard error.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ci_measures._arrays import fixed_generator
 from ci_measures._threads import concurrently
-from ci_measures.methods.default.residuals import Residuals
+from ci_measures.methods.default.residuals import LocationFit, Residuals
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
 from ci_measures.regression.mixture import likelihood
-from ci_measures.regression.mixture.kernels import NAMES, Scaling, own_grams, shared_grams
+from ci_measures.regression.mixture.kernels import NAMES, Coordinates, Metric, Scaling, own_grams, shared_grams
 
 # An error that falls as rows^−β is 1 / (2^β − 1) times what it gains on half of the rows. This is for β near a half.
 _REMAINDER = 2.3
 _BLOCK_ROWS = 1000  # the cost grows with their cube
 _FEWEST_ROWS = 100  # independent ones; on fewer, the measurement is noisier than the bias
-_STEPS = 3  # of Newton's method. Weights that the rows do not call for are then small, and add little noise
+# Three Newton steps leave the weights that are not called for small. The first two only need to be roughly right.
+_ROWS_OF_STEPS = (600, 600, _BLOCK_ROWS)
 _PROBES = 48  # random vectors, which give a trace of 1,000 terms to a fraction of a percent
 _LEAST_SLACK = 1e-4  # of 1 − leverage, so that single precision can invert the covariance
 _SHOWN_SHARE = 0.05  # a smaller charge hardly moves a p-value
@@ -46,35 +48,44 @@ class Bias(NamedTuple):
 class _Process(NamedTuple):
     """One side's Gaussian process on one block of rows."""
 
+    metric: Metric
+    weights: np.ndarray
     precision: np.ndarray
     duals: np.ndarray
 
 
 def _given_other_rows(root: np.ndarray) -> np.ndarray:
     """Return (I − root · rootᵀ)⁻¹, which is a block's covariance under the search's kernel, given all other rows."""
-    return likelihood.inverse((1 + _LEAST_SLACK) * np.eye(len(root), dtype=np.float32) - root @ root.T)
+    inner = likelihood.inverse((1 + _LEAST_SLACK) * np.eye(root.shape[1], dtype=np.float32) - root.T @ root)
+    return root @ inner @ root.T + np.eye(len(root), dtype=np.float32)
 
 
-def _processes(sides: list[tuple[Residuals, np.ndarray]], covariates: Covariates, rows: np.ndarray) -> list[_Process]:
-    """Each side comes with the direction in its location features that is regressed."""
-    y = covariates.values[rows, : covariates.columns].astype(np.float32)
-    coordinates = Scaling.fit(y, covariates.categorical)(y)
-    shared = shared_grams(coordinates, coordinates)
-    additive = likelihood.inverse(shared[NAMES.index("rough")] + np.eye(len(rows), dtype=np.float32))
+def _weights(grams: np.ndarray, noise: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    weights = np.full(len(grams), likelihood.FIRST_WEIGHT, np.float32)
+    for rows in (min(count, len(targets)) for count in _ROWS_OF_STEPS):
+        some = np.ascontiguousarray(grams[:, :rows, :rows])
+        precision = likelihood.precision(some, weights, noise[:rows, :rows])
+        weights = likelihood.newton_step(some, weights, precision, targets[:rows], rows)
+    return weights
 
-    def process(side: tuple[Residuals, np.ndarray]) -> _Process:
-        fit, direction = side[0].location_fit.on(rows), side[1].astype(np.float32)[:, None]
-        centred = (fit.targets - fit.targets.mean(axis=0)) @ direction
-        metric = likelihood.by_relevance(coordinates, additive @ centred)
-        grams, noise = np.stack(shared + own_grams(coordinates, coordinates, metric)), _given_other_rows(fit.root)
-        targets, weights = noise @ (fit.residuals @ direction), np.full(len(grams), likelihood.FIRST_WEIGHT, np.float32)
-        for _ in range(_STEPS):
-            precision = likelihood.precision(grams, weights, noise)
-            weights = likelihood.newton_step(grams, weights, precision, targets, len(rows))
+
+def _processes(fits: list[LocationFit], block: Coordinates, earlier: Sequence[_Process]) -> list[_Process]:
+    """Return each side's process on a block. The metric and the weights are learned only if there is no earlier one."""
+    shared = shared_grams(block, block)
+    if earlier:
+        metrics = [process.metric for process in earlier]
+    else:
+        additive = likelihood.inverse(shared[NAMES.index("rough")] + np.eye(len(shared[0]), dtype=np.float32))
+        metrics = [likelihood.by_relevance(block, additive @ (fit.targets - fit.targets.mean())) for fit in fits]
+
+    def process(side: int) -> _Process:
+        grams, noise = np.stack(shared + own_grams(block, block, metrics[side])), _given_other_rows(fits[side].root)
+        targets = noise @ fits[side].residuals
+        weights = earlier[side].weights if earlier else _weights(grams, noise, targets)
         precision = likelihood.precision(grams, weights, noise)
-        return _Process(precision, precision @ targets)
+        return _Process(metrics[side], weights, precision, precision @ targets)
 
-    return list(concurrently(process, sides))
+    return list(concurrently(process, range(len(fits))))
 
 
 def _extrapolated_correlation(x: _Process, z: _Process) -> float:
@@ -109,11 +120,14 @@ def bias(x: Residuals, z: Residuals, covariates: Covariates, groups: Groups | No
         return Bias()
     left, sizes, right = np.linalg.svd(x.values[:n, : x.location].T @ z.values[:n, : z.location] / n, False)
     r, s = x.values[:n, : x.location] @ left[:, 0], z.values[:n, : z.location] @ right[0]
-    sides, excesses = [(x, left[:, 0]), (z, right[0])], []
-    for rows in blocks:
+    y = covariates.values[np.concatenate(blocks), : covariates.columns].astype(np.float32)
+    scaling, excesses, processes = Scaling.fit(y, covariates.categorical), [], list[_Process]()
+    for rows, given in zip(blocks, np.split(y, len(blocks)), strict=True):
+        fits = [x.location_fit.on(rows, left[:, 0]), z.location_fit.on(rows, right[0])]
+        processes = _processes(fits, scaling(given), processes)
         observed = r[rows] @ s[rows] / (np.linalg.norm(r[rows]) * np.linalg.norm(s[rows]) + 1e-300)
-        excesses.append(observed - _extrapolated_correlation(*_processes(sides, covariates, rows)))
+        excesses.append(observed - _extrapolated_correlation(*processes))
     # A bias adds in squares to the noise of a correlation, so one that is small beside that noise costs almost nothing.
-    noise = _TYPICAL_NOISE / np.sqrt(sum(map(len, blocks)))
+    noise = _TYPICAL_NOISE / np.sqrt(len(y))
     covariance = float((np.hypot(max(np.mean(excesses), 0), noise) - noise) * r.std() * s.std())
     return Bias(covariance, covariance / (sizes[0] + 1e-300))

@@ -43,6 +43,7 @@ _LEADING_LOCATIONS, _LEADING_SHAPES = 4, 2
 _NO_VARIANCE = 1e-10
 _CURVE_ROWS = 3000  # on which the learning curve is measured
 _ATTEMPTS = 2  # the second adds the rows that the first sample's fit missed
+_LARGEST_TARGET = 20  # robust deviations; least squares cannot recover from a wild value
 _OFFERED_PREDICTIONS = 4  # principal components; each is one more column for the learner to search
 # Of the leave-out error without them. Rough predictions can displace the learner's finer terms, and leave a bias.
 _CLEARLY_BETTER = 0.9
@@ -56,9 +57,10 @@ class LocationFit(NamedTuple):
     targets: np.ndarray
     residuals: np.ndarray
 
-    def on(self, rows: np.ndarray) -> Self:
-        places = np.searchsorted(self.rows, rows)
-        return type(self)(*(values[places] for values in self))
+    def on(self, rows: np.ndarray, direction: np.ndarray) -> Self:
+        """Return the fit of one combination of the features, on those rows."""
+        places, column = np.searchsorted(self.rows, rows), direction.astype(np.float32)[:, None]
+        return type(self)(rows, self.root[places], self.targets[places] @ column, self.residuals[places] @ column)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,9 +108,9 @@ def _less_fit(fit: tuple[Basis, Array], rows: Array, targets: Array) -> Array:
 
 
 def _remove_location(
-    values: np.ndarray, covariates: Covariates, selection: Covariates, rows: np.ndarray
+    values: np.ndarray, covariates: Covariates, selection: Covariates, rows: np.ndarray, search: bool
 ) -> tuple[Fit, np.ndarray]:
-    fit = learned.learn(selection, values[rows], robust=True)
+    fit = learned.learn(selection, values[rows], robust=True, search=search)
     if len(rows) < len(values):
         return fit, sharding.map_over_rows(_less_fit, (fit.basis, fit.coefficients), covariates.values, values)
     return fit, fit.smoother.studentized(fit.residuals) + values - fit.targets
@@ -180,9 +182,14 @@ def _location_fit(fit: Fit, rows: np.ndarray, means: np.ndarray, whitening: np.n
 
 
 def _residualize(
-    variable: Variable, covariates: Covariates, y_names: tuple[str, ...], plain: np.ndarray | None, rows: np.ndarray
+    variable: Variable,
+    covariates: Covariates,
+    y_names: tuple[str, ...],
+    plain: np.ndarray | None,
+    rows: np.ndarray,
+    search: bool,
 ) -> Residuals:
-    """With the kernel chosen on `rows`."""
+    """Return the residuals of all rows, with the kernel chosen on `rows`."""
     n, values = len(covariates), variable.values
     selection = covariates.take(rows)
     is_label = np.array(variable.categorical)
@@ -192,7 +199,7 @@ def _residualize(
     first, noise, unexplained, means = None, np.zeros((n, 0)), np.zeros(0), np.zeros((len(rows), 0))
     if not is_discrete.all():
         numbers = standardize(values[:, ~is_discrete])
-        first, noise = _remove_location(numbers, covariates, selection, rows)
+        first, noise = _remove_location(numbers, covariates, selection, rows, search)
         exact, unexplained = fit_checks.is_function_of_y(first, numbers[rows]), _unexplained(first)
         determined += exact.tolist()
         del numbers  # on millions of rows, each copy counts
@@ -213,7 +220,7 @@ def _residualize(
     if variable.categorical != (True,):  # one category's indicators say all there is to say
         features = joined_columns([features, transforms.shape_features(features)])
 
-    fit = learned.learn(selection, np.asfortranarray(features[rows]), start=first)
+    fit = learned.learn(selection, np.asfortranarray(features[rows]), start=first, search=search)
     centres, scales = (None, None) if plain is None else centre_and_scale(plain)
     targets = features if plain is None else joined_columns([features, rescaled(plain, centres, scales)])
     residuals, smoother, degrees = _undersmoothed(fit, covariates, targets)
@@ -248,14 +255,19 @@ def _residualize(
 
 
 def residualize(
-    variable: Variable, covariates: Covariates, y_names: tuple[str, ...], plain: np.ndarray | None, rows: np.ndarray
+    variable: Variable,
+    covariates: Covariates,
+    y_names: tuple[str, ...],
+    plain: np.ndarray | None,
+    rows: np.ndarray,
+    search: bool = True,
 ) -> Residuals:
     """Return one side's residuals, with the kernel chosen on `rows` and on any narrow stretch that they miss.
 
     `variable` must have no constant column. `plain` are further targets for the same regression.
     """
     for attempt in range(_ATTEMPTS):
-        found = _residualize(variable, covariates, y_names, plain, rows)
+        found = _residualize(variable, covariates, y_names, plain, rows, search)
         if found.degenerate or len(rows) == len(covariates):
             return found
         if not len(missed := missed_rows(found.values[:, found.leading], covariates)):
@@ -277,18 +289,29 @@ class Condition(NamedTuple):
         y = side.y.varying()
         return cls(Covariates.from_columns(y.values, y.categorical, side.groups), y.names)
 
-    def residualize(self, side: Side, plain: np.ndarray | None = None) -> Residuals:
-        return residualize(side.values.varying(), self.covariates, self.names, plain, first_rows(self.covariates))
+    def residualize(self, side: Side, plain: np.ndarray | None = None, search: bool = True) -> Residuals:
+        return residualize(
+            side.values.varying(), self.covariates, self.names, plain, first_rows(self.covariates), search
+        )
+
+
+def scaled_targets(side: Side) -> np.ndarray:
+    return standardize(side.values.varying().with_indicators()).clip(-_LARGEST_TARGET, _LARGEST_TARGET)
+
+
+def offering(side: Side, predictions: np.ndarray, source: str) -> Side:
+    """Return the side with predictions of it as further columns of Y, for its learner to use or ignore."""
+    offered, y = principal_components(predictions, _OFFERED_PREDICTIONS), side.y
+    names = tuple(f"{source}[{i}]" for i in range(offered.shape[1]))
+    widened = Variable(np.hstack([y.values, offered]), y.categorical + (False,) * len(names), y.names + names)
+    return dataclasses.replace(side, y=widened)
 
 
 def _with_predictions(side: Side, regressor: Any, rng: np.random.Generator) -> Side:
-    """The side with a regressor's predictions as further columns of Y. They are a function of Y, and of other rows."""
-    targets = standardize(side.values.varying().with_indicators())
+    """The predictions are cross-fitted, so they are a function of Y and of other rows."""
+    targets = scaled_targets(side)
     predictions = targets - SideRegression(side, targets, regressor).cross_fitted(np.arange(len(targets)), rng)
-    offered, y = principal_components(predictions, _OFFERED_PREDICTIONS), side.y
-    names = tuple(f"{type(regressor).__name__}[{i}]" for i in range(offered.shape[1]))
-    widened = Variable(np.hstack([y.values, offered]), y.categorical + (False,) * len(names), y.names + names)
-    return dataclasses.replace(side, y=widened)
+    return offering(side, predictions, type(regressor).__name__)
 
 
 def both_residuals(

@@ -200,8 +200,13 @@ def first_fit(covariates: Covariates, targets: np.ndarray) -> Fit:
     return Fit.solve(covariates, np.zeros((covariates.values.shape[1], 0)), _first_terms(covariates, False), targets)
 
 
-def learn(covariates: Covariates, targets: np.ndarray, *, start: Fit | None = None, robust: bool = False) -> Fit:
-    """Regress `targets` on the covariates. The terms of `start` are kept, at no less than their weights."""
+def learn(
+    covariates: Covariates, targets: np.ndarray, *, start: Fit | None = None, robust: bool = False, search: bool = True
+) -> Fit:
+    """Regress `targets` on the covariates. The terms of `start` are kept, at no less than their weights.
+
+    Without `search`, the terms that the search would start from are all that is fitted.
+    """
     if start is None:
         directions, terms = np.zeros((covariates.values.shape[1], 0)), _first_terms(covariates, False)
     else:
@@ -217,12 +222,14 @@ def learn(covariates: Covariates, targets: np.ndarray, *, start: Fit | None = No
     idle = 0
     for _ in range(_ROUNDS):
         fit = _sharpened(_without_outliers(fit, targets) if robust else fit)
+        if not search:
+            break
         before, tried_before = fit, len(tried)
         searches = () if start else (patterns.bands, patterns.cycles, patterns.levels)
         fit = _winner(fit, tried, (screening.along_axes, screening.steps, *searches))
         if fit is not before or not idle:
             # An interaction can pass for a projection and the other way round, so they compete.
-            screens = screening.in_pairs, screening.jointly, screening.with_scales, patterns.slopes
+            screens = screening.in_pairs, screening.jointly, patterns.slopes
             fit = _winner(fit, tried, screens, functools.partial(_with_projection, fit, fixed))
         idle = 0 if fit is not before else idle + 1
         if not idle:

@@ -22,12 +22,13 @@ PAIR_WIDTHS = (3.0, 1.2, 0.6, 0.3, 0.15)  # the first three suit 1, 3 and 6 cosi
 _PAIR_COSINES, _PAIR_BANDS = 6, (1, 3, 6)
 _JOINT_WIDTHS = (1.5, 0.7, 0.35, 0.18)  # times √axes
 
-# The bars are below the largest score that noise would give: a false proposal costs a fit, a missed one the level.
+# The thresholds are below the largest score that noise would give. A needless term costs one refit. A missed one
+# inflates the Type I error.
 _BASE_SCORE, _SHARE_OF_MAXIMUM, _PAIR_SURCHARGE, _JOINT_SCORE = 1.3, 0.65, 0.3, 2.3
 _STEP_BAR = 4  # for each output and one more, above the 2 log n that the best of n thresholds gains by chance
 
 # How many proposals one fit weighs, and how many principal components of the residuals a screen reads.
-_MOST_SMOOTHS, _MOST_STEPS, _PAIRS_LOOKED_AT, _MOST_PAIRS, _MOST_JOINTS, _MOST_STRETCHED = 12, 4, 6, 3, 2, 2
+_MOST_SMOOTHS, _MOST_STEPS, _PAIRS_LOOKED_AT, _MOST_PAIRS, _MOST_JOINTS = 12, 4, 6, 3, 2
 _STEP_OUTPUTS, _PAIR_OUTPUTS = 3, 8
 _MOST_SCREENED_AXES = 64  # the steepest, for steps and pairs, whose screens grow with the square of the columns
 _JOINT_SIZES, _JOINT_LABELS = (2, 3, 4, 6), 3  # neighbours mean little along more axes than these
@@ -36,7 +37,6 @@ _NOISE_WINDOW = 41  # rows, which give a local variance to about a quarter
 _EDGE_ROWS, _STEP_SPACING = 4, 12  # a step needs rows on both sides, and is a twelfth of the rows from the next
 _LEAST_UNABSORBED = 0.5  # rows' worth of a step that the fit cannot already follow
 _ROUGH_PLACES, _ROUGH_SHARE = 256, 0.5  # a first look interpolates between so many places, and must reach half the bar
-_UNEVEN_SLOPES, _LARGEST_STRETCH = 2, 8  # an axis stretched further is as good as left out
 _NO_VARIANCE = 1e-6
 
 
@@ -167,7 +167,7 @@ def _steepest(fit: Fit, axes: list[int]) -> list[int]:
 
 
 def jointly(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """A smooth term on several axes at once, with a scale for each, if neighbours' residuals are alike."""
+    """A smooth term on several axes at once, if neighbours' residuals are alike."""
     covariates = fit.covariates
     if covariates.columns < 2:
         return []
@@ -190,18 +190,3 @@ def jointly(fit: Fit, tried: Container[Spec]) -> list[Spec]:
         if score > _JOINT_SCORE:
             found += fresh[:1]
     return found
-
-
-def with_scales(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """Each term on several axes again, narrower along the axes where the fit is steeper."""
-    several = [term.spec for term in fit.terms if term.spec.kind == "smooth" and len(term.spec.axes) > 1]
-    if not several:
-        return []
-    relevance, found = fit.relevance, []
-    for spec in several:
-        slopes = np.array([relevance[axis] + 1e-9 for axis in spec.axes if axis in relevance])
-        if len(slopes) > 1 and not spec.stretch and slopes.max() > _UNEVEN_SLOPES * slopes.min():
-            stretch = np.minimum(np.sqrt((slopes**2).mean()) / slopes, _LARGEST_STRETCH)
-            stretch = 2 ** (np.rint(2 * np.log2(stretch)) / 2)  # rounded, so that a repeat is recognised
-            found.append(spec._replace(stretch=tuple(stretch.tolist())))
-    return [spec for spec in found if spec not in tried][:_MOST_STRETCHED]

@@ -6,11 +6,10 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures._arrays import Array, matmul, namespace
+from ci_measures._arrays import Array, matmul, namespace, squared_lengths
 from ci_measures._pytree import Module
-from ci_measures.kernels import Kernel, Matern
+from ci_measures.kernels import Kernel
 from ci_measures.kernels.base import Entries, Left, Right
-from ci_measures.kernels.radial import squared_distances
 from ci_measures.scales import centre_and_scale, rescaled
 
 NAMES = ("linear", "smooth", "rough", "pairs", "joint", "metric", "boxes")
@@ -20,7 +19,7 @@ _LOGISTIC_SLOPE = 1.7  # with which the logistic function is closest to the norm
 _COSINES = 3  # of each column, in the smooth additive kernel
 _RAMPS, _MOST_RAMPS, _FEWEST_RAMPS = 300, 32, 2  # of all columns together, and the limits for each
 _BOX_DECAY = 3.0  # the kernel of boxes falls to 1 / e between two typical rows
-_MATERN = Matern()
+_NEAREST = 1e-12  # a squared distance, so that its root has a gradient
 
 
 class Coordinates(NamedTuple):
@@ -72,8 +71,19 @@ def _flat(values: Array) -> Array:
     return values.reshape(len(values), values.shape[1] * values.shape[2])
 
 
-def _distances(a: Array, b: Array) -> Array:
-    return squared_distances(a, b, 1.0) if a.shape[1] else namespace(a).zeros((len(a), len(b)), a.dtype)
+def distances(a: Array, b: Array) -> Array:
+    """Return squared distances from one matrix product. Coordinates are centred and bounded, so few digits cancel."""
+    xp = namespace(a, b)
+    left = xp.concatenate([-2 * a, squared_lengths(a)[:, None], xp.ones((len(a), 1), a.dtype)], axis=1)
+    right = xp.concatenate([b, xp.ones((len(b), 1), b.dtype), squared_lengths(b)[:, None]], axis=1)
+    return matmul(left, right.T)
+
+
+def _matern(squared: Array) -> Array:
+    """Return the Matérn kernel of smoothness 3 / 2, at a bandwidth of √3."""
+    xp = namespace(squared)
+    lengths = xp.sqrt(xp.maximum(squared, _NEAREST))
+    return (1 + lengths) * xp.exp(-lengths)
 
 
 def same_label(a: Coordinates, b: Coordinates, column: int) -> Array:
@@ -87,7 +97,7 @@ def shared_grams(a: Coordinates, b: Coordinates) -> list[Array]:
     linear = (matmul(a.numbers, b.numbers.T) + agreements) / a.columns
     smooth = (matmul(_flat(a.cosines), _flat(b.cosines).T) + agreements) / a.columns
     rough = (6 * matmul(_flat(a.ramps), _flat(b.ramps).T) + agreements) / a.columns  # the ramps' variance is 1 / 6
-    joint = _MATERN.profile((_distances(a.numbers, b.numbers) + 2 * (labels - agreements)) / (3 * a.columns))
+    joint = _matern((distances(a.numbers, b.numbers) + 2 * (labels - agreements)) / a.columns)
     return [linear, smooth, rough, smooth**2, joint]
 
 
@@ -99,9 +109,9 @@ def own_grams(a: Coordinates, b: Coordinates, metric: Metric) -> list[Array]:
     xp, numbers = namespace(a, b, metric), a.numbers.shape[1]
     shares, of_labels = metric.relevance[:numbers], metric.relevance[numbers:]
     mismatch = sum(share * (1 - same_label(a, b, column)) for column, share in enumerate(of_labels))
-    projected = _distances(*(matmul(side.numbers, metric.directions) for side in (a, b)))
-    ranked = _distances(*(_flat(side.ramps * xp.sqrt(shares)[None, :, None]) for side in (a, b)))
-    return [_MATERN.profile((projected + 2 * mismatch) / 3), xp.exp(-_BOX_DECAY * (ranked + mismatch / 2))]
+    projected = distances(*(matmul(side.numbers, metric.directions) for side in (a, b)))
+    ranked = distances(*(_flat(side.ramps * xp.sqrt(shares)[None, :, None]) for side in (a, b)))
+    return [_matern(projected + 2 * mismatch), xp.exp(-_BOX_DECAY * (ranked + mismatch / 2))]
 
 
 class Mixture(Kernel):

@@ -6,11 +6,19 @@ import numpy as np
 from ci_measures import _checks
 from ci_measures._arrays import Array, matmul, namespace, safe_sqrt, sample_indices, stop_gradient
 from ci_measures.features import TOLERANCE
-from ci_measures.kernels.radial import squared_distances
 from ci_measures.regression.base import ConditionalMean, KernelRegressor, Problem
 from ci_measures.regression.kernel_ridge import LeaveOneOut
 from ci_measures.regression.mixture import likelihood
-from ci_measures.regression.mixture.kernels import NAMES, Coordinates, Metric, Mixture, Scaling, own_grams, shared_grams
+from ci_measures.regression.mixture.kernels import (
+    NAMES,
+    Coordinates,
+    Metric,
+    Mixture,
+    Scaling,
+    distances,
+    own_grams,
+    shared_grams,
+)
 from ci_measures.regression.smoother import principal_components
 
 _DENSE_ROWS = 1024  # seven weights and a metric are settled on so many
@@ -22,7 +30,7 @@ _METRIC_STEPS = (1, 2, 3)  # after which the metric is learned again; the weight
 def _gradients(numbers: Array, directions: Array, duals: Array) -> Array:
     """Return the gradient of a Matérn kernel's fit at each row, for each output, up to a common factor."""
     xp, projected = namespace(numbers), matmul(numbers, directions)
-    slopes = xp.exp(-safe_sqrt(squared_distances(projected, projected, 1.0)))
+    slopes = xp.exp(-safe_sqrt(distances(projected, projected)))
     pulls = matmul(slopes[None], duals.T[:, :, None] * projected[None])
     gradients = pulls - matmul(slopes, duals).T[:, :, None] * projected[None]
     return matmul(gradients.reshape(-1, projected.shape[1]), directions.T)
