@@ -7,6 +7,7 @@ import scipy.stats
 
 import ci_measures as cim
 from ci_measures.cli.main import main
+from ci_measures.inference import first_pass
 
 
 @pytest.fixture
@@ -23,6 +24,16 @@ def test_a_screen_is_one_corrected_test_for_each_column(frame):
     table = found.to_frame()
     np.testing.assert_allclose(table.adjusted_pvalue, scipy.stats.false_discovery_control(table.pvalue))
     assert [label.get_text() for label in found.plot().axes[0].get_yticklabels()][2:] == list(table.column[2:])
+
+
+def test_a_wide_screen_gives_the_full_test_to_every_column_that_may_be_a_discovery(rng):
+    table = pd.DataFrame(rng.normal(size=(250, 15))).add_prefix("c").assign(kind=rng.choice(list("abc"), 250))
+    table["label"] = 3 * np.cos(2 * table.c0) + 1.5 * table.c1 + (table.kind == "b") + rng.normal(size=250) / 2 > 1
+    found = cim.screen("label", data=table)
+    quick = [result for result in found.results.values() if first_pass.APPROXIMATION in result.approximations]
+    assert {"c0", "c1"} <= set(found.selected) <= {"c0", "c1", "kind"}
+    assert len(quick) >= 5 and min(result.pvalue for result in quick) > 0.1
+    assert found.results["c1"] == cim.ci_test("label", "c1", table.columns.drop(["label", "c1"]), data=table)
 
 
 def test_arrays_and_further_conditions(frame):

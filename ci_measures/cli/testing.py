@@ -42,7 +42,7 @@ def _test(options: argparse.Namespace, data: dict[str, Column], **overrides: Any
 
 
 def _once(options: argparse.Namespace, data: dict[str, Column]) -> Findings:
-    with tqdm(total=3, delay=1, leave=False, bar_format="{desc} [{elapsed}]") as bar:
+    with tqdm(total=3, delay=1, leave=False, disable=None, bar_format="{desc} [{elapsed}]") as bar:
         result = _test(options, data, progress=lambda stage: (bar.set_description_str(stage, False), bar.update()))
     return Findings(result.to_dict(), str(result), result.plot)
 
@@ -57,7 +57,7 @@ def _by_value(options: argparse.Namespace, data: dict[str, Column]) -> Findings:
         raise ValueError(f"{by.name} has {len(values):,} values, and --by is limited to {_MAX_STRATA:,}")
     draws = options.draws or multiplicity.enough_draws(options.method, len(values))
     results, skipped = {}, {}
-    for value in tqdm(values, delay=1, leave=False, unit="test"):
+    for value in tqdm(values, delay=1, leave=False, disable=None, unit="test"):
         try:
             results[value] = _test(options, {name: c.take(labels == value) for name, c in data.items()}, draws=draws)
         except ValueError as error:

@@ -7,9 +7,10 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from ci_measures import _checks
-from ci_measures.inference import api, multiplicity, query
+from ci_measures.inference import api, first_pass, multiplicity, query
 from ci_measures.inference.result import FORMAT_VERSION, Result
-from ci_measures.methods import Method
+from ci_measures.methods import Auto, Method
+from ci_measures.methods.doubts import SUSPECT_PVALUE
 from ci_measures.tables import frames
 
 if TYPE_CHECKING:
@@ -145,7 +146,7 @@ def screen(
       seed: as in `ci_test`.
       draws: from the null. By default a published test gets enough for an adjusted p-value of 0.005.
       drop_missing: drop the rows that have a missing value in any column in use, instead of refusing them.
-      progress: show a progress bar on standard error, after a second.
+      progress: show a progress bar after a second, if standard error is a terminal.
       **options: the method's own arguments.
     """
     from tqdm import tqdm
@@ -179,10 +180,24 @@ def screen(
         "drop_missing": drop_missing,
     }
     settings |= {"method": test, "draws": draws or multiplicity.enough_draws(test, len(screened))}
-    results = {}
-    for column in tqdm(screened, delay=1, leave=False, unit="column", disable=not progress):
-        others = [other.name for other in screened if other is not column] + names["given"]
-        results[column.name] = api.ci_test(names["target"], column.name, others, data=table, **settings)
+
+    def others(name: str) -> list[str]:
+        return [column.name for column in screened if column.name != name] + names["given"]
+
+    def test_of(name: str, **changes: Any) -> Result:
+        return api.ci_test(names["target"], name, others(name), data=table, **settings | changes)
+
+    quick, results = None, {}
+    if type(test) is Auto and test.regressor is None and len(screened) >= first_pass.FEWEST_COLUMNS:
+        rest = {key: settings[key] for key in ("groups", "time", "drop_missing")}
+        first = screened[0].name
+        whole = query.build(names["target"], first, others(first), data=table, extra_x=None, extra_z=None, **rest)
+        quick = first_pass.FirstPass.fit(whole, test.draws) if whole.x.values.varying().names else None
+    for column in tqdm(screened, delay=1, leave=False, unit="column", disable=None if progress else True):
+        result = test_of(column.name, method=quick) if quick else None
+        if result is None or result.pvalue <= max(level, SUSPECT_PVALUE) or result.doubts or not result.test_rows:
+            result = test_of(column.name)
+        results[column.name] = result
     results = dict(sorted(results.items(), key=lambda item: (item[1].pvalue, -item[1].effect_size)))
     adjusted = multiplicity.adjust([result.pvalue for result in results.values()], correction)
     return Screening(tuple(names["target"]), correction, level, results, dict(zip(results, adjusted, strict=True)))

@@ -1,0 +1,56 @@
+"""A quick test of each column in a wide screen, so that only those which may be discoveries pay for a search.
+
+The target is regressed on all columns once. For each column, that fit with the column held at one value is a function
+of the other columns, and stands in for the search. A small p-value from here is never reported, so a poor fit costs
+time or power, and cannot raise the false discovery rate.
+"""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import equinox as eqx
+import numpy as np
+
+from ci_measures.methods import Auto
+from ci_measures.methods.base import Progress
+from ci_measures.methods.default.residuals import Condition, Residuals, offering, scaled_targets
+from ci_measures.methods.report import Report
+from ci_measures.methods.sample import Sample
+from ci_measures.regression import Additive
+from ci_measures.regression.additive.covariates import Covariates
+
+FEWEST_COLUMNS = 16  # with fewer, a search costs little more than this test
+APPROXIMATION = "this column showed no sign of dependence in a quick test, so its regressions made no search"
+
+
+class FirstPass(Auto):
+    """`Auto` with no search, for the target as X and one screened column as Z."""
+
+    predict_without: Callable[[str], np.ndarray] = eqx.field(static=True, kw_only=True)
+
+    @classmethod
+    def fit(cls, sample: Sample, draws: int) -> Self:
+        """The sample's X is the target, and its Z and Y are all the other columns between them."""
+        parts = sample.z.values, sample.y
+        values, names = np.hstack([part.values for part in parts]), parts[0].names + parts[1].names
+        labels = parts[0].categorical + parts[1].categorical
+        mean = Additive().fit(values, scaled_targets(sample.x), labels=labels, groups=sample.groups)
+
+        def predict_without(name: str) -> np.ndarray:
+            held, column = values.copy(), names.index(name)
+            held[:, column] = np.quantile(values[:, column], 0.5, method="lower")
+            return mean(held)
+
+        return cls(draws=draws, predict_without=predict_without)
+
+    def _residuals(
+        self, sample: Sample, progress: Progress, seed: int, plain: tuple[Any, Any]
+    ) -> tuple[Residuals, Residuals, Covariates]:
+        target = offering(sample.x, self.predict_without(sample.z.values.names[0]), "the fit on all columns")
+        of_target, of_column = Condition.from_side(target), Condition.from_side(sample.z)
+        x = of_target.residualize(target, plain[0], search=False)
+        return x, of_column.residualize(sample.z, plain[1], search=False), of_column.covariates
+
+    def _examine(self, sample: Sample, seed: int, progress: Progress) -> Report:
+        report = super()._examine(sample, seed, progress)
+        return report._replace(approximations=(APPROXIMATION, *report.approximations))
