@@ -49,7 +49,7 @@ _PLAN: dict[str, list[tuple[dict[str, Any], list[str]]]] = {
     ],
     "constraint": [({"batch": batch, "fit_rows": 5898}, ["constraint", "circe"]) for batch in (1024, 16_384)],
     "fit": [({"fit_rows": rows}, ["ours"]) for rows in (5898, 1_000_000)],
-    "step": [({"batch": 1024, "steps": 5}, ["circe", "normalised", "unpenalised", "pytorch"])],
+    "step": [({"batch": 1024, "steps": 5}, ["circe", "pytorch"])],
     "overhead": [
         ({"batch": batch, "steps": 5}, ["unpenalised", "constraint", "circe", "normalised"]) for batch in (256, 1024)
     ],
