@@ -142,3 +142,27 @@ def test_class_weights_and_the_margin_reach_the_run(tmp_path, rng):
     for entries, message in (("maybe:2", "unknown class"), ("yes:0", "above 0"), ("yes", "CLASS:WEIGHT")):
         with pytest.raises(ValueError, match=message):
             runs.build_task(runs.checked({"task": task | {"class_weights": entries}}))
+
+
+@pytest.mark.parametrize("first", ["yes", "no"])
+def test_the_criterion_reaches_the_constraint_and_the_verdict(first, tmp_path, rng):
+    """Z moves one input among the positive rows, and another among the negative ones. Only the first must go."""
+    is_positive, z = rng.integers(2, size=(2, 6000))
+    cues = {
+        name: 1.5 * is_positive - 0.75 + 1.5 * sign * z * (is_positive == of_class) + rng.normal(size=6000)
+        for name, of_class, sign in (("among_yes", 1, 1), ("among_no", 0, -1))
+    }
+    table = pd.DataFrame({**cues, "z": z, "label": np.where(is_positive, "yes", "no")})
+    table.sort_values("label", ascending=first == "no").to_csv(tmp_path / "t.csv", index=False)
+    task = {"name": "table", "path": str(tmp_path / "t.csv"), "target": "label", "protected": "z"}
+    config = {"task": task | {"use_protected": False}, "regularizer": {"criterion": "equal_opportunity"}}
+    config |= {"steps": 300, "model": {"kwargs": {"hidden": ()}}, "optimizer": {"learning_rate": 0.03}}
+    summary = train_and_evaluate(config, tmp_path / "run")
+    rates = pd.read_csv(tmp_path / "run/error_rates.csv").query("set == 'test'").groupby("class")["error_rate"]
+    gaps = rates.max() - rates.min()
+    assert gaps["yes"] < 0.06 and gaps["no"] > 0.15
+    assert summary["verdicts"]["test"] != "beyond" and "label=yes" in str(
+        summary["sets"]["test"]["verdict"]["worst_cell"]
+    )
+    with pytest.raises(ValueError, match="needs a target of two classes"):
+        runs.build_task(runs.checked(config | {"task": task | {"target": "among_yes"}}))
