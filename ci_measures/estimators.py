@@ -13,9 +13,9 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Float
 
-from ci_measures import ridge
-from ci_measures._arrays import Array, Scalar, as_rows, matmul, namespace, row_products, safe_sqrt
-from ci_measures._pytree import Module
+from ci_measures.core import ridge
+from ci_measures.core.arrays import Array, Scalar, as_rows, matmul, namespace, row_products, safe_sqrt
+from ci_measures.core.pytree import Module
 from ci_measures.kernels import Kernel, validity
 
 __all__ = ["pair_grams"]

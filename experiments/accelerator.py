@@ -17,8 +17,9 @@ import jax
 import numpy as np
 from absl import app
 
-from ci_measures import CirceConstraint, _checks
+from ci_measures import CirceConstraint
 from ci_measures.cli.main import Parser, guarded
+from ci_measures.core import checks
 from experiments import keep_flags
 from experiments.benchmark import cases
 from experiments.benchmark.cases import Call
@@ -132,7 +133,7 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_argument("--simulate", type=int, metavar="N", help="stand N CPU devices in for the accelerator")
     options = parser.parse_args(arguments)
     for name in options.checks:
-        _checks.one_of("check", name, _CHECKS)
+        checks.one_of("check", name, _CHECKS)
     jax.config.update("jax_platforms", "cpu")  # in this process alone
     other = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(options.simulate)} if options.simulate else {}
     if not other and _python("import jax; print(jax.default_backend())") == "cpu":

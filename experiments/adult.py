@@ -11,10 +11,10 @@ import pandas as pd
 from absl import app
 
 import ci_measures as cim
-from ci_measures import _checks
-from ci_measures._optional import require
 from ci_measures.cli.main import Parser, guarded
+from ci_measures.core import checks
 from ci_measures.integrations.sklearn import CirceClassifier, CirceRegressor
+from ci_measures.system.optional import require
 from experiments import keep_flags
 
 _ADULT_COLUMNS = (
@@ -120,7 +120,7 @@ def run(arguments: Sequence[str]) -> int:
     options = parser.parse_args(arguments)
     for what, names, known in (("study", options.studies, STUDIES), ("model", options.models, _MODELS)):
         for name in names:
-            _checks.one_of(what, name, known)
+            checks.one_of(what, name, known)
     for name, study in {name: STUDIES[name](options.data_dir) for name in options.studies}.items():
         runs = pd.DataFrame(_measure(study, options.models, options.seeds)).set_index(["model", "seed"])
         means = runs.groupby("model", sort=False).mean()

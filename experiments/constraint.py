@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from absl import app
 
-from ci_measures import _checks
 from ci_measures.cli.config_flags import load_config
 from ci_measures.cli.main import Parser, guarded
 from ci_measures.cli.sweeping import train_quietly
-from ci_measures.tables.writing import write_csv
-from ci_measures.training.runs import checked
-from ci_measures.workflow import sweep
+from ci_measures.core import checks
+from ci_measures.data.tables.writing import write_csv
+from ci_measures.runs.sweeps import sweep
+from ci_measures.runs.training_run import checked
 from experiments import keep_flags
 
 _CONFIGS = Path(__file__).parents[1] / "configs"
@@ -92,7 +92,7 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args(arguments)
     for name in options.names:
-        _checks.one_of("study", name, _STUDIES)
+        checks.one_of("study", name, _STUDIES)
     options.workdir.mkdir(parents=True, exist_ok=True)
     finished = [
         _run_study(name, options.workdir, options.data_dir, options.workers) for name in options.names or _STUDIES

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from absl import app
 
-from ci_measures._optional import require
 from ci_measures.cli.main import Parser, guarded
 from ci_measures.integrations import causal_learn
+from ci_measures.system.optional import require
 from experiments import keep_flags
 
 Problem = tuple[str, np.ndarray, np.ndarray]  # a name, the data, and the true adjacency matrix

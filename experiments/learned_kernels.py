@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from absl import app
 
-from ci_measures import _checks
 from ci_measures.cli.main import Parser, guarded
+from ci_measures.core import checks
+from ci_measures.data.tables.writing import write_csv
 from ci_measures.datasets.laws import Law, Sample
 from ci_measures.methods import Kci
 from ci_measures.regression import LearnedKernel
-from ci_measures.tables.writing import write_csv
 from experiments import keep_flags
 
 _LEVEL = 0.05
@@ -149,9 +149,9 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--repeats", type=int, default=200)
     parser.add_argument("--workdir", type=Path, default=Path("runs/learned_kernels"))
     options = parser.parse_args(arguments)
-    _checks.count("--repeats", options.repeats)
+    checks.count("--repeats", options.repeats)
     for name in options.laws:
-        _checks.one_of("law", name, _CASES)
+        checks.one_of("law", name, _CASES)
     options.workdir.mkdir(parents=True, exist_ok=True)
     records: list[dict[str, Any]] = []
     for name in options.laws or _CASES:

@@ -10,8 +10,8 @@ import scipy.special
 from absl import app
 
 import ci_measures as cim
-from ci_measures import _checks
 from ci_measures.cli.main import Parser, guarded
+from ci_measures.core import checks
 from experiments import keep_flags
 
 _Arguments = dict[str, Any]
@@ -127,7 +127,7 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--repeats", type=int, default=300, help="at the margin; a sixth as many under independence")
     options = parser.parse_args(arguments)
     for name in options.laws:
-        _checks.one_of("law", name, _LAWS)
+        checks.one_of("law", name, _LAWS)
     table = pd.DataFrame([study(name, options.rows, options.repeats) for name in options.laws])
     print(table.round(3).to_string(index=False))
 

@@ -10,8 +10,8 @@ import scipy.signal
 from absl import app
 
 import ci_measures as cim
-from ci_measures import _checks
 from ci_measures.cli.main import Parser, guarded
+from ci_measures.core import checks
 from experiments import keep_flags
 
 _LEVEL = 0.05
@@ -105,7 +105,7 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--repeats", type=int, default=100, help="a fifth as many screens, and a tenth in the tail")
     options = parser.parse_args(arguments)
     for name in options.studies:
-        _checks.one_of("study", name, _STUDIES)
+        checks.one_of("study", name, _STUDIES)
     for name in options.studies:
         print(pd.DataFrame(_STUDIES[name](options.repeats)).round(3).to_string(index=False), flush=True)
 

@@ -115,4 +115,4 @@ def finish():
 @pytest.fixture
 def unplotted(monkeypatch):
     """Skips each run's training.png, which takes half the time of a small run. test_training.py draws it."""
-    monkeypatch.setattr("ci_measures.training.report.plot", lambda *arguments: None)
+    monkeypatch.setattr("ci_measures.training.scoring.report.plot", lambda *arguments: None)

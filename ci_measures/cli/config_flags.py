@@ -8,8 +8,8 @@ from typing import Any
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
+from ci_measures.runs import overrides
 from ci_measures.training import default_config
-from ci_measures.workflow import overrides
 
 
 class _FieldParser(flags.ArgumentParser):

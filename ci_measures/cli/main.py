@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from ci_measures import plugins
+from ci_measures.system import plugins
 
 _COMMANDS = {
     "test": ("testing", "test conditional independence in a CSV, TSV, Excel or Parquet file"),

@@ -5,13 +5,13 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from ci_measures._files import check_not_read
 from ci_measures.cli.main import Parser
 from ci_measures.cli.table_options import listed
 from ci_measures.cli.training import set_up_process
-from ci_measures.tables import writing
+from ci_measures.data.tables import writing
+from ci_measures.runs import run_folder
+from ci_measures.system.files import check_not_read
 from ci_measures.training import predict
-from ci_measures.workflow import run_folder
 
 
 def run(arguments: Sequence[str]) -> None:

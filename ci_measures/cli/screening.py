@@ -4,12 +4,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ci_measures import plugins
-from ci_measures._files import check_not_read
 from ci_measures.cli import table_options
 from ci_measures.cli.main import Parser
+from ci_measures.data.tables import writing
 from ci_measures.inference.screening import screen
-from ci_measures.tables import writing
+from ci_measures.system import plugins
+from ci_measures.system.files import check_not_read
 
 
 def _parser() -> Parser:

@@ -9,17 +9,18 @@ import pandas as pd
 from absl import flags
 from ml_collections import ConfigDict
 
-from ci_measures import devices, plugins
 from ci_measures.cli import config_flags
 from ci_measures.cli.training import set_up_process
-from ci_measures.tables.writing import write_csv
-from ci_measures.training import default_config, runs, sweeps
-from ci_measures.workflow import choice, overrides, paper_tables, report, results, sweep, tradeoff
+from ci_measures.data.tables.writing import write_csv
+from ci_measures.runs import overrides, training_run
+from ci_measures.runs.sweeps import choice, paper_tables, report, results, sweep, tradeoff, training_runs
+from ci_measures.system import devices, plugins
+from ci_measures.training import default_config
 
 
 def train_quietly(config: ConfigDict, workdir: Path) -> None:
     set_up_process()  # this may be a worker, or a Slurm job
-    runs.train_and_evaluate(config, workdir, progress=False)
+    training_run.train_and_evaluate(config, workdir, progress=False)
 
 
 def _run_study(file: str, config: ConfigDict, workdir: Path) -> None:
@@ -37,9 +38,9 @@ def _train_all(
     jobs: list[sweep.Job], fields: list[str], workdir: Path, with_baselines: bool, **how: Any
 ) -> tuple[pd.DataFrame, list[str]]:
     """Return the grid's table, and remarks on the choice. The other outputs include any unpenalised runs it lacked."""
-    added = sweeps.missing_baselines(jobs, workdir / "unpenalised") if with_baselines else []
-    sweeps.check_unchanged_data(jobs + added)
-    whole = sweep.execute(train_quietly, jobs + added, summary_of=sweeps.summary_of, **how)
+    added = training_runs.missing_baselines(jobs, workdir / "unpenalised") if with_baselines else []
+    training_runs.check_unchanged_data(jobs + added)
+    whole = sweep.execute(train_quietly, jobs + added, summary_of=training_runs.summary_of, **how)
     remarks: list[str] = []
     if (whole["status"] == "ok").any():
         whole["method"] = results.methods(whole).mask(whole.index >= len(jobs), results.UNPENALISED)
@@ -88,7 +89,7 @@ def run(arguments: Sequence[str]) -> int:
 
     set_up_process()
     defaults = None if "run" in names else default_config()
-    jobs = sweep.plan(config, grids, workdir, names.get("check", runs.checked), defaults)
+    jobs = sweep.plan(config, grids, workdir, names.get("check", training_run.checked), defaults)
     cluster = {key: overrides.literal(value) for key, value in slurm.items()} if options.slurm or slurm else None
     fields = list(dict.fromkeys(field for grid in grids for field in grid))
     how = {"workers": options.workers, "slurm": cluster}

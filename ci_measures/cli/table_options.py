@@ -8,13 +8,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ci_measures import __version__, _checks, plugins
-from ci_measures._files import check_not_read, digest
+from ci_measures import __version__
 from ci_measures.cli.main import Parser
+from ci_measures.core import checks
+from ci_measures.data.schema import Schema, parse_types
+from ci_measures.data.tables import files, spellings
+from ci_measures.data.tables.columns import Column
 from ci_measures.inference import api
-from ci_measures.schema import Schema, parse_types
-from ci_measures.tables import files, spellings
-from ci_measures.tables.columns import Column
+from ci_measures.system import plugins
+from ci_measures.system.files import check_not_read, digest
 
 _READING = ("names", "separator", "decimal", "encoding", "sheet", "date_order", "missing", "merge_spellings")
 
@@ -57,7 +59,7 @@ def parse(parser: Parser, arguments: Sequence[str], plot_file: str) -> argparse.
     method = plugins.instance(options.method) if ":" in options.method else options.method
     options.method = api.build_method(method, options.seed, options.draws, {})
     if options.plot is not None:
-        _checks.one_of("plot format", options.plot.suffix.lower(), (".png", ".pdf", ".svg"))
+        checks.one_of("plot format", options.plot.suffix.lower(), (".png", ".pdf", ".svg"))
         check_not_read(options.plot, [options.file])
     return options
 

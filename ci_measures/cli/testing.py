@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ci_measures import _checks
 from ci_measures.cli import table_options
 from ci_measures.cli.main import Parser
 from ci_measures.cli.table_options import Findings
+from ci_measures.core import checks
+from ci_measures.data.tables import columns
+from ci_measures.data.tables.columns import Column
 from ci_measures.inference import api, multiplicity, verdict
 from ci_measures.inference.result import FORMAT_VERSION, MARGIN, Result
-from ci_measures.tables import columns
-from ci_measures.tables.columns import Column
 
 _MAX_STRATA = 1000
 _LEVEL = 0.05
@@ -48,7 +48,7 @@ def _once(options: argparse.Namespace, data: dict[str, Column]) -> Findings:
 
 
 def _by_value(options: argparse.Namespace, data: dict[str, Column]) -> Findings:
-    _checks.one_of("correction", options.correction, multiplicity.CORRECTIONS)
+    checks.one_of("correction", options.correction, multiplicity.CORRECTIONS)
     by = data[options.by]
     usable = columns.complete_rows(list(data.values()), options.drop_missing, "--drop-missing")
     labels = np.array(by.labels())

@@ -8,10 +8,11 @@ from pathlib import Path
 import jax
 from absl import flags
 
-from ci_measures import devices
 from ci_measures.cli import config_flags
-from ci_measures.training import report, train_and_evaluate
-from ci_measures.workflow import overrides
+from ci_measures.runs import overrides
+from ci_measures.system import devices
+from ci_measures.training import train_and_evaluate
+from ci_measures.training.scoring import report
 
 
 def set_up_process() -> None:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import jax
 import numpy as np
 
-from ci_measures import _checks
-from ci_measures._pytree import Module
+from ci_measures.core import checks
+from ci_measures.core.pytree import Module
 
 _TRIAL_ROWS = 64  # even binary draws then differ between keys
 
@@ -41,14 +41,14 @@ def as_matrices(batch: Any) -> Batch:
     if not isinstance(batch, tuple) or len(batch) != len(Batch._fields):
         raise ValueError(f"expected a Batch(inputs, target, z, y), got a {type(batch).__name__}")
     given = {name: part for name, part in zip(Batch._fields, batch, strict=True) if part is not None or name != "y"}
-    _checks.same_index(**given)
+    checks.same_index(**given)
     arrays: dict[str, Any] = {k: v if isinstance(v, jax.core.Tracer) else np.asarray(v) for k, v in given.items()}
     for name, array in arrays.items():
         if array.dtype.kind in "OSUMmc" or not array.ndim or not array.size:
             raise ValueError(f"{name} must be one array of numbers, with a row for each example")
         shape = array.shape if name == "inputs" and array.ndim > 1 else (len(array), -1)
         arrays[name] = array.reshape(shape).astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
-    _checks.same_length(**arrays)
+    checks.same_length(**arrays)
     return Batch(**{"y": np.zeros((len(arrays["z"]), 1), np.float32), **arrays})
 
 

@@ -6,8 +6,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from ci_measures._arrays import Array
-from ci_measures._pytree import Module
+from ci_measures.core.arrays import Array
+from ci_measures.core.pytree import Module
 from ci_measures.datasets.batch import Batch
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ci_measures._optional import require
+from ci_measures.system.optional import require
 
 
 def fetch(name: str, data_dir: str | None) -> list[Path]:

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtr
 
-from ci_measures import _checks
-from ci_measures._arrays import Array
-from ci_measures._pytree import Module
+from ci_measures.core import checks
+from ci_measures.core.arrays import Array
+from ci_measures.core.pytree import Module
 from ci_measures.datasets.batch import Batch
 from ci_measures.datasets.sprites import POSITIONS, Rendered, Stored
 
@@ -19,7 +19,7 @@ SHIFT_PIXELS = 4.0
 
 def outcomes(law: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return every (x class, y class, z) of a law, with a weight proportional to its probability."""
-    _checks.one_of("dSprites law", law, LAWS)
+    checks.one_of("dSprites law", law, LAWS)
     if law == "nonlinear":
         y, square, sign = (grid.ravel() for grid in np.meshgrid(np.arange(POSITIONS), np.arange(4), [-1, 1]))
         kept = y + square < POSITIONS

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ci_measures._files import replacing
-from ci_measures._optional import require
 from ci_measures.datasets import cells
 from ci_measures.datasets.batch import Batch
+from ci_measures.system.files import replacing
+from ci_measures.system.optional import require
 
 FILE = "edos_labelled_aggregated.csv"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ci_measures._optional import require
+from ci_measures.system.optional import require
 
 _CELLS = 100
 _COHERENCE_TIME = 0.08

@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ci_measures._arrays import Array
-from ci_measures._optional import require
-from ci_measures._pytree import Module
+from ci_measures.core.arrays import Array
+from ci_measures.core.pytree import Module
 from ci_measures.datasets import downloads
+from ci_measures.system.optional import require
 
 SIZE = 64
 POSITIONS = 32

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from ci_measures._arrays import Array
+from ci_measures.core.arrays import Array
 from ci_measures.features.fourier import Fourier, random_fourier
 from ci_measures.features.landmarks import TOLERANCE, Landmarks, factorize, feature_map, pivoted_cholesky, row_blocks
 

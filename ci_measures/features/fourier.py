@@ -3,8 +3,8 @@
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures._arrays import Array, Scalar, matmul, namespace, sample_indices
-from ci_measures._pytree import Module
+from ci_measures.core.arrays import Array, Scalar, matmul, namespace, sample_indices
+from ci_measures.core.pytree import Module
 from ci_measures.kernels.base import Kernel, describe
 from ci_measures.kernels.radial import Radial
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.linalg import lapack
 
-from ci_measures._arrays import (
+from ci_measures.core.arrays import (
     Array,
     Scalar,
     joined_columns,
@@ -19,10 +19,10 @@ from ci_measures._arrays import (
     squared_lengths,
     stop_gradient,
 )
-from ci_measures._pytree import Module
+from ci_measures.core.pytree import Module
+from ci_measures.core.ridge import inverse_of_lower, inverse_root
 from ci_measures.kernels import validity
 from ci_measures.kernels.base import Kernel, describe
-from ci_measures.ridge import inverse_of_lower, inverse_root
 
 TOLERANCE = 1e-6
 MAX_RANK = 8192  # the transform is then 0.5 GB

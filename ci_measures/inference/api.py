@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ci_measures import _checks, methods
+from ci_measures import methods
+from ci_measures.core import checks
 from ci_measures.inference import cells, gaps, unnamed, verdict
 from ci_measures.inference import query as queries
 from ci_measures.inference.profiles import profiles
@@ -38,15 +39,15 @@ def _options_of(method: Any) -> list[str]:
 
 def build_method(method: str | Method, seed: int, draws: int | None, options: dict[str, Any]) -> Method:
     """The test that a name or an object stands for, with `options` laid over it."""
-    _checks.count("seed", seed, least=0)
+    checks.count("seed", seed, least=0)
     options = options if draws is None else {**options, "draws": draws}
     if isinstance(method, str):
-        _checks.one_of("method", method, METHODS)
+        checks.one_of("method", method, METHODS)
         method = METHODS[method]()  # type: ignore[abstract]
     elif not isinstance(method, Method):
         raise ValueError(f"method must be a name, or an instance of ci_measures.methods.Method, got {method!r}")
     for name in options.keys() - set(_options_of(method)):
-        _checks.one_of("option", name, {option for known in METHODS.values() for option in _options_of(known)})
+        checks.one_of("option", name, {option for known in METHODS.values() for option in _options_of(known)})
         users = ", ".join(key for key, known in METHODS.items() if name in _options_of(known))
         raise ValueError(f"{name} does not apply to method={method.name!r}; it is an option of {users}")
     return dataclasses.replace(method, **options) if options else method

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ci_measures.data.tables.columns import Column
 from ci_measures.inference.gaps import coded, typed
 from ci_measures.inference.query import MIN_GROUPS, Query, units_of
 from ci_measures.inference.rates import Design, Differences, Event
@@ -17,7 +18,6 @@ from ci_measures.methods.default.gaps import MOST_GROUPS, MOST_TARGETS
 from ci_measures.methods.default.transforms import LARGE_ENTRIES
 from ci_measures.methods.report import Remainders
 from ci_measures.regression.groups import Groups, subset
-from ci_measures.tables.columns import Column
 
 FEWEST_UNITS = MIN_GROUPS  # of a cell: with fewer, its variance cannot be estimated
 FEW_VALUES = 10  # numbers with no more are codes or grades

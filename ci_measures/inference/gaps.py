@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
+from ci_measures.core.variables import Variable
+from ci_measures.data.tables.columns import Column
 from ci_measures.inference.query import Query
 from ci_measures.methods.default.gaps import has_two_values
-from ci_measures.tables.columns import Column
-from ci_measures.variables import Variable
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ci_measures import _checks
+from ci_measures.core import checks
+from ci_measures.data.tables import columns
+from ci_measures.data.tables.columns import Column
 from ci_measures.inference import api, cells, verdict
 from ci_measures.inference import query as queries
 from ci_measures.inference.cells import FEW_VALUES, Cell, Comparison
@@ -17,8 +19,6 @@ from ci_measures.methods import Auto, running
 from ci_measures.methods.doubts import UNNAMED_STRUCTURE, Doubt
 from ci_measures.methods.report import NO_NULL, Kernels, Report
 from ci_measures.methods.sample import check_rows
-from ci_measures.tables import columns
-from ci_measures.tables.columns import Column
 
 CRITERIA = ("equalized_odds", "equal_opportunity", "demographic_parity")
 _QUARTILES = (0.25, 0.5, 0.75)
@@ -190,7 +190,7 @@ def judge(
         column; or "demographic_parity", which ignores `y`.
     """
     verdict.check_margin(margin)
-    _checks.one_of("criterion", criterion, CRITERIA)
+    checks.one_of("criterion", criterion, CRITERIA)
     table = _Table(
         _typed("prediction", predictions, decisions or probabilities is not None),
         _typed("z", z, z_labels),
@@ -201,7 +201,7 @@ def judge(
     scores = _typed("probability", probabilities, False)
     scores = scores[1:] if len(scores) == 2 else scores  # of two probabilities, one says it all
     others = [*table.x, *scores, *table.y, *table.groups, *table.time]
-    _checks.same_length(**{column.name: column for column in (*table.z, *others)})
+    checks.same_length(**{column.name: column for column in (*table.z, *others)})
     columns.complete_rows(others, False, "a filter of your own")
 
     weights, labelled = _checked_weights(weights, len(table.x[0])), columns.complete_rows(table.z, True, "")

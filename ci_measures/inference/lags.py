@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ci_measures import _checks
+from ci_measures.core import checks
+from ci_measures.data.tables import columns as tables
+from ci_measures.data.tables import frames
 from ci_measures.inference import query
-from ci_measures.tables import columns as tables
-from ci_measures.tables import frames
 
 _LEAST_FOUND = 0.5  # of the rows that have a past
 _STEP_QUANTILE = 0.1  # of the gaps between times. The very shortest may be a stray
@@ -70,9 +70,9 @@ def lagged(
 
     steps = list(lags) if isinstance(lags, Iterable) else [lags]
     for step in steps or [0]:
-        _checks.count("lags", step, least=1)
+        checks.count("lags", step, least=1)
     steps = sorted(set(steps)) if isinstance(lags, Iterable) else list(range(1, lags + 1))
-    _checks.same_index(values=values, time=time, groups=groups, data=data)
+    checks.same_index(values=values, time=time, groups=groups, data=data)
     data = frames.in_memory(data)
     columns, units = query.resolve("values", values, data), query.resolve("groups", groups, data, labels=True)
     index = next((v.index for v in (data, values, time, groups) if isinstance(v, pd.Series | pd.DataFrame)), None)
@@ -82,7 +82,7 @@ def lagged(
     )
     if not columns:
         raise ValueError("values is empty")
-    _checks.same_length(**{column.name: column for column in columns + units + times})
+    checks.same_length(**{column.name: column for column in columns + units + times})
     rows = len(columns[0])
     if max(steps) >= rows:
         raise ValueError(f"a lag of {max(steps):,} leaves none of the {rows:,} rows")

@@ -6,9 +6,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from ci_measures._plots import literal, new_figure, save
 from ci_measures.inference.gaps import Gap
 from ci_measures.inference.profiles import Profile
+from ci_measures.system.plots import literal, new_figure, save
 
 _SHOWN_GAPS, _PANELS = 12, 3
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from ci_measures._arrays import sample_indices
+from ci_measures.core.arrays import sample_indices
 from ci_measures.inference.query import Query
 from ci_measures.methods.report import Effect
 

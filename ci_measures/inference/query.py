@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ci_measures import _checks
+from ci_measures.core import checks
+from ci_measures.data.schema import Schema
+from ci_measures.data.tables import columns as tables
+from ci_measures.data.tables import frames, spellings
+from ci_measures.data.tables.columns import Column, as_variable
 from ci_measures.inference import repeats
 from ci_measures.inference.repeats import Repeats
 from ci_measures.inference.round_off import without_round_off
 from ci_measures.methods.sample import Sample, Side, check_rows
 from ci_measures.methods.serial import Timeline
 from ci_measures.regression.groups import Groups
-from ci_measures.schema import Schema
-from ci_measures.tables import columns as tables
-from ci_measures.tables import frames, spellings
-from ci_measures.tables.columns import Column, as_variable
 
 MIN_GROUPS = 10
 MAX_ROWS = 20_000_000
@@ -102,11 +102,11 @@ def _side(role: str, own: list[Column], y: list[Column], extra: Any, groups: Gro
     if extra is not None:
         if not isinstance(extra, tuple | list) or len(extra) != 2:
             raise ValueError(f"extra_{role} must be a pair ({role}, y)")
-        _checks.same_index(**{f"extra_{role}[0]": extra[0], f"extra_{role}[1]": extra[1]})
+        checks.same_index(**{f"extra_{role}[0]": extra[0], f"extra_{role}[1]": extra[1]})
         more, more_y = (tables.from_values(f"extra_{role}[{i}]", extra[i]) for i in range(2))
         if (len(more), len(more_y)) != (len(own), len(y)):
             raise ValueError(f"extra_{role} must have {len(own)} and {len(y)} columns, as {role} and given do")
-        _checks.same_length(**{column.name: column for column in more + more_y})
+        checks.same_length(**{column.name: column for column in more + more_y})
         tables.complete_rows(more + more_y, False, "a filter of your own")
         own, y = list(map(_joined, own, more)), list(map(_joined, y, more_y))
     return Side(as_variable(own, len(own[0])), as_variable(y, len(own[0])), None).in_groups(groups)
@@ -168,7 +168,7 @@ def build(
     x: Any, z: Any, given: Any, *, data: Any, groups: Any, time: Any, extra_x: Any, extra_z: Any, drop_missing: bool
 ) -> Query:
     passed = {"x": x, "z": z, "given": given}
-    _checks.same_index(**passed, groups=groups, time=time, data=data)
+    checks.same_index(**passed, groups=groups, time=time, data=data)
     data = frames.in_memory(data)
     roles = {role: resolve(role, value, data) for role, value in passed.items()}
     roles["groups"] = resolve("groups", groups, data, labels=True)
@@ -180,8 +180,8 @@ def build(
             raise ValueError(f"{role} is empty")
     _check_roles(roles, passed, by_name=data is not None)
     used = [column for found in roles.values() for column in found]
-    _checks.same_length(**{role: found[0] for role, found in roles.items() if found})
-    _checks.same_length(**{column.name: column for column in used})
+    checks.same_length(**{role: found[0] for role, found in roles.items() if found})
+    checks.same_length(**{column.name: column for column in used})
     for role, found in roles.items():
         _check_size(role, (len(used[0]), len(found)))
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtrc
 
-from ci_measures._arrays import fixed_generator, sample_indices
+from ci_measures.core.arrays import fixed_generator, sample_indices
+from ci_measures.core.variables import Variable
 from ci_measures.methods.doubts import Doubt
 from ci_measures.regression.groups import Groups
-from ci_measures.variables import Variable
 
 # Repeated units: enough rows tie in Y, and within a tie a value changes far less often than it is expected to.
 _TIED_SHARE, _WITHIN_SHARE, _EXPECTED_CHANGES, _BY_CHANCE, _FEWEST_VALUES = 0.1, 0.25, 15, 1e-6, 10

@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from ci_measures._arrays import sample_indices
-from ci_measures.tables.columns import Column
+from ci_measures.core.arrays import sample_indices
+from ci_measures.data.tables.columns import Column
 
 # Relative, in double and in single precision: some thousand last places, and some dozen.
 _ROUND_OFF = {False: 1e-12, True: 5e-6}

@@ -6,12 +6,12 @@ import json
 import os
 from typing import TYPE_CHECKING, Any
 
-from ci_measures import _checks
+from ci_measures.core import checks
+from ci_measures.data.tables import frames
 from ci_measures.inference import api, first_pass, multiplicity, query
 from ci_measures.inference.result import FORMAT_VERSION, Result
 from ci_measures.methods import Auto, Method
 from ci_measures.methods.doubts import SUSPECT_PVALUE
-from ci_measures.tables import frames
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -151,12 +151,12 @@ def screen(
     """
     from tqdm import tqdm
 
-    _checks.one_of("correction", correction, multiplicity.CORRECTIONS)
+    checks.one_of("correction", correction, multiplicity.CORRECTIONS)
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, got {level!r}")
     test = api.build_method(method, seed, draws, options)
     passed = {"target": target, "given": given, "groups": groups, "time": time}
-    _checks.same_index(**passed, columns=columns, data=data)
+    checks.same_index(**passed, columns=columns, data=data)
     data = frames.in_memory(data)
     roles = {role: query.resolve(role, value, data, labels=role == "groups") for role, value in passed.items()}
     if columns is None:

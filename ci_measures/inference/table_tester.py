@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ci_measures import _checks
+from ci_measures.core import checks
+from ci_measures.data.tables import columns, frames
 from ci_measures.inference import api, query
 from ci_measures.inference.reuse import Regressions, ReusingAuto
 from ci_measures.methods import Auto, Method
 from ci_measures.methods.doubts import Doubt
 from ci_measures.methods.sample import check_rows
-from ci_measures.tables import columns, frames
 
 Question = tuple[tuple[int, ...], ...]  # the positions of each role's columns
 
@@ -53,7 +53,7 @@ class TableTester:
         if options.keys() & {"extra_x", "extra_z"}:
             raise ValueError("extra_x and extra_z belong to one question; a search asks about many columns")
         test = api.build_method(method, seed, draws, options)
-        _checks.same_index(data=data, groups=groups, time=time)
+        checks.same_index(data=data, groups=groups, time=time)
         if is_array := isinstance(data, np.ndarray):
             data = {f"X{index + 1}": column for index, column in enumerate(data.T)}
         data = frames.in_memory(data)
@@ -85,7 +85,7 @@ class TableTester:
         is_one = isinstance(names, str) or not isinstance(names, Iterable)
         names = [names] if is_one or (isinstance(names, tuple) and names in self.names) else list(names)
         for name in names:
-            _checks.one_of("column", name, self.names)
+            checks.one_of("column", name, self.names)
         return tuple(sorted({self.names.index(name) for name in names}))
 
     def question(self, first: Any, second: Any, given: Any = ()) -> Question:

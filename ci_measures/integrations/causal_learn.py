@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from ci_measures._optional import require
 from ci_measures.inference.table_tester import TableTester
+from ci_measures.system.optional import require
 
 _cit = require("causallearn.utils.cit", extra="causal")
 _latest_warnings: dict[str, dict[str, list[str]]] = {}

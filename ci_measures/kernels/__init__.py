@@ -11,10 +11,10 @@ array([[1.  , 0.61, 0.  ],
        [0.  , 0.  , 1.  ]])
 """
 
+from ci_measures.core.scales import default_bandwidth
 from ci_measures.kernels.base import Constant, Kernel
 from ci_measures.kernels.plain import Delta, Linear, Polynomial
 from ci_measures.kernels.radial import Gaussian, InverseMultiquadric, Laplace, Matern
-from ci_measures.scales import default_bandwidth
 
 __all__ = [
     "Constant",

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures._arrays import Array, Scalar, as_rows, namespace, on_host
-from ci_measures._pytree import Module
+from ci_measures.core.arrays import Array, Scalar, as_rows, namespace, on_host
+from ci_measures.core.pytree import Module
 
 Left: TypeAlias = Float[Array, "n columns"]
 Right: TypeAlias = Float[Array, "m columns"]

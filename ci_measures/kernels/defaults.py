@@ -6,11 +6,11 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures._arrays import Array
+from ci_measures.core.arrays import Array
+from ci_measures.core.scales import default_bandwidth
 from ci_measures.kernels.base import Kernel
 from ci_measures.kernels.plain import Delta
 from ci_measures.kernels.radial import Gaussian
-from ci_measures.scales import default_bandwidth
 
 _WIDTHS = (2.0 ** np.arange(3, -6, -1)).tolist()  # from nearly linear to about a hundred bumps across a column
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from ci_measures._arrays import Scalar, host_device, namespace, stop_gradient, to_device, to_host
-from ci_measures._batching import call_in_turn_on_cpu
+from ci_measures.core.arrays import Scalar, host_device, namespace, stop_gradient, to_device, to_host
+from ci_measures.core.batching import call_in_turn_on_cpu
 
 _Tree = TypeVar("_Tree")
 

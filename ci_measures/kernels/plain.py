@@ -2,7 +2,7 @@
 
 import equinox as eqx
 
-from ci_measures._arrays import Scalar, matmul, namespace
+from ci_measures.core.arrays import Scalar, matmul, namespace
 from ci_measures.kernels.base import Diagonal, Entries, Kernel, Left, Right, as_float
 
 

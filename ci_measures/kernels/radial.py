@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures import _checks
-from ci_measures._arrays import Array, Scalar, matmul, namespace, safe_sqrt, squared_lengths
+from ci_measures.core import checks
+from ci_measures.core.arrays import Array, Scalar, matmul, namespace, safe_sqrt, squared_lengths
 from ci_measures.kernels.base import Diagonal, Entries, Kernel, Left, Right, as_float
 
 _FEW_COLUMNS = 8  # up to this many, distances come from differences, which cannot cancel
@@ -64,7 +64,7 @@ class Radial(Kernel):
     bandwidth: Scalar | Float[Array, " _"] = eqx.field(converter=as_float, default=1.0)
 
     def __check_init__(self) -> None:
-        _checks.positive("bandwidth", self.bandwidth)
+        checks.positive("bandwidth", self.bandwidth)
 
     def gram(self, a: Left, b: Right) -> Entries:
         return self.profile(squared_distances(a, b, self.bandwidth))
@@ -121,7 +121,7 @@ class Matern(Radial):
     nu: float = eqx.field(static=True, default=1.5)
 
     def __check_init__(self) -> None:
-        _checks.one_of("Matérn smoothness nu", self.nu, (0.5, 1.5, 2.5))
+        checks.one_of("Matérn smoothness nu", self.nu, (0.5, 1.5, 2.5))
 
     def profile(self, squared: Entries) -> Entries:
         r = safe_sqrt(2 * self.nu * squared)

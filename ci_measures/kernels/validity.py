@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ci_measures._arrays import is_traced, sample_indices, to_host
-from ci_measures._pytree import is_users, nodes
+from ci_measures.core.arrays import is_traced, sample_indices, to_host
+from ci_measures.core.pytree import is_users, nodes
 from ci_measures.kernels.base import Kernel, describe, listed
 
 _ROWS = 48  # enough to show a negative eigenvalue, and next to no work

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from ci_measures import _checks
-from ci_measures._arrays import as_rows, is_traced
+from ci_measures.core import checks
+from ci_measures.core.arrays import as_rows, is_traced
 from ci_measures.methods import effect, row_order, running
 from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
 from ci_measures.methods.default import doubts, gaps, statistic
@@ -39,7 +39,7 @@ class Auto(BuiltIn):
     draws: int = eqx.field(static=True, default=DRAWS)
 
     def __check_init__(self) -> None:
-        _checks.draws(self.draws)
+        checks.draws(self.draws)
         if self.regressor is not None:
             from_options(self.regressor, None, None)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from jaxtyping import PRNGKeyArray
 
-from ci_measures._pytree import Module
+from ci_measures.core.pytree import Module
 from ci_measures.methods.report import Report
 from ci_measures.methods.sample import Sample
 

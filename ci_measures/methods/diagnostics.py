@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ci_measures._arrays import sample_indices
+from ci_measures.core.arrays import sample_indices
 from ci_measures.methods.doubts import Doubt
 from ci_measures.regression.additive.covariates import Covariates, neighbour_score
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from ci_measures._arrays import LazyRows, lazy_products, sample_indices, squared_lengths
-from ci_measures._threads import in_threads
+from ci_measures.core.arrays import LazyRows, lazy_products, sample_indices, squared_lengths
 from ci_measures.features import row_blocks
 from ci_measures.methods import nulls
 from ci_measures.methods.report import Effect
 from ci_measures.regression.groups import Groups
 from ci_measures.regression.smoother import principal_components
+from ci_measures.system.threads import in_threads
 
 _UPPER_TAIL = 0.975
 _Y_WEIGHT = 0.7  # of a dependence that changes along Y, beside one that does not

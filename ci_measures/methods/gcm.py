@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from ci_measures._arrays import Array, matmul, namespace, row_products, stop_gradient
-from ci_measures._batching import qr_triangle
+from ci_measures.core.arrays import Array, matmul, namespace, row_products, stop_gradient
+from ci_measures.core.batching import qr_triangle
 from ci_measures.estimators import t_statistics
 from ci_measures.kernels import Linear
 from ci_measures.methods import diagnostics, nulls, splits

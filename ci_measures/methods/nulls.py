@@ -10,13 +10,22 @@ import scipy.special
 from jaxtyping import Float
 from scipy.linalg import lapack
 
-from ci_measures import sharding
-from ci_measures._arrays import Array, Scalar, matmul, namespace, row_products, safe_sqrt, sample_indices, stop_gradient
+from ci_measures.core.arrays import (
+    Array,
+    Scalar,
+    matmul,
+    namespace,
+    row_products,
+    safe_sqrt,
+    sample_indices,
+    stop_gradient,
+)
 from ci_measures.estimators import Gram, Pairing, factor_gram, map_blocks
 from ci_measures.methods.chance import Chance, signs
 from ci_measures.methods.tails import Spectrum
 from ci_measures.regression.additive.screening import normal_score
 from ci_measures.regression.groups import Groups, subset
+from ci_measures.system import sharding
 
 Factors = tuple[Any, Any]  # (a, b), arrays or `LazyRows`, which stand for the terms Tᵢ = aᵢ ⊗ bᵢ
 

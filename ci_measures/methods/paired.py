@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import equinox as eqx
 
-from ci_measures import _checks
-from ci_measures._arrays import namespace
+from ci_measures.core import checks
+from ci_measures.core.arrays import namespace
 from ci_measures.estimators import Gram, Pairing, factor_gram, kernel_gram
 from ci_measures.kernels import Kernel
 from ci_measures.kernels.defaults import default_kernel
@@ -46,7 +46,7 @@ class Paired(Published):
     kernel_z: Kernel | None = None
 
     def __check_init__(self) -> None:
-        _checks.one_of("null", self.null, ("wild", "gamma"))
+        checks.one_of("null", self.null, ("wild", "gamma"))
 
     def _pair(self, x: Gram, z: Gram, sample: Sample, split: Split, chance: Chance) -> tuple[Outcome, str]:
         rows, groups = len(split.test), subset(sample.groups, split.test)

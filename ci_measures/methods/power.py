@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from ci_measures._arrays import Array, Scalar, namespace, sample_indices, stop_gradient
+from ci_measures.core.arrays import Array, Scalar, namespace, sample_indices, stop_gradient
 from ci_measures.features.landmarks import automatic_rank
 from ci_measures.kernels import Kernel, learning
 from ci_measures.methods.regressions import SideRegression

@@ -10,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from ci_measures import _checks
-from ci_measures._arrays import Array, sample_indices, stop_gradient, to_device, to_host
-from ci_measures._batching import call_in_turn_on_cpu
+from ci_measures.core import checks
+from ci_measures.core.arrays import Array, sample_indices, stop_gradient, to_device, to_host
+from ci_measures.core.batching import call_in_turn_on_cpu
+from ci_measures.core.scales import standardize
+from ci_measures.core.variables import Variable
 from ci_measures.features import TOLERANCE, Landmarks, feature_map
 from ci_measures.features.landmarks import ROUND_OFF
 from ci_measures.kernels import Linear
@@ -32,8 +34,6 @@ from ci_measures.methods.splits import Split, as_request
 from ci_measures.regression import kernel_ridge
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import subset
-from ci_measures.scales import standardize
-from ci_measures.variables import Variable
 
 _CLIP = 20  # robust deviations; least squares cannot recover from a wild value
 _NEIGHBOUR_ROWS = 256  # enough for a mean cosine, and cheap beside a test
@@ -69,8 +69,8 @@ class Published(BuiltIn):
     rank: int | None = eqx.field(static=True, default=None)
 
     def __check_init__(self) -> None:
-        _checks.draws(self.draws)
-        _checks.approximation(self.tolerance, self.rank)
+        checks.draws(self.draws)
+        checks.approximation(self.tolerance, self.rank)
         for name, value in vars(self).items():
             if name.startswith(("kernel_", "regression_kernel_")) and value is not None:
                 kernels = value if name.startswith("regression") and isinstance(value, list | tuple) else [value]

@@ -6,7 +6,8 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from ci_measures._arrays import namespace
+from ci_measures.core.arrays import namespace
+from ci_measures.core.variables import Variable
 from ci_measures.estimators import t_statistics
 from ci_measures.kernels import Kernel, Linear
 from ci_measures.methods import nulls, splits
@@ -15,7 +16,6 @@ from ci_measures.methods.chance import Chance
 from ci_measures.methods.published import Conditional, Evidence
 from ci_measures.methods.regressions import Regressed, SideRegression
 from ci_measures.methods.sample import Sample
-from ci_measures.variables import Variable
 
 
 class Rbpt2(Conditional):

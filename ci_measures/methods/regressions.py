@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ci_measures._arrays import Array, namespace, sample_indices
+from ci_measures.core.arrays import Array, namespace, sample_indices
 from ci_measures.kernels.base import Kernel, describe
 from ci_measures.methods import splits
 from ci_measures.methods.chance import Chance

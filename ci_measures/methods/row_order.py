@@ -6,8 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from ci_measures import sharding
-from ci_measures._arrays import sample_indices, squared_lengths
+from ci_measures.core.arrays import sample_indices, squared_lengths
+from ci_measures.core.scales import standardize
+from ci_measures.core.variables import Variable
 from ci_measures.features import weighted_sum
 from ci_measures.methods import serial
 from ci_measures.methods.default.transforms import squashed
@@ -16,8 +17,7 @@ from ci_measures.methods.sample import Sample
 from ci_measures.regression.additive import learned
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.smoother import principal_components
-from ci_measures.scales import standardize
-from ci_measures.variables import Variable
+from ci_measures.system import sharding
 
 _Sample = TypeVar("_Sample", bound=Sample)
 

@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ci_measures._threads import blas_threads
 from ci_measures.methods import effect, row_order
 from ci_measures.methods.base import BuiltIn, Method, Outcome, Progress
 from ci_measures.methods.default.residuals import alike, both_residuals
 from ci_measures.methods.default.transforms import y_weights
 from ci_measures.methods.report import Kernels, Report, untested
 from ci_measures.methods.sample import Sample
+from ci_measures.system.threads import blas_threads
 
 
 def _users_test(method: Method, sample: Sample, seed: int, progress: Progress) -> Report:

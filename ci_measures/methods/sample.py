@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ci_measures import _checks
-from ci_measures._arrays import as_rows, is_traced
+from ci_measures.core import checks
+from ci_measures.core.arrays import as_rows, is_traced
+from ci_measures.core.variables import Variable
 from ci_measures.methods.serial import Timeline
 from ci_measures.regression.groups import Groups
-from ci_measures.variables import Variable
 
 MIN_ROWS = 20
 
@@ -69,6 +69,6 @@ def as_matrices(x: Any, z: Any, y: Any) -> tuple[jax.Array, ...]:
         if not is_traced(values) and not np.isfinite(np.asarray(values, float)).all():
             raise ValueError(f"{name} has missing or infinite values")
     matrices = {name: as_rows(v if is_traced(v) else np.asarray(v), jnp).astype(float) for name, v in given.items()}
-    _checks.same_length(**matrices)
+    checks.same_length(**matrices)
     check_rows(len(x))
     return tuple(matrices.values())

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ci_measures import ridge
-from ci_measures._arrays import Array, matmul, namespace, stop_gradient
+from ci_measures.core import ridge
+from ci_measures.core.arrays import Array, matmul, namespace, stop_gradient
 from ci_measures.methods import nulls, splits
 from ci_measures.methods.chance import Chance, KeyGenerator
 from ci_measures.methods.regressions import SideRegression

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ci_measures._arrays import Array, namespace
+from ci_measures.core.arrays import Array, namespace
 from ci_measures.methods.chance import Chance
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.groups import Groups, subset

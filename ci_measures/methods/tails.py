@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.special
 
-from ci_measures._arrays import fixed_generator
+from ci_measures.core.arrays import fixed_generator
 
 SMALLEST = 1e-16  # no smaller p-value is reported
 APPROXIMATED = "the p-value is beyond the draws, and comes from a saddlepoint approximation of their tail"

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ci_measures import _checks
-from ci_measures._arrays import Array, to_device
+from ci_measures.core import checks
+from ci_measures.core.arrays import Array, to_device
 from ci_measures.penalties.base import Labels
 from ci_measures.penalties.cells import Cells
 from ci_measures.penalties.objective import Forward, Objective
@@ -62,7 +62,7 @@ class GroupDro(Objective):
         step_size: float = 0.01,
         adjustment: float = 0.0,
     ) -> Self:
-        _checks.positive("step_size", step_size)
+        checks.positive("step_size", step_size)
         if not 0 <= adjustment < np.inf:
             raise ValueError(f"adjustment must be finite and at least 0, got {adjustment}")
         return to_device(cls(Cells.fit(z, y, z_labels, y_labels, weights, bins), float(step_size), float(adjustment)))

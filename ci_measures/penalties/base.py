@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures import _checks, integers
-from ci_measures._arrays import Array, Scalar, as_rows, is_traced, safe_sqrt, to_device, to_host
-from ci_measures._pytree import Module
+from ci_measures.core import checks, integers
+from ci_measures.core.arrays import Array, Scalar, as_rows, is_traced, safe_sqrt, to_device, to_host
+from ci_measures.core.pytree import Module
 from ci_measures.estimators import BatchSmoother, Gram, kernel_gram
 from ci_measures.features import TOLERANCE, Landmarks, feature_map
 from ci_measures.kernels import Gaussian, Kernel, validity
@@ -132,10 +132,10 @@ def held_out(name: str, values: Any, labels: Labels, kernel: object = None, pure
 def held_out_pair(
     z: Any, y: Any, labels: tuple[Labels, Labels], kernels: tuple[Any, Any], rank: int | None = None
 ) -> tuple[HeldOut, HeldOut]:
-    _checks.same_index(z=z, y=y)
-    _checks.approximation(0.0, rank)
+    checks.same_index(z=z, y=y)
+    checks.approximation(0.0, rank)
     pair = held_out("z", z, labels[0], kernels[0], bool(rank)), held_out("y", y, labels[1], kernels[1], bool(rank))
-    _checks.same_length(z=pair[0].values, y=pair[1].values)
+    checks.same_length(z=pair[0].values, y=pair[1].values)
     return pair
 
 
@@ -182,7 +182,7 @@ class BatchRegression(Module):
     @classmethod
     def fit(cls, y: HeldOut, kernel: Kernel, ridge: Any, scaled_ridge: float, rank: int | None) -> Self:
         if ridge is not None:
-            _checks.positive("ridge", ridge)
+            checks.positive("ridge", ridge)
         features = feature_map(y.alike(kernel), y.values, TOLERANCE, rank or _BATCH_RANK)
         low_rank = features.rank < min(_BATCH_RANK, len(y.values) / 2)
         return cls(kernel, as_float(ridge), scaled_ridge, features.padded() if low_rank else None)

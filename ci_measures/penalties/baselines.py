@@ -6,8 +6,9 @@ import equinox as eqx
 import jax
 
 from ci_measures import estimators
-from ci_measures import ridge as solver
-from ci_measures._arrays import Array, is_traced, matmul, safe_sqrt, to_device
+from ci_measures.core import ridge as solver
+from ci_measures.core.arrays import Array, is_traced, matmul, safe_sqrt, to_device
+from ci_measures.core.variables import Classes, classes_of, with_indicators
 from ci_measures.estimators import BatchSmoother, Gram, kernel_gram
 from ci_measures.features import TOLERANCE
 from ci_measures.kernels import Kernel, validity
@@ -16,7 +17,6 @@ from ci_measures.penalties import base
 from ci_measures.penalties.held_fixed import held_fixed
 from ci_measures.penalties.padding import RealRows
 from ci_measures.regression import KernelRidge, Regressor, kernel_ridge
-from ci_measures.variables import Classes, classes_of, with_indicators
 
 # Of the default bandwidth. A wide local average, unlike a regression, takes Y's own slope for dependence.
 _HSCIC_WIDTH, _CDCOR_WIDTH = 0.5, 0.25

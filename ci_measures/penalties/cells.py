@@ -8,9 +8,9 @@ import equinox as eqx
 import numpy as np
 from scipy.cluster.vq import kmeans2
 
-from ci_measures import _checks
-from ci_measures._arrays import Array, as_rows, namespace, sample_indices
-from ci_measures._pytree import Module
+from ci_measures.core import checks
+from ci_measures.core.arrays import Array, as_rows, namespace, sample_indices
+from ci_measures.core.pytree import Module
 from ci_measures.penalties.base import HeldOut, Labels, held_out_pair
 
 _RANKS = 256  # quantiles that stand for a column of numbers
@@ -91,7 +91,7 @@ class Cells(Module):
         if bins is None:
             binned_sides = sum(any(found is None for found in side) for side in levels)
             bins = max(2, round((n**0.5 / classes) ** (1 / max(binned_sides, 1))))
-        _checks.count("bins", bins, 2)
+        checks.count("bins", bins, 2)
         of_z, of_y = (Partition.fit(side, bins) for side in sides)
         if of_y.count == 1:
             raise ValueError("Y is constant or absent, so there is nothing to balance Z against: use the constraint")

@@ -6,9 +6,9 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 
-from ci_measures import _checks
-from ci_measures._arrays import LazyRows, to_device
-from ci_measures._pytree import Module
+from ci_measures.core import checks
+from ci_measures.core.arrays import LazyRows, to_device
+from ci_measures.core.pytree import Module
 from ci_measures.estimators import Gram, Pairing, kernel_gram, residual_gram
 from ci_measures.features import TOLERANCE, FeatureMap, feature_map, random_fourier
 from ci_measures.kernels import Kernel, validity
@@ -27,7 +27,7 @@ class PreparedBatch(Module):
 
     def __call__(self, features: Any) -> jax.Array:
         features = base.batch("features", features)
-        _checks.same_length(features=features, z=self.pairing.gram)
+        checks.same_length(features=features, z=self.pairing.gram)
         return self.real.result(self.pairing(base.feature_gram(self.kernel_x, self.real.filled(features), self.real)))
 
 
@@ -97,13 +97,13 @@ class Circe(base.Penalty):
             `jit`, `grad` and `vmap` pass through. Without it, the fit runs on the host in float64.
         """
         zs, ys = base.held_out_pair(z, y, (z_labels, y_labels), (kernel_z, kernel_y), rank)
-        _checks.approximation(tolerance, rank)
+        checks.approximation(tolerance, rank)
         validity.check(kernel_x)
         z_kernel = zs.alike(kernel_z or zs.default_kernel())
         if random_features is None:
             z_features: FeatureMap = feature_map(z_kernel, zs.values, tolerance, rank).padded()
         else:
-            _checks.positive("random_features", random_features)
+            checks.positive("random_features", random_features)
             z_features = random_fourier(z_kernel, zs.values, random_features, 2 * seed)
         form = {"tolerance": tolerance, "rank": rank, "random_features": random_features, "seed": 2 * seed + 1}
         embedding = ys.regress(
@@ -126,7 +126,7 @@ class Circe(base.Penalty):
           y: likewise.
         """
         z, y = base.batch("z", z, self.columns[0]), base.batch("y", y, self.columns[1])
-        _checks.same_length(z=z, y=y)
+        checks.same_length(z=z, y=y)
         z_features, embedding = held_fixed((self.z_features, self.embedding))
         residuals = residual_gram(z_features.kernel, z, z_features(z), embedding(y))
         return (kernel_gram(self.kernel_y, y) * residuals).cached()

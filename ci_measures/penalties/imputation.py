@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from ci_measures import _checks, ridge
-from ci_measures._arrays import sample_indices
+from ci_measures.core import checks, ridge
+from ci_measures.core.arrays import sample_indices
 from ci_measures.penalties.base import HeldOut, Labels, held_out
 
 _FEWEST_KNOWN = 10
@@ -145,12 +145,12 @@ def impute_z(
       y_labels: the same for `y`, as in `Circe.fit`.
       seed: of the draws.
     """
-    _checks.same_index(inputs=inputs, z=z, y=y)
+    checks.same_index(inputs=inputs, z=z, y=y)
     try:
         filled, inputs = np.array(z, float), np.asarray(inputs, np.float32)
     except (TypeError, ValueError) as error:
         raise ValueError("inputs and z must be arrays of numbers; encode class labels as integers") from error
-    _checks.same_length(inputs=inputs, z=filled, y=y)
+    checks.same_length(inputs=inputs, z=filled, y=y)
     shape, filled, inputs = filled.shape, filled.reshape(len(filled), -1), inputs.reshape(len(inputs), -1)
     missing, rng = np.isnan(filled), np.random.default_rng(seed)
     if not missing.any():

@@ -6,7 +6,8 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from ci_measures._arrays import matmul, safe_sqrt, to_device
+from ci_measures.core.arrays import matmul, safe_sqrt, to_device
+from ci_measures.core.ridge import inverse_root
 from ci_measures.estimators import Gram, Pairing, kernel_gram
 from ci_measures.kernels import Gaussian, Kernel, Linear
 from ci_measures.kernels.base import listed
@@ -15,7 +16,6 @@ from ci_measures.penalties.circe import Circe
 from ci_measures.penalties.outliers import drawn_in, without_loud_columns
 from ci_measures.penalties.padding import RealRows
 from ci_measures.regression import Regressor
-from ci_measures.ridge import inverse_root
 
 _Z_WIDTHS = (0.5, 2.0)  # one for a fine shortcut, and one nearly linear
 _WHITENING_RIDGE = 1e-2  # of the mean variance: weaker directions are not magnified further

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from ci_measures._pytree import Module
+from ci_measures.core.pytree import Module
 
 
 class Forward(NamedTuple):

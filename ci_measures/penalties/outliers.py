@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from ci_measures._arrays import Array, safe_sqrt
+from ci_measures.core.arrays import Array, safe_sqrt
 from ci_measures.penalties.padding import RealRows
 
 _ROWS_PER_OUTLIER = 50  # more far rows than one in so many are part of the law, and may be a dependence

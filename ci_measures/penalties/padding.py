@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures import _checks
-from ci_measures._arrays import Array, Scalar, as_rows
-from ci_measures._pytree import Module
+from ci_measures.core import checks
+from ci_measures.core.arrays import Array, Scalar, as_rows
+from ci_measures.core.pytree import Module
 from ci_measures.estimators import Gram, Pairing, factor_gram
 
 FEWEST_ROWS = 4  # that an unbiased pairing needs
@@ -25,10 +25,10 @@ class RealRows(Module):
     def of(cls, mask: Any, **batch: Array) -> Self:
         """Return the rows that `mask` marks in the named arrays."""
         if mask is None:
-            _checks.same_length(**batch)
+            checks.same_length(**batch)
             return cls()
         flags = as_rows(mask if isinstance(mask, jax.Array) else np.asarray(mask), jnp)
-        _checks.same_length(**batch, mask=flags)
+        checks.same_length(**batch, mask=flags)
         if flags.shape[1] != 1:
             raise ValueError(f"mask must have one value for each row, got {flags.shape[1]}")
         if not isinstance(mask, jax.core.Tracer) and not np.isin(np.asarray(mask), (0, 1)).all():

@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ci_measures._arrays import is_key
-from ci_measures._files import replacing
-from ci_measures._pytree import Module
+from ci_measures.core.arrays import is_key
+from ci_measures.core.pytree import Module
 from ci_measures.regression.base import ConditionalMean
+from ci_measures.system.files import replacing
 
 FORMAT_VERSION = 1
 

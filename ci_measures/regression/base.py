@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ci_measures import _checks, ridge, sharding
-from ci_measures._arrays import Array, LazyRows, Scalar, as_rows, matmul, namespace, to_device, to_host
-from ci_measures._pytree import Module
+from ci_measures.core import checks, ridge
+from ci_measures.core.arrays import Array, LazyRows, Scalar, as_rows, matmul, namespace, to_device, to_host
+from ci_measures.core.pytree import Module
 from ci_measures.features import Landmarks, row_blocks
 from ci_measures.kernels import Kernel
 from ci_measures.regression.groups import Groups
 from ci_measures.regression.smoother import undo_leverage
+from ci_measures.system import sharding
 
 
 @runtime_checkable
@@ -137,7 +138,7 @@ class KernelRegressor(Module):
         """
         xp = namespace(self, y, targets, mask)
         y, targets = (a if isinstance(a, LazyRows) else as_rows(a, xp).astype(float) for a in (y, targets))
-        _checks.same_length(y=y, targets=targets)
+        checks.same_length(y=y, targets=targets)
         if xp is np and not all(isinstance(a, LazyRows) or np.isfinite(a).all() for a in (y, targets)):
             raise ValueError("y or the targets have missing or infinite values")
         shares = None if mask is None else jnp.asarray(mask, float)[:, None]

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures import _checks
-from ci_measures._arrays import Array, namespace, sample_indices
+from ci_measures.core import checks
+from ci_measures.core.arrays import Array, namespace, sample_indices
 from ci_measures.features import TOLERANCE
 from ci_measures.kernels import Kernel, learning
 from ci_measures.kernels.defaults import default_candidates, default_kernel
@@ -63,8 +63,8 @@ class LearnedKernel(KernelRegressor):
     def __check_init__(self) -> None:
         if not isinstance(self.kernel, Kernel | None):
             raise ValueError(f"kernel must be one kernel from ci_measures.kernels, got {self.kernel!r}")
-        _checks.count("steps", self.steps)
-        _checks.approximation(TOLERANCE, self.rank)
+        checks.count("steps", self.steps)
+        checks.approximation(TOLERANCE, self.rank)
 
     def _fit(self, problem: Problem) -> ConditionalMean:
         rows = np.arange(len(problem.y)) if problem.groups is None else problem.groups.firsts

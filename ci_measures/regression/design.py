@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import scipy.sparse
 
-from ci_measures import ridge, sharding
-from ci_measures._arrays import Array, joined_columns, matmul, squared_lengths
-from ci_measures._threads import concurrently
+from ci_measures.core import ridge
+from ci_measures.core.arrays import Array, joined_columns, matmul, squared_lengths
+from ci_measures.system import sharding
+from ci_measures.system.threads import concurrently
 
 _THREADED_ENTRIES = 400_000  # of a product, which then takes some milliseconds
 _PANEL = 96  # columns of a triangle that are multiplied at once; narrower products are slow

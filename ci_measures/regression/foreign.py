@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures._arrays import Array, is_traced, namespace, on_host, to_host
-from ci_measures._pytree import Module
+from ci_measures.core.arrays import Array, is_traced, namespace, on_host, to_host
+from ci_measures.core.pytree import Module
+from ci_measures.core.variables import Classes, classes_of, with_indicators
 from ci_measures.regression.base import KernelRegressor
 from ci_measures.regression.groups import Groups
-from ci_measures.variables import Classes, classes_of, with_indicators
 
 
 class HostModels(Module):

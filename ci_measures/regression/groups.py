@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ci_measures._arrays import by_first_appearance
+from ci_measures.core.arrays import by_first_appearance
 
 
 @dataclasses.dataclass(frozen=True)

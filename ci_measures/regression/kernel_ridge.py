@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ci_measures import _checks
-from ci_measures._arrays import Array, Scalar, namespace, sample_indices, stop_gradient
+from ci_measures.core import checks
+from ci_measures.core.arrays import Array, Scalar, namespace, sample_indices, stop_gradient
 from ci_measures.features import TOLERANCE, feature_map, pivoted_cholesky, random_fourier
 from ci_measures.features.landmarks import greedy_factor, static_rank
 from ci_measures.kernels.base import Kernel, Sum, as_float, listed
@@ -121,8 +121,8 @@ class LeaveOneOut(KernelRegressor):
         if self.kernels is not None:
             listed(self.kernels)
         if self.ridge is not None:
-            _checks.positive("ridge", self.ridge)
-        _checks.approximation(self.tolerance, self.rank)
+            checks.positive("ridge", self.ridge)
+        checks.approximation(self.tolerance, self.rank)
 
     def _fit(self, problem: Problem) -> ConditionalMean:
         y = problem.y

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures import ridge
-from ci_measures._arrays import Array, matmul, namespace
-from ci_measures._batching import eigh
+from ci_measures.core import ridge
+from ci_measures.core.arrays import Array, matmul, namespace
+from ci_measures.core.batching import eigh
 from ci_measures.regression.design import Design, row_energies, squared_hat_diagonal
 from ci_measures.regression.groups import Groups
 

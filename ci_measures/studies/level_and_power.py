@@ -9,12 +9,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import ci_measures as cim
-from ci_measures import _checks
-from ci_measures._threads import blas_threads
+from ci_measures.core import checks
 from ci_measures.datasets import laws
 from ci_measures.inference.api import METHODS
+from ci_measures.runs import overrides, run_folder
 from ci_measures.studies import paper, peers, sources
-from ci_measures.workflow import overrides, run_folder
+from ci_measures.system.threads import blas_threads
 
 LEVEL = 0.05
 # As published, SplitKCI's X regression on the rat task may use the position alone, or the heading alone.
@@ -49,18 +49,18 @@ def _sampler(config: Any) -> Callable[..., tuple[np.ndarray, ...]]:
     if config.law.startswith("cars:"):
         return functools.partial(sources.car_sample, Path(config.data_dir), config.law.removeprefix("cars:"))
     known: dict[str, Any] = {**_LAWS, "repeated_units": laws.repeated_units}
-    _checks.one_of("law", config.law, known)
+    checks.one_of("law", config.law, known)
     return known[config.law]
 
 
 def check(config: Any) -> None:
     _sampler(config)
-    _checks.one_of("method", config.method, [*METHODS, *peers.TESTS])
-    _checks.positive("repeats", config.repeats)
+    checks.one_of("method", config.method, [*METHODS, *peers.TESTS])
+    checks.positive("repeats", config.repeats)
     splits_rows = config.method not in ("auto", *peers.TESTS) and not config.law.startswith("cars:")
     if splits_rows and config.test_rows >= config.rows and not config.extra_rows:
         raise ValueError(f"test_rows={config.test_rows} leaves the regressions none of rows={config.rows}")
-    _checks.one_of("protocol", config.get("protocol", "defaults"), ("defaults", "paper"))
+    checks.one_of("protocol", config.get("protocol", "defaults"), ("defaults", "paper"))
     if config.get("protocol") == "paper":
         paper.check(config)
 

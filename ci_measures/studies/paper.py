@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ci_measures import _checks, methods
-from ci_measures._optional import require
+from ci_measures import methods
+from ci_measures.core import checks
 from ci_measures.features import pivoted_cholesky
 from ci_measures.kernels import Delta, Gaussian, Kernel
 from ci_measures.kernels.base import listed
@@ -14,6 +14,7 @@ from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression import LeaveOneOut
 from ci_measures.regression.base import ConditionalMean, Problem
 from ci_measures.regression.smoother import leave_out_errors
+from ci_measures.system.optional import require
 
 _METHODS = {"circe": methods.Circe, "kci": methods.Kci, "splitkci": methods.SplitKci}
 _LAWS = ("circle", "squared", "rat", "cars")
@@ -77,8 +78,8 @@ def _kernels(law: str, x: np.ndarray, z: np.ndarray, y: np.ndarray) -> tuple[Ker
 
 
 def check(config: Any) -> None:
-    _checks.one_of("law, with protocol='paper',", config.law.partition(":")[0], _LAWS)
-    _checks.one_of("method, with protocol='paper',", config.method, [*_METHODS, "gcm"])
+    checks.one_of("law, with protocol='paper',", config.law.partition(":")[0], _LAWS)
+    checks.one_of("method, with protocol='paper',", config.method, [*_METHODS, "gcm"])
 
 
 def _method(config: Any, sample: Sample, split: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ci_measures._optional import require
+from ci_measures.system.optional import require
 
 
 def _causal_learn(module: str, cls: str, x: np.ndarray, z: np.ndarray, y: np.ndarray, seed: int) -> float:

@@ -6,9 +6,9 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from ci_measures._files import replacing
+from ci_measures.data.tables import files
 from ci_measures.datasets import rat
-from ci_measures.tables import files
+from ci_measures.system.files import replacing
 
 STATES = ("ca", "il", "mo", "tx")
 _RAT_SIMULATIONS, _RAT_ROWS = 20, 2000

@@ -9,9 +9,9 @@ import jax
 from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
+from ci_measures.data.tasks import encoding
 from ci_measures.penalties import CirceConstraint, storage
-from ci_measures.training import encoding
-from ci_measures.workflow import run_folder
+from ci_measures.runs import run_folder
 
 _CONSTRAINT_FILE = "constraint.npz"
 

@@ -10,13 +10,13 @@ import scipy.optimize
 import scipy.special
 from flax import nnx
 
-from ci_measures._arrays import sample_indices
+from ci_measures.core.arrays import sample_indices
+from ci_measures.data.tasks.task import Task
 from ci_measures.datasets.batch import Batch, Rows
 from ci_measures.penalties import Forward, Objective
 from ci_measures.penalties.base import Labels
 from ci_measures.penalties.cells import Cells
 from ci_measures.training.step import predictor
-from ci_measures.training.task import Task
 
 _RIDGES = 10.0 ** np.arange(0, -6, -1)  # on standardised features, beside a mean loss
 _FOLDS = 3

@@ -19,15 +19,17 @@ from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from ci_measures import _checks, devices, sharding
-from ci_measures._arrays import as_rows
+from ci_measures.core import checks
+from ci_measures.core.arrays import as_rows
+from ci_measures.data.tasks import stream, tracing
+from ci_measures.data.tasks.task import Task, check_batch
 from ci_measures.datasets.batch import Rows
 from ci_measures.kernels import validity
 from ci_measures.penalties import CirceConstraint, NormalizedCirce, Objective
 from ci_measures.penalties.base import unit_scaled
-from ci_measures.training import checkpoints, metrics, optimizers, step, stream, strength, tracing
+from ci_measures.system import devices, sharding
+from ci_measures.training import checkpoints, metrics, optimizers, step, strength
 from ci_measures.training.folder import Folder
-from ci_measures.training.task import Task, check_batch
 from ci_measures.training.trained import Trained
 
 Advance: TypeAlias = Callable[[step.State, int, int], tuple[step.State, step.Metrics]]  # (state, steps done, count)
@@ -259,8 +261,8 @@ def train(
     """
     _check_parts(task, model, regularizer, optimizer)
     for name, value in {"steps": steps, "log_every": log_every, "checkpoint_every": checkpoint_every}.items():
-        _checks.count(name, value)
-    _checks.count("batch_size", batch_size, _MIN_BATCH)
+        checks.count(name, value)
+    checks.count("batch_size", batch_size, _MIN_BATCH)
     settings: dict[str, Any] = {"steps": steps, "batch_size": batch_size, "layer": layer, "seed": seed}
     settings["adaptive_decay"] = adaptive_decay
     run = strength.describe(regularizer, gamma, task)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ci_measures._arrays import Array
+from ci_measures.core.arrays import Array
 
 _ACCEPTED_MEMORISATION = 1.5  # held-out over training variance; below it the held-out rows' correction suffices
 _RATE = 0.1  # the decay's relative change in a step, at most

@@ -5,8 +5,8 @@ import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ci_measures._files import replacing
-from ci_measures._optional import require
+from ci_measures.system.files import replacing
+from ci_measures.system.optional import require
 
 Curves = list[dict[str, float]]
 

@@ -15,7 +15,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from ci_measures import _checks, plugins
+from ci_measures.core import checks
+from ci_measures.system import plugins
 from ci_measures.training import convolution
 
 _CHUNK = 32  # images whose activations stay in a CPU's cache
@@ -103,7 +104,7 @@ def build(name: str, kwargs: dict[str, Any], input_shape: tuple[int, ...], outpu
         name = "convnet" if len(input_shape) in (2, 3) else "mlp"
     built_in = {"mlp": Mlp, "convnet": ConvNet}
     if not plugins.is_reference(name):
-        _checks.one_of("model.name", name, ["auto", *built_in, "FILE.py:Class"])
+        checks.one_of("model.name", name, ["auto", *built_in, "FILE.py:Class"])
     required = {"input_shape": input_shape, "outputs": outputs, "rngs": nnx.Rngs(seed), **kwargs}
     return plugins.call(built_in.get(name) or plugins.load(name), {}, required)
 

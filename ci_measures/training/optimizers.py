@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ci_measures import _checks, plugins
-from ci_measures._arrays import Array
-from ci_measures._pytree import Module
+from ci_measures.core import checks
+from ci_measures.core.arrays import Array
+from ci_measures.core.pytree import Module
+from ci_measures.system import plugins
 
 LEARNING_RATE = 2e-3
 WARMUP_STEPS = 20
@@ -58,7 +59,7 @@ def is_optimizer(value: object) -> bool:
 
 def find(name: str) -> Any:
     if not plugins.is_reference(name):
-        _checks.one_of("optimizer.name", name, [*_OPTAX_NAMES, "FILE.py:name"])
+        checks.one_of("optimizer.name", name, [*_OPTAX_NAMES, "FILE.py:name"])
     return plugins.load(name) if plugins.is_reference(name) else getattr(optax, name)
 
 

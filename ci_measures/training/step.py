@@ -13,15 +13,16 @@ import optax
 from flax import nnx
 from jax.sharding import Mesh
 
-from ci_measures import _checks, sharding
-from ci_measures._arrays import Array, is_key
-from ci_measures._pytree import is_users
+from ci_measures.core import checks
+from ci_measures.core.arrays import Array, is_key
+from ci_measures.core.pytree import is_users
+from ci_measures.data.tasks.task import Loss, Predictor
 from ci_measures.datasets.batch import Batch, Source, weighted_sample
 from ci_measures.penalties import CirceConstraint, Forward, Objective
 from ci_measures.penalties.constraint.step import ConstraintState
+from ci_measures.system import sharding
 from ci_measures.training import memorising, models
 from ci_measures.training.optimizers import Schedule
-from ci_measures.training.task import Loss, Predictor
 
 _PREDICTED_ROWS = 512
 _UNSEEN_STREAM = 2**31  # beyond the keys that a source splits from a step's key
@@ -127,7 +128,7 @@ def _outputs(model: Any, inputs: Array, recipe: Recipe) -> tuple[dict[str, Array
         if isinstance(recipe.regularizer, CirceConstraint):
             # Square roots of probabilities: logits vary where no decision does, and probabilities hide small odds.
             layers["prediction"] = jnp.exp(jax.nn.log_softmax(prediction) / 2)
-    _checks.one_of("regularizer.layer", recipe.structure.layer, layers)
+    checks.one_of("regularizer.layer", recipe.structure.layer, layers)
     return named, layers[recipe.structure.layer]
 
 

@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from ci_measures._pytree import is_users, nodes
+from ci_measures.core.pytree import is_users, nodes
+from ci_measures.data.tasks.task import Task
 from ci_measures.features import Fourier
 from ci_measures.inference.held_out import CRITERIA
 from ci_measures.kernels import Kernel
 from ci_measures.penalties import Circe, CirceConstraint, Gcm, Hscic, Hsic, NormalizedCirce, Objective
 from ci_measures.penalties.baselines import Cdcor
-from ci_measures.training.task import Task
 
 CIRCE_GAMMA = 100.0
 # Each default γ is near the best of a sweep on dSprites.

@@ -10,13 +10,15 @@ import numpy as np
 import pandas as pd
 from flax import nnx
 
+from ci_measures.data.tasks import frames
+from ci_measures.data.tasks.task import Task
 from ci_measures.datasets.batch import Rows
 from ci_measures.inference.held_out import CRITERIA
 from ci_measures.inference.result import MARGIN
 from ci_measures.inference.verdict import check_margin
-from ci_measures.training import doubts, evaluation, frames, report, step
+from ci_measures.training import step
 from ci_measures.training.metrics import Curves
-from ci_measures.training.task import Task
+from ci_measures.training.scoring import evaluation, report, warnings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Trained:
         accepted, criterion = min(margin + (self.run["tolerance"] or 0), 1), self.run.get("criterion", CRITERIA[0])
         scores = evaluation.score(self.task, self.model, self._scored, accepted, criterion, self.seed)
         summary = {"data": self.task.description, **self.run, "margin": margin, **scores}
-        summary["warnings"] = doubts.warnings(summary, self.task, self._scored["test"], self.curves)
+        summary["warnings"] = warnings.warnings(summary, self.task, self._scored["test"], self.curves)
         if plot is not None:
             report.plot(Path(plot), self.task, self._scored, self.curves)
         return summary

@@ -13,10 +13,10 @@ from typing import Any
 import pandas as pd
 from absl import app
 
-from ci_measures import _checks
-from ci_measures._plots import new_figure, save
 from ci_measures.cli.main import Parser, guarded
-from ci_measures.tables.writing import write_csv
+from ci_measures.core import checks
+from ci_measures.data.tables.writing import write_csv
+from ci_measures.system.plots import new_figure, save
 from experiments import keep_flags
 
 _CAUSALTS = ["causalts:KCIGPU", "causalts:SplitKCIGPU", "causalts:RCOTGPU"]
@@ -116,9 +116,9 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_argument("--workdir", type=Path, default=Path("runs/benchmark"))
     parser.add_argument("--tests", type=int, default=_TESTS, help="in each simulation")
     options = parser.parse_args(arguments)
-    _checks.count("--tests", options.tests)
+    checks.count("--tests", options.tests)
     for case in options.cases:
-        _checks.one_of("case", case, _PLAN)
+        checks.one_of("case", case, _PLAN)
     options.workdir.mkdir(parents=True, exist_ok=True)
     # Asked of another process, so that this one holds no accelerator memory.
     devices = subprocess.check_output(

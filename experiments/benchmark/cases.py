@@ -197,7 +197,8 @@ def step(who: str, batch: int, steps: int) -> Call:
         return _pytorch_steps(batch, steps)
     import jax
 
-    from ci_measures.training import configured_task, default_config, loop, models, optimizers, regularizer
+    from ci_measures.runs import configured_task, regularizer
+    from ci_measures.training import default_config, loop, models, optimizers
 
     config = default_config()
     config.batch_size, config.task.eval_size = batch, 32

@@ -13,13 +13,14 @@ import pandas as pd
 from absl import app
 from ml_collections import ConfigDict
 
-from ci_measures import _checks
 from ci_measures.cli import config_flags
 from ci_measures.cli.main import Parser, guarded
 from ci_measures.cli.sweeping import swept_values
-from ci_measures.tables.writing import write_csv
-from ci_measures.training import default_config, runs
-from ci_measures.workflow import paper_tables, results, sweep
+from ci_measures.core import checks
+from ci_measures.data.tables.writing import write_csv
+from ci_measures.runs import training_run
+from ci_measures.runs.sweeps import paper_tables, results, sweep
+from ci_measures.training import default_config
 from experiments import keep_flags
 from experiments.compare import report, scoring
 from experiments.compare.studies import METHODS, STUDIES, Study
@@ -76,7 +77,7 @@ def _run_study(name: str, options: Any) -> pd.DataFrame | None:
 
     def execute(grids: Sequence[sweep.Grid], seeds: range) -> tuple[list[sweep.Job], pd.DataFrame]:
         seeded = [{**grid, "seed": [seed]} for seed in seeds for grid in grids]  # so that data is prepared once a seed
-        jobs = sweep.plan(config, seeded, options.workdir / name, runs.checked, default_config())
+        jobs = sweep.plan(config, seeded, options.workdir / name, training_run.checked, default_config())
         return jobs, sweep.execute(score, jobs, workers=options.workers)
 
     jobs, tuning = execute(grids, seeds[: study.tuning_seeds])
@@ -103,9 +104,9 @@ def _options(arguments: Sequence[str]) -> Any:
     swept, rest = config_flags.take_prefixed("sweep", arguments)
     options = parser.parse_args(rest)
     for name in options.names:
-        _checks.one_of("task", name, STUDIES)
+        checks.one_of("task", name, STUDIES)
     if options.seeds is not None:
-        _checks.count("--seeds", options.seeds)
+        checks.count("--seeds", options.seeds)
     if swept and not options.add:
         raise ValueError("--sweep flags are for the methods of --add, and there are none")
     options.swept = {field: swept_values(field, text) for field, text in swept.items()}

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ci_measures._plots import literal, new_figure, save
-from ci_measures.workflow import paper_tables
+from ci_measures.runs.sweeps import paper_tables
+from ci_measures.system.plots import literal, new_figure, save
 from experiments.compare.studies import STUDIES
 
 _PANELS_IN_A_ROW = 4

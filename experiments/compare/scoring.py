@@ -10,18 +10,18 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 import ci_measures as cim
-from ci_measures import plugins
 from ci_measures.cli.training import set_up_process
 from ci_measures.penalties.cells import Cells
-from ci_measures.training import Batch, Task, runs
-from ci_measures.workflow import run_folder
+from ci_measures.runs import run_folder, training_run
+from ci_measures.system import plugins
+from ci_measures.training import Batch, Task
 
 _VALIDATION_SHARE = 0.25  # of an OOD set, where the task has no validation set of that law
 
 
 @functools.lru_cache(maxsize=1)
 def _task(fields: str) -> Task:
-    return runs.build_task(runs.checked(json.loads(fields)))
+    return training_run.build_task(training_run.checked(json.loads(fields)))
 
 
 def scored_sets(task: Task) -> dict[str, tuple[Batch, np.ndarray | None]]:
@@ -55,7 +55,7 @@ def figures(task: Task, rows: Batch, weights: np.ndarray | None, prediction: np.
 def train_and_score(wanted: Sequence[str], config: ConfigDict, workdir: Path) -> None:
     set_up_process()  # this may be a worker
     task = _task(json.dumps({"seed": config.seed, "task": config.task.to_dict()}))
-    trained = runs.train_from(config, task)
+    trained = training_run.train_from(config, task)
     summary: dict[str, float] = {}
     for name, (rows, weights) in scored_sets(task).items():
         prediction = trained.predict(rows.inputs)

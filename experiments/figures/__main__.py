@@ -6,10 +6,10 @@ from pathlib import Path
 import pandas as pd
 from absl import app
 
-from ci_measures import _checks
-from ci_measures._plots import save
 from ci_measures.cli.main import Parser, guarded
-from ci_measures.tables.writing import write_csv
+from ci_measures.core import checks
+from ci_measures.data.tables.writing import write_csv
+from ci_measures.system.plots import save
 from experiments import keep_flags
 from experiments.figures.drawing import DRAWINGS
 from experiments.figures.protocols import PROTOCOLS, MissingData, Scale
@@ -26,7 +26,7 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_argument("--seeds", type=int, default=1, help="for each training setting")
     options = parser.parse_args(arguments)
     for name in options.names:
-        _checks.one_of("figure", name, PROTOCOLS)
+        checks.one_of("figure", name, PROTOCOLS)
     workdir = options.workdir or Path("runs/figures-quick" if options.quick else "runs/figures")
     workdir.mkdir(parents=True, exist_ok=True)
     scale, failures = Scale(options.quick, workdir, options.data_dir, options.workers, options.seeds), 0

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ci_measures._plots import new_figure
-from ci_measures.workflow.report import draw_band
-from ci_measures.workflow.results import GAMMA
+from ci_measures.runs.sweeps.report import draw_band
+from ci_measures.runs.sweeps.results import GAMMA
+from ci_measures.system.plots import new_figure
 from experiments.figures import overview, rates
 
 _COLOURS = {"splitkci": "C1", "kci": "C2", "circe": "C3", "gcm": "C4", "hscic": "C5"}

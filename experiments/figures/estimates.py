@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ci_measures._arrays import row_products
+from ci_measures.core.arrays import row_products
 from ci_measures.datasets import laws
 from ci_measures.estimators import Gram, Pairing, factor_gram, kernel_gram
 from ci_measures.features import Landmarks, factorize

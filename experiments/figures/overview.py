@@ -9,7 +9,7 @@ from flax import nnx
 from matplotlib.figure import Figure
 
 import ci_measures as cim
-from ci_measures._plots import new_figure
+from ci_measures.system.plots import new_figure
 from ci_measures.training import Batch, make_task, train
 
 _STEPS, _NEW_ROWS = 500, 400

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ci_measures.workflow.results import GAMMA
+from ci_measures.runs.sweeps.results import GAMMA
 
 _READING_ERROR, _READING_ERROR_OF_MSE = 0.02, 0.002
 

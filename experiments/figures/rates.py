@@ -7,8 +7,8 @@ import pandas as pd
 import scipy.stats
 from matplotlib.figure import Figure
 
-from ci_measures._plots import new_figure
 from ci_measures.studies.level_and_power import LEVEL
+from ci_measures.system.plots import new_figure
 
 # (protocol, method, split_z): the label and the colour.
 _CURVES = {

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ci_measures._optional import require
+from ci_measures.system.optional import require
 
 torch: Any = require("torch", extra="torch")
 

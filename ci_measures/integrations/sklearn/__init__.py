@@ -1,6 +1,6 @@
 """scikit-learn estimators whose predictions are independent of sensitive features, given the target."""
 
-from ci_measures._optional import require
+from ci_measures.system.optional import require
 
 require("sklearn", extra="sklearn")
 

@@ -13,14 +13,14 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from ci_measures import _checks
+from ci_measures.core import checks
+from ci_measures.data.tables import columns
 from ci_measures.inference import held_out, query, verdict
 from ci_measures.inference.result import MARGIN, Result
 from ci_measures.integrations.sklearn import inputs
 from ci_measures.integrations.sklearn.problem import Problem, without_copies
 from ci_measures.penalties.constraint.circe import CRITERIA
 from ci_measures.penalties.imputation import impute_z
-from ci_measures.tables import columns
 
 _MODULES = {"lightgbm": "trees", "mlp": "network"}  # imported on use, so that trees do not wait for Flax
 _FEWEST_CONSTRAINED_ROWS = 40  # the trainer needs 20 to learn from, and 20 to hold out
@@ -113,18 +113,18 @@ class _CirceEstimator(BaseEstimator):
         for name in ("model_", "verdict_", "audit_"):  # a fit that fails must not leave these behind new columns
             self.__dict__.pop(name, None)
         self._check_parameters()
-        _checks.same_index(X=X, y=y, sensitive_features=sensitive_features, sample_weight=sample_weight, groups=groups)
+        checks.same_index(X=X, y=y, sensitive_features=sensitive_features, sample_weight=sample_weight, groups=groups)
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         table, y = self._table(X, reset=True), self._checked_target(column_or_1d(y, warn=True))
         self.schema_ = inputs.Schema.of(table)
         z, z_labels = (None, []) if sensitive_features is None else inputs.sensitive(sensitive_features)
         units = _unit_codes(groups, len(y))
-        _checks.same_length(X=table, y=y, sensitive_features=z, groups=None if groups is None else units)
+        checks.same_length(X=table, y=y, sensitive_features=z, groups=None if groups is None else units)
         encoded = self.schema_.encode(table)
         others = np.column_stack([np.unique(y, return_inverse=True)[1], units, *([] if z is None else [z])])
         seed = int(check_random_state(self.random_state).randint(np.iinfo(np.int32).max))
-        rows, weights = without_copies(encoded, others, _checks.weights("sample_weight", sample_weight, len(y)), seed)
+        rows, weights = without_copies(encoded, others, checks.weights("sample_weight", sample_weight, len(y)), seed)
         units = np.arange(len(rows)) if groups is None else np.unique(units[rows], return_inverse=True)[1]
         if z is None:
             warnings.warn("fit got no sensitive_features, so this model is not constrained", stacklevel=2)
@@ -177,14 +177,14 @@ class _CirceEstimator(BaseEstimator):
         return gains / (gains.sum() or 1)
 
     def _check_parameters(self) -> None:
-        _checks.one_of("model", self.model, _MODULES)
-        _checks.approximation(self.tolerance, None)
-        _checks.one_of("criterion", self.criterion, CRITERIA)
+        checks.one_of("model", self.model, _MODULES)
+        checks.approximation(self.tolerance, None)
+        checks.one_of("criterion", self.criterion, CRITERIA)
         verdict.check_margin(self.margin)
         if self.steps is not None:
-            _checks.count("steps", self.steps)
+            checks.count("steps", self.steps)
         if self.learning_rate is not None:
-            _checks.positive("learning_rate", self.learning_rate)
+            checks.positive("learning_rate", self.learning_rate)
         if not isinstance(self.model_params, Mapping | None):
             raise ValueError(f"model_params must be a dict, got {self.model_params!r}")
 
@@ -263,7 +263,7 @@ class CirceClassifier(ClassifierMixin, _CirceEstimator):
         if self.class_weight is None:
             return codes, np.ones(len(self.classes_))
         class_weights = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weights)
-        _checks.positive("class_weight", class_weights)
+        checks.positive("class_weight", class_weights)
         return codes, class_weights / (weights * class_weights[codes]).mean()
 
     def _predictions(self, scores: np.ndarray) -> np.ndarray:

@@ -6,9 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ci_measures import integers, scales, schema
-from ci_measures.tables import columns
-from ci_measures.tables.columns import Column
+from ci_measures.core import integers, scales
+from ci_measures.data import schema
+from ci_measures.data.tables import columns
+from ci_measures.data.tables.columns import Column
 
 
 def is_frame(table: Any) -> bool:

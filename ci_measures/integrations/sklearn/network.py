@@ -9,13 +9,13 @@ import numpy as np
 import optax
 from flax import nnx
 
-from ci_measures import _checks
-from ci_measures._arrays import on_host, to_host
+from ci_measures.core import checks
+from ci_measures.core.arrays import on_host, to_host
+from ci_measures.data.tasks.origin import Origin
+from ci_measures.data.tasks.task import MIN_SPLIT_ROWS, SHARES
 from ci_measures.integrations.sklearn.problem import Problem, Unseen
 from ci_measures.training import Batch, make_task, optimizers, train
 from ci_measures.training.models import Mlp
-from ci_measures.training.origin import Origin
-from ci_measures.training.task import MIN_SPLIT_ROWS, SHARES
 
 STEPS = 1000
 _DEFAULTS = {"hidden": (64, 64), "batch_size": 256, "weight_decay": 0.5}  # the trainer's
@@ -55,7 +55,7 @@ def fit(
     problem: Problem, steps: int, learning_rate: float | None, seed: int, options: Mapping[str, Any]
 ) -> tuple[Network, Unseen]:
     for name in options:
-        _checks.one_of("key of model_params", name, _DEFAULTS)
+        checks.one_of("key of model_params", name, _DEFAULTS)
     settings: dict[str, Any] = {**_DEFAULTS, **options}
     encoder, (seen, unseen) = problem.encoder(), _split(problem, seed)
     z = np.zeros(len(problem.target)) if problem.z is None else problem.z

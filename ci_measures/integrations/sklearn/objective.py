@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
-from ci_measures._arrays import Array, to_device
+from ci_measures.core.arrays import Array, to_device
 from ci_measures.integrations.sklearn.problem import Problem, informative
 from ci_measures.penalties import CirceConstraint
 from ci_measures.penalties.constraint.multipliers import Controller, Multipliers

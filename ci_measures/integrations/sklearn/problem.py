@@ -8,7 +8,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-from ci_measures._arrays import Array
+from ci_measures.core.arrays import Array
 from ci_measures.penalties import CirceConstraint
 
 _FARTHEST = 10.0  # standard deviations, as in the trainer

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ci_measures import _checks
-from ci_measures._optional import require
+from ci_measures.core import checks
 from ci_measures.integrations.sklearn.objective import FOLDS, Objective, logits
 from ci_measures.integrations.sklearn.problem import Problem, Unseen
+from ci_measures.system.optional import require
 
 lightgbm: Any = require("lightgbm", extra="sklearn")
 
@@ -40,7 +40,7 @@ def _by_main_name(options: Mapping[str, Any]) -> dict[str, Any]:
     aliases = lightgbm.basic._ConfigAliases._get_all_param_aliases()
     main = {alias: name for name, others in aliases.items() for alias in (name, *others)}
     for name in options:
-        _checks.one_of("parameter of LightGBM", name, main)
+        checks.one_of("parameter of LightGBM", name, main)
         if main[name] in _RESERVED:
             raise ValueError(f"model_params cannot set {name}; see steps, learning_rate and random_state")
         if main[name] in _CLASS_WEIGHTS:

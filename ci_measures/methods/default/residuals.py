@@ -14,9 +14,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ci_measures import sharding
-from ci_measures._arrays import Array, LazyRows, joined_columns, matmul, sample_indices
-from ci_measures._threads import concurrently
+from ci_measures.core.arrays import Array, LazyRows, joined_columns, matmul, sample_indices
+from ci_measures.core.ridge import with_floor
+from ci_measures.core.scales import centre_and_scale, normal_scores, rescaled, robust_scale, standardize
+from ci_measures.core.variables import Variable
 from ci_measures.features import weighted_sum
 from ci_measures.methods.default import fit_checks, transforms
 from ci_measures.methods.default.selection import first_rows, missed_rows
@@ -29,9 +30,8 @@ from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit, Moments, gram_of, term_weights
 from ci_measures.regression.additive.terms import Basis, in_design_order
 from ci_measures.regression.smoother import Smoother, principal_components
-from ci_measures.ridge import with_floor
-from ci_measures.scales import centre_and_scale, normal_scores, rescaled, robust_scale, standardize
-from ci_measures.variables import Variable
+from ci_measures.system import sharding
+from ci_measures.system.threads import concurrently
 
 _UNDERSMOOTHING = (10.0, 3.0, 1.0)  # bias, unlike noise, does not average out of the statistic
 _MOST_SATURATION = 0.25  # degrees of freedom per row, beyond which undersmoothing would leave too little residual

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.ndimage
 
-from ci_measures._arrays import sample_indices
+from ci_measures.core.arrays import sample_indices
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.patterns import MOST_LEVELS
 from ci_measures.regression.groups import Groups

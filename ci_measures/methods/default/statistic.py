@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ci_measures._arrays import lazy_products, squared_lengths
-from ci_measures._threads import in_threads
+from ci_measures.core.arrays import lazy_products, squared_lengths
 from ci_measures.features import row_blocks
 from ci_measures.methods import nulls, tails
 from ci_measures.methods.default import learning_curve, rare
@@ -23,6 +22,7 @@ from ci_measures.methods.report import Kernels
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
+from ci_measures.system.threads import in_threads
 
 # (features of one side, of the other, weights along Y): its share of the level.
 _SHARES = {

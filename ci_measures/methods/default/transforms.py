@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ci_measures import ridge, sharding
-from ci_measures._arrays import fixed_generator, matmul, sample_indices
+from ci_measures.core import ridge
+from ci_measures.core.arrays import fixed_generator, matmul, sample_indices
+from ci_measures.core.scales import standardize
 from ci_measures.features import pivoted_cholesky, weighted_sum
 from ci_measures.kernels import Delta, Gaussian, Kernel
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.smoother import principal_components
-from ci_measures.scales import standardize
+from ci_measures.system import sharding
 
 LARGE_ENTRIES = 40_000_000  # of an array of features, of which a test holds about ten at once
 _FEWEST_INDICATORS = 64

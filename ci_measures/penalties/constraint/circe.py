@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ci_measures import _checks
-from ci_measures._arrays import Array, is_traced, to_device
+from ci_measures.core import checks
+from ci_measures.core.arrays import Array, is_traced, to_device
 from ci_measures.penalties import base, storage
 from ci_measures.penalties.constraint import covariance, sampling, step
 from ci_measures.penalties.constraint.covariance import Moments, Pool
@@ -129,7 +129,7 @@ class CirceConstraint(storage.Storable):
             raise ValueError(f"tolerance is an effect size: it must be at least 0 and below 1, got {tolerance}")
         if training_rows is not None and not training_rows >= 1:
             raise ValueError(f"training_rows must be at least 1, got {training_rows}")
-        _checks.one_of("criterion", criterion, CRITERIA)
+        checks.one_of("criterion", criterion, CRITERIA)
         given = np.zeros(np.shape(z)[:1]) if y is None else y
         zs, ys = base.held_out_pair(z, given, (z_labels, y_labels), (None, None))
         for name, side in (("z", zs), ("y", ys)):
@@ -137,7 +137,7 @@ class CirceConstraint(storage.Storable):
                 raise ValueError(f"{name} has {classes:,} classes, and the limit is {_MOST_CLASSES:,}: merge rare ones")
         class_counts = tuple(len(np.unique(column)) for column in ys.values.T[ys.categorical])
         sampled_share = len(zs.values) / (training_rows or len(zs.values))
-        zs, ys, weights = _rows_for(criterion, zs, ys, _checks.weights("weights", weights, len(zs.values)))
+        zs, ys, weights = _rows_for(criterion, zs, ys, checks.weights("weights", weights, len(zs.values)))
         if message := overlap_warning(ys, zs):
             warnings.warn(message, OverlapWarning, stacklevel=2)
 
@@ -280,7 +280,7 @@ class CirceConstraint(storage.Storable):
         z = base.batch("z", z, self.z_side.noise.encoding.columns)
         y = base.batch("y", y if self.conditional else np.zeros(len(z)), self.y_side.encoding.columns)
         given = {name: base.batch(name, v) for name, v in (("mask", mask), ("weights", weights)) if v is not None}
-        _checks.same_length(features=features, z=z, y=y, **given)
+        checks.same_length(features=features, z=z, y=y, **given)
         for name, values in given.items():
             if values.shape[1] != 1:
                 raise ValueError(f"{name} must have one value for each row, got {values.shape[1]}")

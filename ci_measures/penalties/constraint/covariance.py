@@ -13,8 +13,8 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from ci_measures import ridge
-from ci_measures._arrays import Array, matmul
+from ci_measures.core import ridge
+from ci_measures.core.arrays import Array, matmul
 from ci_measures.penalties.constraint.sampling import TINY, Sides
 
 SHAPES = 3  # non-linear features of each column

@@ -5,13 +5,13 @@ from typing import Any, Self
 import equinox as eqx
 import numpy as np
 
-from ci_measures._arrays import Array, namespace, sample_indices
-from ci_measures._pytree import Module
+from ci_measures.core.arrays import Array, namespace, sample_indices
+from ci_measures.core.pytree import Module
+from ci_measures.core.scales import normal_scores, robust_scale, trimmed_moments
 from ci_measures.features import TOLERANCE, Landmarks, feature_map
 from ci_measures.kernels import Gaussian, Kernel
 from ci_measures.penalties.base import HeldOut
 from ci_measures.regression import LeaveOneOut
-from ci_measures.scales import normal_scores, robust_scale, trimmed_moments
 
 _FARTHEST = 10.0  # standard deviations; a wilder value counts as this far out
 _NEARLY_NORMAL = 0.9  # correlation with its normal scores, at which one bandwidth suits a whole column

@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from ci_measures._arrays import Array, safe_sqrt
-from ci_measures._pytree import Module
+from ci_measures.core.arrays import Array, safe_sqrt
+from ci_measures.core.pytree import Module
 from ci_measures.penalties.constraint.sampling import TINY
 
 _LARGEST = 1e8  # times the features' scale: a model that cannot respond must not drive them to infinity

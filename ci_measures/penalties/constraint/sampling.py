@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from ci_measures import ridge
-from ci_measures._arrays import Array, matmul
+from ci_measures.core import ridge
+from ci_measures.core.arrays import Array, matmul
 
 TINY = 1e-30
 

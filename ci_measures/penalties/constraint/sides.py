@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from ci_measures import ridge
-from ci_measures._arrays import Array, matmul, namespace
-from ci_measures._pytree import Module
+from ci_measures.core import ridge
+from ci_measures.core.arrays import Array, matmul, namespace
+from ci_measures.core.pytree import Module
 from ci_measures.features import Landmarks
 from ci_measures.kernels import Gaussian
 from ci_measures.penalties.base import HeldOut

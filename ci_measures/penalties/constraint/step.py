@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ci_measures._arrays import Array, safe_sqrt
+from ci_measures.core.arrays import Array, safe_sqrt
 from ci_measures.penalties import storage
 from ci_measures.penalties.constraint import covariance
 from ci_measures.penalties.constraint.covariance import Moments, Pool

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from ci_measures import ridge, sharding
-from ci_measures._arrays import Array, joined_columns, matmul, row_products, sample_indices, squared_lengths
+from ci_measures.core import ridge
+from ci_measures.core.arrays import Array, joined_columns, matmul, row_products, sample_indices, squared_lengths
 from ci_measures.regression import design
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.terms import Basis, Term, in_design_order, with_projections
 from ci_measures.regression.design import Design
 from ci_measures.regression.smoother import Smoother
+from ci_measures.system import sharding
 
 _T = TypeVar("_T")
 _MAX_SIGNAL, _MIN_SIGNAL = 1e12, 1e-9  # rows · weight, beyond which float64 cannot tell the ridge from zero

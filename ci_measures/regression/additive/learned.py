@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ci_measures._threads import concurrently
 from ci_measures.regression.additive import patterns, projections, screening
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit
 from ci_measures.regression.additive.terms import FIRST_WEIGHT, Spec, Term, make_term, with_projections
+from ci_measures.system.threads import concurrently
 
 # Limits on the search's cost. Few fits reach them.
 _ROUNDS, _MAX_DIRECTIONS, _POLISHING_STEPS, _LEAST_POLISH = 10, 6, 6, 0.01

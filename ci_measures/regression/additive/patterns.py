@@ -7,7 +7,7 @@ import numpy as np
 import scipy.fft
 import scipy.ndimage
 
-from ci_measures._arrays import sample_indices
+from ci_measures.core.arrays import sample_indices
 from ci_measures.regression.additive.fit import Fit
 from ci_measures.regression.additive.screening import leading, normal_score
 from ci_measures.regression.additive.terms import Spec, polynomial

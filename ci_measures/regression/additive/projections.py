@@ -3,8 +3,8 @@
 import numpy as np
 import scipy.sparse
 
-from ci_measures import ridge
-from ci_measures._arrays import fixed_generator, row_products, sample_indices
+from ci_measures.core import ridge
+from ci_measures.core.arrays import fixed_generator, row_products, sample_indices
 from ci_measures.regression.additive.fit import Fit
 from ci_measures.regression.additive.screening import leading, normal_score
 from ci_measures.regression.design import Design

@@ -4,8 +4,8 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures._arrays import Array, is_traced, sample_indices, to_device, to_host
-from ci_measures._pytree import Module
+from ci_measures.core.arrays import Array, is_traced, sample_indices, to_device, to_host
+from ci_measures.core.pytree import Module
 from ci_measures.regression.additive import learned
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.terms import Basis

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.fft
 import scipy.ndimage
 
-from ci_measures._arrays import matmul
+from ci_measures.core.arrays import matmul
 from ci_measures.regression import design
 from ci_measures.regression.additive.covariates import neighbour_score
 from ci_measures.regression.additive.fit import Fit

@@ -12,8 +12,8 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from ci_measures._arrays import Array, Scalar, joined_columns, matmul, namespace
-from ci_measures._pytree import Module
+from ci_measures.core.arrays import Array, Scalar, joined_columns, matmul, namespace
+from ci_measures.core.pytree import Module
 from ci_measures.features import Landmarks, pivoted_cholesky
 from ci_measures.kernels import Constant, Delta, Gaussian, Kernel, Linear
 from ci_measures.kernels.base import Diagonal, Entries, Left, Right

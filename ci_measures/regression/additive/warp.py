@@ -7,9 +7,9 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures._arrays import Array, namespace, sample_indices
-from ci_measures._pytree import Module
-from ci_measures.scales import centre_and_scale, rescaled
+from ci_measures.core.arrays import Array, namespace, sample_indices
+from ci_measures.core.pytree import Module
+from ci_measures.core.scales import centre_and_scale, rescaled
 
 _LINEAR_RANGE = 3.5  # robust deviations; tails beyond are compressed
 _LONGEST_TAIL = 8.0  # beyond that range, so that a wild value cannot need landmarks of its own

@@ -6,11 +6,11 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from ci_measures._arrays import Array, matmul, namespace, squared_lengths
-from ci_measures._pytree import Module
+from ci_measures.core.arrays import Array, matmul, namespace, squared_lengths
+from ci_measures.core.pytree import Module
+from ci_measures.core.scales import centre_and_scale, rescaled
 from ci_measures.kernels import Kernel
 from ci_measures.kernels.base import Entries, Left, Right
-from ci_measures.scales import centre_and_scale, rescaled
 
 NAMES = ("linear", "smooth", "rough", "pairs", "joint", "metric", "boxes")
 

@@ -4,9 +4,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy.linalg import get_lapack_funcs
 
-from ci_measures import ridge
-from ci_measures._arrays import Array, matmul, namespace
-from ci_measures._batching import eigh
+from ci_measures.core import ridge
+from ci_measures.core.arrays import Array, matmul, namespace
+from ci_measures.core.batching import eigh
 from ci_measures.regression.mixture.kernels import Coordinates, Metric, same_label
 
 FIRST_WEIGHT = 0.2  # of each kernel, in units of the noise variance

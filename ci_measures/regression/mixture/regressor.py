@@ -3,8 +3,8 @@
 import equinox as eqx
 import numpy as np
 
-from ci_measures import _checks
-from ci_measures._arrays import Array, matmul, namespace, safe_sqrt, sample_indices, stop_gradient
+from ci_measures.core import checks
+from ci_measures.core.arrays import Array, matmul, namespace, safe_sqrt, sample_indices, stop_gradient
 from ci_measures.features import TOLERANCE
 from ci_measures.regression.base import ConditionalMean, KernelRegressor, Problem
 from ci_measures.regression.kernel_ridge import LeaveOneOut
@@ -70,7 +70,7 @@ class KernelMixture(KernelRegressor):
     rank: int = eqx.field(static=True, default=512, kw_only=True)
 
     def __check_init__(self) -> None:
-        _checks.approximation(TOLERANCE, self.rank)
+        checks.approximation(TOLERANCE, self.rank)
 
     def _fit(self, problem: Problem) -> ConditionalMean:
         xp = namespace(problem.y)

@@ -1,0 +1,78 @@
+"""How `vmap` runs on a CPU: one element after another.
+
+There a batch only pushes each element out of the cache, and makes a loop wait for the slowest. Worse, two batched
+LAPACK calls can each take a thread and wait for the other's for ever (jaxlib 0.10 on two cores).
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.custom_batching import custom_vmap
+
+from ci_measures.core.arrays import Array, stop_gradient
+
+
+def _with_rule(function: Callable[[list[Array]], list[Array]]) -> Callable[[list[Array]], list[Array]]:
+    wrapped = custom_vmap(function)
+
+    @wrapped.def_vmap
+    def _(size: int, is_batched: list[list[bool]], arrays: list[Array]) -> tuple[list[Array], list[bool]]:
+        batched, shared = eqx.partition(arrays, is_batched[0])
+        results = jax.lax.platform_dependent(
+            batched,
+            cpu=functools.partial(jax.lax.map, lambda element: wrapped(eqx.combine(element, shared))),
+            default=jax.vmap(lambda element: function(eqx.combine(element, shared))),
+        )
+        return results, [True] * len(results)
+
+    return wrapped
+
+
+def in_turn_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same function of pytrees, which accelerators still batch. Reverse-mode gradients must go round it."""
+
+    def call(*arguments: Any) -> Any:
+        arrays, rest = eqx.partition(arguments, eqx.is_array)
+        traced, shapes = jax.make_jaxpr(lambda a: function(*eqx.combine(a, rest)), return_shape=True)(arrays)
+        # Constants become arguments, because `cond` may batch them, and `custom_vmap` refuses that of its own.
+        jaxpr, count = traced.jaxpr, len(traced.consts)
+        flat = _with_rule(lambda values: jax.core.eval_jaxpr(jaxpr, values[:count], *values[count:]))
+        return jax.tree.unflatten(jax.tree.structure(shapes), flat([*traced.consts, *jax.tree.leaves(arrays)]))
+
+    return call
+
+
+def call_in_turn_on_cpu(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)` for any pytrees. Under a gradient it is batched as usual."""
+
+    @eqx.filter_custom_jvp
+    def call(arguments: Any) -> Any:
+        return in_turn_on_cpu(function)(*arguments)
+
+    @call.def_jvp
+    def _(primals: Any, tangents: Any) -> Any:
+        return eqx.filter_jvp(function, *primals, *tangents)
+
+    return call(arguments)
+
+
+_eigh = jax.jit(in_turn_on_cpu(jax.numpy.linalg.eigh))
+_qr_triangle = jax.jit(in_turn_on_cpu(functools.partial(jax.numpy.linalg.qr, mode="r")))
+
+
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """Eigenvalues in rising order, and their vectors. There is no gradient, which repeated values would make NaN."""
+    if isinstance(matrix, np.ndarray):
+        return np.linalg.eigh(matrix)
+    return _eigh(stop_gradient(matrix))
+
+
+def qr_triangle(matrix: Array) -> Array:
+    """The R of a QR decomposition, for which RᵀR = matrixᵀ · matrix. There is no gradient."""
+    if isinstance(matrix, np.ndarray):
+        return np.linalg.qr(matrix, mode="r")
+    return _qr_triangle(stop_gradient(matrix))

@@ -1,0 +1,52 @@
+"""Columns of numbers and class labels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from jaxtyping import Float
+
+from ci_measures.core.arrays import Array, Rows, is_traced, namespace
+
+Classes: TypeAlias = tuple[tuple[float, ...], ...]  # per column its class labels, or none for a quantity
+
+
+def classes_of(values: Float[Array, "rows columns"], categorical: Sequence[bool]) -> Classes:
+    if any(categorical) and is_traced(values):
+        raise ValueError("traced class labels cannot be listed: fit outside jit, or give their indicators as floats")
+    return tuple(tuple(np.unique(values[:, i]).tolist()) if is_label else () for i, is_label in enumerate(categorical))
+
+
+def with_indicators(values: Float[Array, "rows columns"], classes: Classes) -> Float[Array, "rows encoded"]:
+    """The numbers as they are, and an indicator for each class."""
+    if not any(classes):
+        return values
+    xp, columns = namespace(values), (values[:, i, None] for i in range(len(classes)))
+    parts = [c == xp.asarray([levels], c.dtype) if levels else c for c, levels in zip(columns, classes, strict=True)]
+    return xp.concatenate([part.astype(values.dtype) for part in parts], axis=1)
+
+
+class Variable(NamedTuple):
+    """Named columns with no missing value."""
+
+    values: Float[Array, "rows columns"]
+    categorical: tuple[bool, ...]
+    names: tuple[str, ...]
+
+    def take(self, rows: Rows) -> "Variable":
+        return self._replace(values=self.values[rows])
+
+    def varying(self) -> "Variable":
+        """Without the columns that are constant."""
+        return self.only(np.flatnonzero((self.values != self.values[:1]).any(axis=0)))
+
+    def only(self, kept: np.ndarray) -> "Variable":
+        """Some of the columns."""
+        if len(kept) == len(self.names):
+            return self
+        return Variable(
+            self.values[:, kept], tuple(self.categorical[i] for i in kept), tuple(self.names[i] for i in kept)
+        )
+
+    def with_indicators(self) -> Float[Array, "rows encoded"]:
+        return with_indicators(self.values, classes_of(self.values, self.categorical))

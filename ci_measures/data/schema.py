@@ -1,0 +1,98 @@
+"""How a table's columns are typed: inferred once, shown, stored with a model, and applied to every later table."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from ci_measures.core import checks
+from ci_measures.data.tables import columns, spellings
+from ci_measures.data.tables.columns import BLANK, Column
+
+if TYPE_CHECKING:  # it imports pandas, which is slow
+    from ci_measures.data.tables.files import Table
+
+
+def parse_types(entries: Sequence[str]) -> dict[str, str]:
+    """Return each column's type, from entries such as "zipcode:category"."""
+    for entry in entries:
+        checks.one_of(f"COLUMN:TYPE, {entry!r}, with type", entry.split(":")[-1], ("number", "category", "verbatim"))
+    return {name: kind for name, _, kind in (entry.rpartition(":") for entry in entries)}
+
+
+def _describe(column: Column) -> str:
+    if column.levels is None:
+        return f"number, {np.fmin.reduce(column.values):.6g} to {np.fmax.reduce(column.values):.6g}"
+    return (
+        f"category, {len(column.levels):,} levels ({', '.join(column.levels[:4])}{', ...' * (len(column.levels) > 4)})"
+    )
+
+
+def _as_category(column: Column, levels: Sequence[str], merge_spellings: bool) -> Column:
+    """Each label becomes the level that it stands for. A new one keeps its name, unless it marks a missing value."""
+
+    def key(label: str) -> str:  # pandas and spreadsheets turn True into 1, and 1 into 1.0
+        label = {"true": "1", "false": "0"}.get(label.lower(), label.removesuffix(".0"))
+        return spellings.folded(label) if merge_spellings else label
+
+    exact = dict.fromkeys([*columns.MISSING_TEXT, BLANK]) | {level: level for level in levels}
+    alike = {key(level): level for level in levels}
+    return column.relabelled(lambda label: exact.get(label, alike.get(key(label), label)), exact[BLANK])
+
+
+def _as_number(column: Column, measures: str | None) -> Column:
+    if column.levels is not None:  # text, which would have been typed as numbers in a longer table
+        try:
+            column = columns.number(column.name, np.array([label or "nan" for label in column.labels()], float))
+        except ValueError as error:
+            raise ValueError(f"{column.name} must hold {measures or 'numbers'}, as it did before") from error
+    if measures in (None, column.measures) or np.isnan(column.values).all():
+        return column
+    change = f"{column.name} holds {column.measures}, where the first table had {measures}"
+    if "times" in (measures, column.measures):
+        raise ValueError(f"{change}; write it as it was there")
+    return dataclasses.replace(column, note=f"{change}. 60% counts as 0.6: check that they agree.")
+
+
+class Schema(NamedTuple):
+    """One entry for each column. Estimators are pickled with it, so a new field goes last and has a default."""
+
+    levels: Sequence[Sequence[str] | None]  # None for numbers
+    names: Sequence[str] = ()
+    measures: Sequence[str | None] = ()  # as in `Column`
+    decimals: Sequence[str | None] = ()
+    descriptions: Sequence[str] = ()
+
+    @classmethod
+    def infer(cls, found: Iterable[Column]) -> Self:
+        return cls(*zip(*((c.levels, c.name, c.measures, c.decimal, _describe(c)) for c in found), strict=True))
+
+    @classmethod
+    def from_json(cls, entries: Sequence[Mapping[str, Any]]) -> Self:
+        levels, measures, decimals = ([e.get(key) for e in entries] for key in ("levels", "measures", "decimal"))
+        return cls(levels, [entry["name"] for entry in entries], measures, decimals)
+
+    @property
+    def categorical(self) -> list[bool]:
+        return [levels is not None for levels in self.levels]
+
+    def apply(self, later: Iterable[Column], merge_spellings: bool = False) -> list[Column]:
+        """Return a later table's columns, typed as the first's were. Read the `categorical` ones as labels first."""
+        return [
+            _as_number(column, measures) if levels is None else _as_category(column, levels, merge_spellings)
+            for column, levels, measures in itertools.zip_longest(later, self.levels, self.measures)
+        ]
+
+    def read(self, table: "Table") -> list[Column]:
+        """Return a later file's columns, typed as the first's were."""
+        marks, options = set(self.decimals) - {None}, table.options
+        if len(marks) == 1:  # 4.500 is settled only if this file's mark, by default a comma, is that of the first
+            options = options._replace(file_decimal=marks.pop() if marks == {options.file_decimal or ","} else None)
+        types = {n: "number" if found is None else "verbatim" for n, found in zip(self.names, self.levels, strict=True)}
+        return self.apply(table._replace(options=options).columns(self.names, types).values(), options.merge_spellings)
+
+    def __str__(self) -> str:
+        width = max(map(len, self.names), default=0)
+        return "\n".join(f"  {name:{width}}  {text}" for name, text in zip(self.names, self.descriptions, strict=False))

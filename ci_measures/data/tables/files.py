@@ -1,0 +1,197 @@
+"""Reading a table from text, a workbook, Parquet, Stata or ARFF."""
+
+import base64
+import collections
+import functools
+import itertools
+import os
+import struct
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import scipy.io.arff
+
+from ci_measures.core import checks
+from ci_measures.data.tables import columns, layout, notation, rows, spellings, text_types
+from ci_measures.data.tables.columns import Column
+from ci_measures.data.tables.options import Options
+
+# The columns at these places, in one pass. A text file's is one run of bytes, with NUL after each cell.
+Reader = Callable[[Sequence[int]], Iterable[bytearray | pd.Series]]
+
+_BATCH_CELLS = 2**16  # held as Python's strings at a time, at some 60 bytes each
+
+
+class Table(NamedTuple):
+    """A file's columns. They are read when they are asked for, so those not in use do not matter."""
+
+    places: dict[str, int]
+    read: Reader
+    options: Options
+    notes: Sequence[str] = ()  # what was guessed about the file
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.places)
+
+    def matching(self, name: str) -> list[str]:
+        """Return this name, or name#1, name#2 and so on if the file gives it to different columns."""
+        name = unicodedata.normalize("NFC", name)
+        found = [name] if name in self.places else [n for n in self.places if n.rpartition("#")[:2] == (name, "#")]
+        if found != [name] and len(found) < 2:
+            raise checks.unknown("column", name, self.names)
+        return found
+
+    def _place(self, name: str) -> int:
+        if len(found := self.matching(name)) > 1:
+            raise ValueError(f"there are {len(found)} columns named {name!r}, which differ; use {' or '.join(found)}")
+        return self.places[found[0]]
+
+    def text(self, name: str) -> list[str]:
+        """Return a column's cells as they were written, as a key needs. An empty cell is ""."""
+        return [rows.plain(cell) for cells in self.read([self._place(name)]) for cell in _each(cells)]
+
+    def declares_text(self, name: str) -> bool:
+        """Whether a format that has types holds this column as text. A text file declares nothing."""
+        return any(isinstance(cells, pd.Series) and _holds_text(cells) for cells in self.read([self._place(name)]))
+
+    def column(self, name: str, wanted: str | None = None) -> Column:
+        return self.columns([name], {name: wanted} if wanted else {})[name]
+
+    def columns(self, names: Sequence[str], types: Mapping[str, str]) -> dict[str, Column]:
+        """`types` are those of `--types`, or "labels", which is a category whose NA is missing."""
+        places, typed = {name: self._place(name) for name in (*types, *names)}, {}
+        stored = iter(self.read([places[name] for name in dict.fromkeys(names)]))
+        for name in dict.fromkeys(names):
+            column = _typed(name, next(stored), types.get(name), self.options)
+            column = column.relabelled(str, columns.BLANK) if types.get(name) == "verbatim" else column
+            typed[name] = spellings.merged(column) if self.options.merge_spellings else column
+        layout.check_no_summary(typed.values())
+        return typed
+
+
+def _holds_text(cells: pd.Series) -> bool:
+    return cells.dtype.kind not in "biuf" and any(isinstance(cell, str) for cell in cells.dropna().unique())
+
+
+def _each(cells: bytearray | pd.Series, end: int = -1) -> Iterator[Any]:
+    if isinstance(cells, pd.Series):
+        yield from cells.astype(object).where(cells.notna(), "")
+        return
+    while (start := end + 1) < len(cells):
+        end = cells.index(0, min(start + _BATCH_CELLS, len(cells) - 1))
+        yield from cells[start:end].decode().split("\0")
+
+
+def _typed(name: str, cells: bytearray | pd.Series, wanted: str | None, options: Options) -> Column:
+    marks = [notation.number(mark, ".", set()) for mark in options.missing]  # so that -999 stands for -999.0 too
+    as_labels, text = wanted not in (None, "number"), functools.partial(_each, cells)
+    if isinstance(cells, pd.Series):
+        if not _holds_text(cells):
+            cells = cells.mask(cells.isin(marks)) if marks else cells
+            (column,) = columns.from_values(name, cells.rename(name), as_labels)
+            return columns.number(name, cells.astype(float)) if wanted == "number" and column.levels else column
+        wanted = "verbatim" if isinstance(cells.dtype, pd.CategoricalDtype) and wanted != "number" else wanted
+        text = functools.partial(iter, list(map(str if as_labels else rows.plain, text())))
+    column = text_types.typed(name, text, wanted, options)
+    if column.levels is None:
+        column.values[np.isin(column.values, marks)] = np.nan
+    return column
+
+
+def _parquet(path: Path) -> tuple[list[str], Reader]:
+    schema, files = (dataset := pq.ParquetDataset(path)).schema, dataset.files
+    # pyarrow restores only categories of text; the writer's own schema tells of the others.
+    written = files and (pq.read_metadata(files[0]).metadata or {}).get(b"ARROW:schema")
+    fields = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written))) if written else schema
+    declared = {field.name for field in fields if pa.types.is_dictionary(field.type)}
+
+    def frame(table: pa.Table) -> pd.DataFrame:
+        found = table.to_pandas(integer_object_nulls=True)
+        return found.reset_index(drop=found.index.names == [None]).rename(columns=str)
+
+    def read(places: Sequence[int]) -> list[pd.Series]:
+        names = [labels[place] for place in places]
+        found = frame(dataset.read_pandas(columns=[name for name in schema.names if name in names]))
+        return [found[name].astype("category") if name in declared else found[name] for name in names]
+
+    return (labels := list(frame(schema.empty_table()).columns)), read
+
+
+def _stata_or_arff(path: Path) -> tuple[list[str], Reader]:
+    try:
+        frame = pd.read_stata(path) if path.suffix.lower() == ".dta" else pd.DataFrame(scipy.io.arff.loadarff(path)[0])
+    except (ValueError, NotImplementedError, StopIteration, IndexError, struct.error) as error:
+        raise ValueError(f"{path} cannot be read as its suffix says ({error}); save it as CSV") from error
+    frame = frame.apply(lambda cells: cells.str.decode("utf-8") if any(type(c) is bytes for c in cells[:1]) else cells)
+    return list(frame), lambda places: [frame.iloc[:, place] for place in places]
+
+
+def _places(labels: list[str], needed: Sequence[str], read: Reader) -> dict[str, int]:
+    """Return each column's position by its name, in the letter case of `needed`.
+
+    Identical columns of one name are one column, and different ones become name#1, name#2 and so on.
+    """
+    cases = collections.Counter(label.casefold() for label in set(labels))
+    spelling = {n.casefold(): n for n in sorted(needed, key=labels.__contains__) if cases[n.casefold()] == 1}
+    namesakes, places = collections.defaultdict(list), {}
+    for place, label in enumerate(labels):
+        namesakes[spelling.get(label.casefold(), label)].append(place)
+    repeated = [place for found in namesakes.values() if len(found) > 1 for place in found]
+    cells = dict(zip(repeated, read(repeated) if repeated else (), strict=True))
+    for name, (first, *others) in namesakes.items():
+        if all(list(_each(cells[first])) == list(_each(cells[other])) for other in others):
+            places[name] = first
+        else:
+            places |= {f"{name}#{count}": place for count, place in enumerate([first, *others], 1)}
+    return dict(sorted(places.items(), key=lambda item: item[1]))
+
+
+def read_table(path: str | os.PathLike[str], *, needed: Sequence[str] = (), **given: Any) -> Table:
+    """`needed` columns help to find the header below title rows. The other keywords are `Options`."""
+    path, options, notes = Path(path), Options(**given), []
+    checks.one_of("decimal mark", options.decimal or ".", notation.MARKS)
+    checks.one_of("order of dates", options.date_order or "dmy", notation.ORDERS)
+    signature = b"PAR1" if path.is_dir() else np.fromfile(path, np.uint8, 4).tobytes()
+    if signature == b"PAR1" or path.suffix.lower() in (".dta", ".arff"):
+        labels, read = _parquet(path) if signature == b"PAR1" else _stata_or_arff(path)
+        return Table(_places(labels, needed, read), read, options._replace(has_number_type=True))
+
+    rows.check_size(path, path.stat().st_size)
+    if is_sheet := signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") and path.suffix.lower() != ".zip":
+        separator, source = "", functools.partial(iter, rows.sheet_rows(path, options, needed))
+    else:
+        if not options.encoding:
+            options = options._replace(encoding=(guess := rows.encoding_of(path, options.code_page)))
+            if "utf" not in guess.lower():
+                options = options._replace(code_page=guess)
+                remedy = f"If letters are wrong, name one with {options.flag('encoding')}."
+                notes.append(f"The encoding was guessed to be {guess}. {remedy}")
+        separator = options.separator or rows.separator_of(path, options, needed)
+        if len(separator := "\t" if separator in ("tab", r"\t") else separator) != 1:
+            raise ValueError(f"the separator must be one character or 'tab', got {separator!r}")
+        source = functools.partial(rows.text_rows, path, options, separator)
+    header = layout.find_header(source(), path, needed, options, is_tsv=separator.isspace())
+    if len(header.labels) > len(header.cells):
+        notes.append("The header is one cell short, so each row's first cell was taken as its name, as R writes it.")
+
+    def read_rows(places: Sequence[int]) -> Iterable[bytearray | pd.Series]:
+        body, runs = layout.body(source(), header, path, options.keep_rows), [bytearray() for _ in places]
+        if is_sheet:
+            frame = pd.DataFrame([[row[place] for place in places] for row in body], dtype=object)
+            return [cells.mask(cells == "") for _, cells in frame.items()]
+        while batch := list(itertools.islice(body, 1 + _BATCH_CELLS // len(header.labels))):
+            for place, run in zip(places, runs, strict=True):
+                run += "\0".join([*(row[place] for row in batch), ""]).encode()
+        return (runs.pop(0) for _ in places)  # so that each is freed once it is typed
+
+    head = itertools.islice(layout.body(source(), header, path, options.keep_rows), rows.HEAD_ROWS)
+    marks = notation.evident_marks(list({str(cell).strip() for row in head for cell in row}))
+    options = options._replace(file_decimal=marks if len(marks) == 1 else "." if separator == "," else None)
+    return Table(_places(header.labels, needed, read_rows), read_rows, options, notes)

@@ -1,0 +1,130 @@
+"""Numbers and dates as people write them. A cell that does not fit the notation that is tried is read as infinity."""
+
+import re
+import time
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ci_measures.data.tables.columns import FEW_LEVELS, Column, looks_numeric
+
+MARKS = ".,"
+_THOUSANDS = {".": ",", ",": "."}  # for each decimal mark
+MISSING = re.compile(
+    r"[$€£¥₹]?\s*[-–—.]\s*[$€£¥₹]?|n/?a|n\.a\.|nan|none|null|nil|missing|[-+]?inf(inity)?"
+    r"|#(N/A|NV|(DIV/0|VALUE|WERT|REF|NUM|NULL)!|NAME\?)",
+    re.IGNORECASE,
+)
+_UNIT = re.compile(r"[$€£¥₹%]|\b(?:USD|EUR|GBP|CHF)\b")
+_FORMATS = {
+    mark: re.compile(
+        rf"[-+]?((\d+|[1-9]\d{{0,2}}([{other} '’]\d{{2,3}})*[{other} '’]\d{{3}})([{mark}]\d*)?|[{mark}]\d+)"
+        r"([eE][-+]?\d+)?"
+    )
+    for mark, other in _THOUSANDS.items()
+}
+_TO_ASCII = str.maketrans("−\xa0\u202f０１２３４５６７８９．，－＋％￥", "-  0123456789.,-+%¥")
+_SAME_DIGITS = str.maketrans("23456789", "11111111")
+_TO_PLAIN = {mark: str.maketrans(mark, ".", f"{other} '’") for mark, other in _THOUSANDS.items()}
+_PADDED = re.compile(r"\d+\.\d+0")
+
+ORDERS = ("dmy", "mdy", "ymd")
+_BARE_NUMBERS = re.compile(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)(,?[T ].*)?")
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d.*")
+_DURATION = re.compile(r"(\d{1,5} days?,? )?\d{1,5}:[0-5]\d:[0-5]\d(\.\d+)?")
+_CLEAR = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]*[^\W\d]{3,9}[-/., ]*(\d{4}|\d\d)|[^\W\d]{3,9}\.? \d\d?,? \d{4})(,?[T ].*)?"
+)
+_SHORT_YEAR = re.compile(r"\d\d?([-/. ]+\d\d?[-/. ]+|[-/. ]*[^\W\d]{3,9}[-/., ]*)\d\d(?!\d)")
+_ZONE = re.compile(r"(GMT|UTC)(?=[-+]\d)")  # pandas would turn the offset round, as POSIX does
+_CENTURY_TURN = 69  # as in POSIX, the years 69 to 99 are of the last century
+_HALF_A_CENTURY = 50 * 365.25 * 86400
+
+
+def _bare(text: str) -> str:
+    """Return a number without its currency, percent sign, accountant's brackets, or Excel's marks for text."""
+    text = _UNIT.sub("", text.translate(_TO_ASCII))
+    text = text.removeprefix("'").removeprefix('="').removesuffix('"').strip()
+    return re.sub(r"^([-+]) +", r"\1", re.sub(r"^\( *(.*?) *\)$|^(.*?) *-$", r"-\1\2", text))
+
+
+def number(text: str, mark: str, units: set[str]) -> float:
+    """Read a number with this decimal mark, and add its unit, or "", to `units`."""
+    if not _FORMATS[mark].fullmatch(bare := _bare(text)):
+        return np.inf
+    units.update(_UNIT.findall(text) or [""])
+    return float(bare.translate(_TO_PLAIN[mark])) / (100 if "%" in text else 1)
+
+
+def plain_numbers(cells: pa.Array, mark: str, units: set[str]) -> pa.Array:
+    """As `number`, all at once, for the cells that have no unit or thousands mark. The others are NaN."""
+    is_plain = pc.match_substring_regex(cells, rf"^-?\d+([{mark}]\d+)?([eE][-+]?\d+)?$")
+    if is_plain.true_count:
+        units.add("")
+    return pc.if_else(is_plain, pc.replace_substring(cells, mark, "."), "nan").cast(pa.float64())
+
+
+def evident_marks(sample: list[str]) -> str:
+    """Return the decimal marks that some of these cells can only be read with."""
+    shapes = {text.translate(_SAME_DIGITS) for text in sample}  # which are far fewer
+    fitting = {"".join(mark for mark in MARKS if number(shape, mark, set()) != np.inf) for shape in shapes}
+    return "".join(mark for mark in MARKS if mark in fitting)
+
+
+def are_numbers(sample: list[str]) -> bool:
+    """Whether most cells are numbers. Many different ones with a unit, such as 70 kg, are not labels either."""
+    if sum(looks_numeric(text) or looks_numeric(_bare(text)) for text in sample) > len(sample) / 2:
+        return True
+    with_unit = sum(bool(re.fullmatch(r"[-+]?\d[\d.,]* ?\D{1,6}", text)) for text in sample)
+    return with_unit > max(FEW_LEVELS, len(sample) / 2)
+
+
+def label_spellings(sample: list[str]) -> tuple[str, str] | None:
+    """Find two labels that would be merged or negated as numbers: the versions 1.1 and 1.10, or the grades 1 and 1-."""
+    if (signed := [text for text in sample if text.endswith("-")]) and all(len(text) == 2 for text in signed):
+        return signed[0][0], signed[0]
+    cells, padded = set(sample), [text.split(".") for text in filter(_PADDED.fullmatch, sample)]
+    # Versions count up from 1. So 1.05 is a measurement, and so is 1.50 unless 1.21 to 1.49 all occur.
+    counts_up = all(f"{major}.{count}" in cells for major, minor in padded for count in range(21, int(minor)))
+    if not counts_up or re.search(r"\.0\d", " ".join(sample)):
+        return None
+    return next(((text[:-1], text) for text in map(".".join, padded) if text[:-1] in cells), None)
+
+
+def are_dates(sample: list[str]) -> bool:
+    any_form = re.compile("|".join(form.pattern for form in (_CLEAR, _BARE_NUMBERS, _TIME_OF_DAY, _DURATION)))
+    return len(list(filter(any_form.fullmatch, sample))) > len(sample) / 2
+
+
+def iso_seconds(cells: pa.Array) -> np.ndarray:
+    """Read the dates that are in ISO's form all at once. The others are NaN."""
+    texts = pc.if_else(pc.match_substring_regex(cells, r"^\d{4}-\d\d-\d\d"), cells, None).to_pylist()
+    moments = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").tz_localize(None).to_numpy()
+    return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+
+
+def seconds(text: str, order: str) -> float:
+    """Read a date in this order. Left to itself, pandas would try another order for each cell."""
+    if _DURATION.fullmatch(text):
+        return pd.Timedelta(text).total_seconds()
+    if match := _BARE_NUMBERS.fullmatch(text):
+        year, month, day = (int(match[order.index(field) + 1]) for field in "ymd")
+        year += 0 if year > 99 else 1900 if year >= _CENTURY_TURN else 2000
+        text = f"{year}-{month:02}-{day:02}{match[4] or ''}" if month <= 12 and day <= 31 else ""
+    elif _TIME_OF_DAY.fullmatch(text):
+        text = f"1970-01-01 {text}"
+    try:
+        return pd.Timestamp(_ZONE.sub("", text)).timestamp() if _CLEAR.fullmatch(text) else np.inf
+    except (ValueError, OverflowError):
+        return np.inf
+
+
+def dates(name: str, values: np.ndarray, sample: list[str]) -> Column:
+    short = next(filter(_SHORT_YEAR.match, sample), None)
+    unclear = f"{name} has dates such as {short!r}, whose century is unclear"
+    if short and np.nanmax(values) - np.nanmin(values) > _HALF_A_CENTURY:
+        raise ValueError(f"{unclear}; write whole years")
+    note = f"{unclear}, and some were read as in the future. If they are of the last century, write whole years."
+    return Column(name, values, measures="times", note=note if short and np.nanmax(values) > time.time() else "")

@@ -1,0 +1,136 @@
+"""The rows of a text file or a spreadsheet, each with its line number."""
+
+import collections
+import csv
+import io
+import itertools
+import lzma
+import re
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import chardet
+from pandas.io.common import get_handle
+
+from ci_measures.core import checks
+from ci_measures.data.tables.options import Options
+from ci_measures.system.optional import require
+
+Row = tuple[int, list[Any]]
+
+MAX_BYTES = 2 * 2**30
+HEAD_ROWS = 200  # more than any titles
+QUOTED_NA = "N\x01A"  # stands in for a quoted NA, which in R's files is a level: csv.reader drops the quotes
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp932", "gb18030")  # each further one makes wrong guesses commoner
+_SEPARATORS = "\t;,| "  # the least likely to be within a cell first
+_REGULAR = 0.9  # the share of rows that titles and notes leave of one width
+
+
+def check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"{path} is too large: the limit is {MAX_BYTES >> 30} GiB. Save fewer columns, or use Parquet")
+
+
+def plain(cell: Any) -> str:
+    """Return a cell as it was written. A spreadsheet holds 7 as 7.0."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).replace(QUOTED_NA, "NA")
+
+
+def is_filled(row: Sequence[Any]) -> bool:
+    """A row of dashes is a rule, and as good as blank."""
+    return any(str(cell).strip().strip("-") for cell in row)
+
+
+def encoding_of(path: Path, code_page: str | None) -> str:
+    try:
+        with get_handle(path, "rb", compression="infer", is_text=False) as file:
+            check_size(path, len(data := file.handle.read(MAX_BYTES + 1)))
+    except (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path} cannot be unpacked ({error})") from error
+    choices = (*_UNICODE, *([code_page] if code_page else _CODE_PAGES))
+    found = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=choices, prefer_superset=True)["encoding"]
+    if found is None:
+        raise ValueError(f"{path} is not text: it may be a pickle, an array, or a compressed file without its suffix")
+    return "utf-8" if data.isascii() and "utf" not in found.lower() else found
+
+
+def _lines(path: Path, options: Options) -> Iterator[str]:
+    try:
+        with get_handle(path, "rb", compression="infer", is_text=False) as file:
+            for line in io.TextIOWrapper(file.handle, options.encoding):
+                if "\0" in line:
+                    raise ValueError(f"{path} has NUL bytes: it is damaged, or is not a text table")
+                yield unicodedata.normalize("NFC", line)
+    except (UnicodeError, LookupError) as error:
+        remedy = f"name its encoding with {options.flag('encoding')}"
+        raise ValueError(f"{path} is not {options.encoding} text ({error}); {remedy}") from error
+
+
+def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES - 1))  # its own is below a long document's size
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def separator_of(path: Path, options: Options, needed: Sequence[str]) -> str:
+    """Return the separator that yields the needed names, or else gives most rows one width.
+
+    Title rows mislead the sniffers of `csv` and pandas.
+    """
+    lines, shares = list(itertools.islice(filter(str.strip, _lines(path, options)), 2 * HEAD_ROWS)), {}
+    for separator in _SEPARATORS:
+        head = list(itertools.islice(filter(is_filled, _reader(lines, separator)), HEAD_ROWS))
+        if len(set(needed)) > 1 and any(set(needed) <= set(map(str.strip, row)) for row in head):
+            return separator
+        width, count = max(collections.Counter(map(len, head)).items(), key=lambda item: item[1], default=(0, 0))
+        shares[separator] = count / len(head) if width > 1 else 0
+    spaces, best = shares.pop(" "), max(shares.values())
+    if best == 0:
+        return " " if spaces > _REGULAR else ","
+    return next(separator for separator, share in shares.items() if share >= _REGULAR * best)
+
+
+def text_rows(path: Path, options: Options, separator: str) -> Iterator[Row]:
+    lines, same_lines = itertools.tee(_lines(path, options))
+    reader, done = _reader((line.replace('"NA"', f'"{QUOTED_NA}"') for line in lines), separator), 0
+    try:
+        for row in reader:
+            if len(spanned := list(itertools.islice(same_lines, reader.line_num - done))) > 1:
+                _check_quotes(spanned, separator, len(row))
+            yield done + 1, row
+            done = reader.line_num
+    except csv.Error as error:
+        raise ValueError(f"line {done + 1} of {path} has a stray quote, or one never closed ({error})") from error
+
+
+def _check_quotes(lines: list[str], separator: str, width: int) -> None:
+    """A cell may have many lines, but a stray quote must not swallow rows."""
+    padding = re.compile(f'(?<=") +(?={re.escape(separator)}|$)')
+    next(_reader((padding.sub("", line) for line in lines), separator, strict=True))
+    if len(lines) > 2 and width > 1 and all(line.count(separator) == width - 1 for line in lines):
+        raise csv.Error("each line in the quotes looks like a row")
+
+
+def sheet_rows(path: Path, options: Options, needed: Sequence[str]) -> list[Row]:
+    """Return the rows of the chosen sheet, or else of the only one that names the needed columns."""
+    calamine = require("python_calamine", extra="tables")
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            check_size(path, sum(entry.file_size for entry in archive.infolist()))
+    try:
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
+        checks.one_of("sheet", options.sheet or book.sheet_names[0], book.sheet_names)
+        names = [options.sheet] if options.sheet else book.sheet_names
+        filled = {name: rows for name in names if (rows := book.get_sheet_by_name(name).to_python(False))}
+    except calamine.CalamineError as error:
+        raise ValueError(f"{path} is not a readable spreadsheet: {error}") from error
+    for row in itertools.chain(*filled.values()):
+        row[:] = (unicodedata.normalize("NFC", cell) if isinstance(cell, str) else cell for cell in row)
+    fitting = [name for name, rows in filled.items() if any(set(needed) <= set(row) for row in rows)]
+    if len(filled) > 1 and len(fitting) != 1:
+        raise ValueError(f"{path} has several sheets ({', '.join(filled)}); choose one with {options.flag('sheet')}")
+    return [row for name in fitting or filled for row in enumerate(filled[name], 1)]

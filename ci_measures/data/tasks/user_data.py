@@ -1,0 +1,207 @@
+"""Tasks on a user's own table or `.npz` of arrays."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ci_measures.core import checks
+from ci_measures.data.tables import columns
+from ci_measures.data.tasks import encoding, examples, splitting
+from ci_measures.data.tasks.encoding import Encoding
+from ci_measures.data.tasks.examples import ROLES, Examples
+from ci_measures.data.tasks.origin import Origin
+from ci_measures.data.tasks.task import Task, digest
+from ci_measures.datasets.batch import Batch, Rows
+from ci_measures.system import files
+
+_SCALED_CELLS, _SCALED_EXAMPLES = 2**24, 256  # enough for an array's centre and scale, in little memory
+
+
+def _check_split_fields(task: Any) -> None:
+    for field in ("test_values", "validation_values"):
+        if task[field] and not task.split:
+            raise ValueError(f"task.{field} names values of the split column, but task.split is not set")
+    if task.split_by != "auto" and not task[task.split_by]:
+        raise ValueError(f"task.split_by is {task.split_by}, but task.{task.split_by} is not set")
+
+
+def _raw(read: Examples) -> Batch:
+    def matrix(found: Sequence[columns.Column]) -> np.ndarray:
+        return np.column_stack([column.values for column in found])
+
+    inputs = matrix(read.inputs) if isinstance(read.inputs, list) else read.inputs
+    return Batch(inputs, *(matrix(read.roles[role]) for role in ROLES))
+
+
+def _split(task: Any, read: Examples, seed: int) -> splitting.Sets:
+    shares = {"test": task.test_fraction, "validation": task.validation_fraction}
+
+    def drawn(rows: Any, shares: Mapping[str, float]) -> splitting.Sets:
+        origin = read.origin.take(rows)
+        groups = None if task.split_by == "time" else origin.groups
+        return splitting.drawn(_raw(read).take(rows), groups, origin.time, shares, seed)
+
+    if not task.split:
+        return drawn(slice(None), shares)
+    held_out = {"test": task.test_values, "validation": task.validation_values}
+    sets = splitting.as_marked(read.roles["split"][0], held_out, seed)
+    if "validation" in sets:
+        return sets
+    within = drawn(sets["train"], {"validation": shares["validation"]})
+    return {"test": sets["test"], **{name: sets["train"][rows] for name, rows in within.items()}}
+
+
+def _shared_groups(task: Any, origins: Mapping[str, Origin]) -> Iterator[str]:
+    seen = origins["train"].groups
+    for name in splitting.SHARES if task.split_by != "time" else ():
+        held = origins[name].groups
+        if seen is not None and held is not None and (shared := len(np.intersect1d(seen, held))):
+            yield (
+                f"{task.split} puts {shared:,} of the {name} set's {origins[name].group_count:,} groups in training "
+                f"too, so its figures do not hold for a new {', '.join(task.groups)}."
+            )
+
+
+def _absent_classes(target: columns.Column, sets: splitting.Sets) -> Iterator[str]:
+    for name, rows in sets.items() if target.levels else ():
+        present = set(target.take(rows).labels())
+        if absent := [label for label in dict.fromkeys(target.labels()) if label not in present]:
+            yield (
+                f"The {name} set has no row with {target.name}={', '.join(absent[:5])}{', ...' * (len(absent) > 5)}, "
+                "so no figure of it, worst-group accuracy included, speaks for those. Try another seed, or task.split."
+            )
+
+
+def _ood_names(paths: Sequence[str]) -> list[str]:
+    names = ["ood"] if len(paths) == 1 else [f"ood_{Path(path).stem}" for path in paths]
+    if len(set(names)) < len(names):
+        raise ValueError("the files of task.ood are reported under their names, so those must differ")
+    return names
+
+
+def _ood_notes(task: Any, read: Examples, encodings: Sequence[Encoding]) -> Iterator[str]:
+    yield from (f"{read.path}: {note}" for note in read.notes)
+    if read.dropped:
+        yield f"{read.dropped:,} rows of {read.path} were dropped for missing values."
+    if len(read.roles["groups"]) < len(task.groups):
+        yield f"{read.path} lacks the groups' columns, so its intervals may be too narrow."
+    if task.weights and read.origin.weights is None:
+        yield f"{read.path} lacks the column {task.weights}, so its rows count equally."
+    for column, known in zip(read.inputs, encodings, strict=True) if isinstance(read.inputs, list) else ():
+        yield from (f"{read.path}: {warning}" for warning in encoding.unfamiliar(column, known))
+
+
+def _check_columns(read: Examples) -> None:
+    inputs = read.inputs if isinstance(read.inputs, list) else []
+    for column in (*inputs, *(column for role in ROLES for column in read.roles[role])):
+        columns.check_levels(column)
+    for column in read.roles["target"]:
+        if np.ptp(column.values) == 0:
+            raise ValueError(f"the target {column.name} is constant")
+        if column.levels is not None and len(read.roles["target"]) > 1:
+            raise ValueError("a classification task takes one target column")
+
+
+def _check_sets(read: Examples, sets: splitting.Sets) -> None:
+    for name, rows in sets.items():
+        if read.origin.weights is not None and not read.origin.weights[rows].any():
+            raise ValueError(f"the weights in {read.roles['weights'][0].name} are all zero in the {name} set")
+    for column in read.roles["protected"]:
+        if np.isnan(column.values[sets["train"]]).all():
+            raise ValueError(f"the protected column {column.name} is missing in every training row")
+
+
+def _learned(read: Examples, rows: np.ndarray) -> dict[str, list[Encoding]]:
+    """The encodings of the inputs and of each role, from the training `rows`."""
+    encodings = {role: [encoding.learn(column, rows) for column in read.roles[role]] for role in ROLES}
+    encodings["target"][0] |= {"is_text": True} if read.has_text_target else {}
+    if isinstance(read.inputs, list):
+        return encodings | {"inputs": [encoding.learn(column, rows) for column in read.inputs]}
+    seen = read.inputs[rows[: max(_SCALED_CELLS // read.inputs[0].size, _SCALED_EXAMPLES)]].astype(np.float64)
+    return encodings | {"inputs": [encoding.moments(values) for values in (seen.T if seen.ndim == 2 else [seen])]}
+
+
+def _sorted_levels(known: Encoding, is_text: bool) -> list[str]:
+    return [known["levels"][code] for code in np.argsort(encoding.labels(known | {"is_text": is_text}))]
+
+
+def _encoded(read: Examples, encodings: Mapping[str, list[Encoding]]) -> Batch:
+    def side(role: str) -> np.ndarray:
+        pairs = [(c, encoding.extended(c, known)) for c, known in zip(read.roles[role], encodings[role], strict=True)]
+        values = np.column_stack([encoding.codes(*pair) for pair in pairs])
+        return np.where(["levels" in known for _, known in pairs], values, encoding.bounded(values)).astype(np.float32)
+
+    if isinstance(read.inputs, list):
+        inputs = encoding.inputs(read.inputs, encodings["inputs"])
+    else:
+        inputs = encoding.array_inputs(read.inputs, encodings["inputs"])
+    target = np.column_stack(list(map(encoding.codes, read.roles["target"], encodings["target"])))
+    target = target.astype(np.int32 if "levels" in encodings["target"][0] else np.float32)
+    return Batch(inputs, target, side("protected"), side("given"))
+
+
+def _description(read: Examples) -> str:
+    rows, dropped = f"{read.path}: {len(read.origin.rows):,}", f"({read.dropped:,} dropped)"
+    if not isinstance(read.inputs, list):
+        return f"{rows} examples {dropped} of shape {read.inputs.shape[1:]}"
+    used = [*read.inputs, *(column for role in ROLES for column in read.roles[role])]
+    categories = ", ".join(dict.fromkeys(column.name for column in used if column.levels is not None))
+    return f"{rows} rows {dropped}, {len(read.inputs)} input columns; read as categories: {categories or 'none'}"
+
+
+def from_file(task: Any, seed: int, sort_classes: bool) -> Task:
+    """Return the task that a config's `task` section describes. Unless sorted, classes are numbered as they appear."""
+    reader = examples.from_table if task.name == "table" else examples.from_arrays
+    _check_split_fields(task)
+    read = reader(task, task.path)
+    sets = _split(task, read, seed)
+    _check_columns(read)
+    _check_sets(read, sets)
+    encodings = _learned(read, sets["train"])
+    if sort_classes:
+        for known in (*encodings["target"], *encodings["given"]):
+            if "levels" in known:
+                known["levels"] = _sorted_levels(known, read.has_text_target)
+    whole = _encoded(read, encodings)
+    batches = {name: whole.take(rows) for name, rows in sets.items()}
+    origins = {name: read.origin.take(sets[name]) for name in ("train", "validation", "test")}
+    notes = [*read.notes, *_shared_groups(task, origins), *_absent_classes(read.roles["target"][0], sets)]
+    # The seed alone settles a split that no column has a say in.
+    digested: list[Sequence[Any]] = [
+        whole,
+        [read.origin.groups, read.origin.time, read.origin.weights, *(sets.values() if task.split else ())],
+    ]
+    for name, path in zip(_ood_names(task.ood), task.ood, strict=True):
+        try:
+            other = reader(task, path, read)
+            checks.count("the number of complete rows", len(other.origin.rows), splitting.MIN_SPLIT_ROWS)
+            batches[name], origins[name] = _encoded(other, encodings), other.origin
+        except ValueError as error:
+            raise ValueError(f"in task.ood, {path}: {error}") from error
+        notes += _ood_notes(task, other, encodings["inputs"])
+        digested += [batches[name], [other.origin.groups, other.origin.time, other.origin.weights]]
+    train = batches.pop("train")
+    record = {
+        "inputs": encodings["inputs"],
+        "targets": encodings["target"],
+        "code_page": read.code_page,
+        "data_sha256": digest(digested),
+        "input_sha256": {path: files.digest(path) for path in (task.path, *task.ood)},
+    }
+    return Task(
+        Rows(train),
+        train,
+        batches,
+        _description(read),
+        z_labels=tuple("levels" in known for known in encodings["protected"]),
+        y_labels=tuple("levels" in known for known in encodings["given"]),
+        classes=len(encodings["target"][0].get("levels", ())),
+        encodings=record,
+        z_names=tuple(column.name for column in read.roles["protected"]),
+        y_names=tuple(column.name for column in read.roles["given"]),
+        unseen=Rows(batches["validation"]),
+        origins=origins,
+        notes=tuple(notes),
+    )

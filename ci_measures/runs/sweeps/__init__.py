@@ -1,0 +1,1 @@
+"""A grid of runs, with its table and its figures."""

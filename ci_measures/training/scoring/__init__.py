@@ -1,0 +1,1 @@
+"""Scoring a trained model: its errors, the verdict on its dependence, and the report."""

@@ -1,1 +1,0 @@
-"""What training runs and studies share: configs from files and flags, run folders, and sweeps."""

@@ -1,0 +1,237 @@
+"""Ordinary data on which a test can be wrong with confidence."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+
+from ci_measures import Doubt, ci_test
+from ci_measures.core.variables import Variable
+from ci_measures.methods.default import residuals, selection, transforms
+from ci_measures.regression.additive.covariates import Covariates
+
+pytestmark = pytest.mark.usefixtures("unchecked_shapes")
+
+
+def results(case, repeats, **options):
+    return [ci_test(*case(np.random.default_rng(seed)), seed=seed, **options) for seed in range(repeats)]
+
+
+def rejections(found):
+    return sum(result.pvalue <= 0.05 for result in found)
+
+
+@pytest.mark.parametrize("method", ["auto", "gcm"])
+def test_a_surcharge_on_a_few_rows_of_a_formula_is_found(rng, method):
+    size, is_charged = rng.uniform(10, 90, 800), rng.random(800) < 0.04
+    assert ci_test(5 + 3 * size + 12 * is_charged, is_charged, size, method=method).pvalue < 0.01
+
+
+def test_noise_in_a_part_of_the_range_is_tested(rng):
+    size, group = rng.gamma(4, size=1200), rng.random(1200) < 0.5
+    discretion = (size > 5) * (group + rng.normal(size=1200) / 2)
+    assert ci_test(10 * size + discretion, group, size).pvalue < 0.001
+
+
+def test_r_squared_is_that_of_new_rows(rng):
+    y, noise = rng.normal(size=(300, 25)), rng.normal(size=(2, 300))
+    x = np.tanh(y.sum(axis=1) / 5) + noise[0] / 2
+    assert ci_test(x, noise[1], y).regressions[0].r_squared < 1 - (noise[0] / 2).var() / x.var() + 0.01
+
+
+def test_levels_that_the_selection_sample_would_miss_are_fitted():
+    def case(rng):
+        shop = rng.permutation(np.r_[rng.integers(5, size=24_760), np.repeat(np.arange(5, 125), 2)])
+        return *(5 * rng.normal(size=125)[shop] + rng.normal(size=(2, len(shop)))), np.char.add("s", shop.astype(str))
+
+    assert min(result.pvalue for result in results(case, 2)) > 0.01
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_a_narrow_band_that_the_selection_sample_misses_is_fitted(rng, binary):
+    y = rng.uniform(0, 100, (12_000, 1))
+    is_inside = abs(y[:, 0] - 40) < 0.2
+    x = np.sin(y / 10) + 6 * is_inside[:, None] + rng.normal(size=y.shape)
+    side, sample = Variable(1.0 * (x > 2) if binary else x, (binary,), ("x",)), np.flatnonzero(~is_inside)[:400]
+    found = residuals.residualize(side, Covariates.from_columns(y, [False]), ("y",), None, sample)
+    assert abs(found.values[is_inside, 0].mean()) < 0.5 and np.isfinite(found.misfit)
+
+
+def test_a_band_too_narrow_to_fit_gives_a_warning(rng):
+    y = rng.uniform(0, 100, 260_000)
+    x, z = np.sin(y / 10) + 8 * (abs(y - 40) < 0.012) + rng.normal(size=(2, len(y))) > 3
+    assert ci_test(x, z, y).doubts == (Doubt.SIMILAR_NEIGHBOURS,)
+
+
+def test_rare_events_and_uneven_noise_pass_for_no_missed_band(rng):
+    y = rng.normal(size=(200_000, 1))
+    chance = np.where(y > 2, 0.1, 0.001)
+    noises = np.hstack([(rng.random(y.shape) < chance) - chance, np.exp(y) * (rng.exponential(size=y.shape) - 1)])
+    assert not len(selection.missed_rows(noises, Covariates.from_columns(y, [False])))
+
+
+def test_many_levels_on_many_more_rows_are_no_cause_for_doubt(rng):
+    shop, (a, b) = rng.integers(750, size=20_000), rng.normal(size=(2, 20_000))
+    shared = 2 * rng.normal(size=750)[shop]
+    result = ci_test(shared + a, shared + b + 0.05 * a, shop.astype(str))
+    assert result.pvalue < 1e-3 and result.trustworthy
+
+
+def shops(rng, response, kind=str, dependence=0.0, levels=60, rows=1800):
+    shop, (price, a, b) = rng.integers(levels, size=rows), rng.normal(size=(3, rows))
+    base, slope = rng.normal(size=(2, levels))[:, shop]
+    shared = base + slope * response(price)
+    return shared + a, shared + b + dependence * a, pd.DataFrame({"shop": shop.astype(kind), "price": price})
+
+
+@pytest.mark.parametrize("kind, response", [(str, np.positive), (int, np.positive), (str, np.square)])
+def test_each_of_many_levels_may_have_its_own_slope(kind, response):
+    assert min(result.pvalue for result in results(lambda rng: shops(rng, response, kind), 2)) > 0.005
+
+
+def test_dependence_is_found_beside_the_levels_slopes(rng):
+    result = ci_test(*shops(rng, np.positive, dependence=0.2))
+    assert result.pvalue < 1e-3 and result.trustworthy and "slopes(shop, price)" in result.regressions[0].kernel
+
+
+def test_curves_that_are_too_many_to_fit_are_charged_for(rng):
+    result = ci_test(*shops(rng, lambda price: 3 * np.sin(4 * price), levels=40, rows=800))
+    assert result.pvalue > 0.05 and "shared error" in result.approximations[0]
+
+
+@pytest.mark.parametrize("kind", [str, int])
+def test_codes_made_of_digits_are_fitted_level_by_level(kind):
+    def case(rng):
+        code = rng.integers(60, size=500)
+        return *(rng.normal(size=60)[code] + rng.normal(size=(2, 500))), (7000 + code).astype(kind)
+
+    assert rejections(results(case, 5)) <= 1
+
+
+def test_a_cycle_in_the_condition_is_fitted():
+    def case(rng):
+        hour = rng.uniform(0, 24 * 200, 600)
+        return *(np.cos(2 * np.pi * hour / 24) + rng.normal(size=(2, 600))), hour
+
+    found = results(case, 5)
+    assert rejections(found) <= 1 and "cycle" in found[0].regressions[0].kernel
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_round_off_is_no_variable(rng, dtype):
+    y, z = rng.normal(size=(2, 400)).astype(dtype)
+    result = ci_test((z + dtype(0.7)) - z, z, y)
+    assert result.pvalue == 1 and any("round-off" in warning for warning in result.warnings)
+
+
+def test_copied_rows_are_grouped_and_ties_are_not(rng):
+    y, a, b = rng.normal(size=(3, 150))
+    rows = rng.integers(150, size=450)
+    copied = ci_test(a[rows], b[rows], y[rows] > 0)
+    assert copied.pvalue == ci_test(a[rows], b[rows], y[rows] > 0, groups=rows).pvalue
+    assert copied.groups == len(set(rows)) and "copies" in copied.warnings[0] and not copied.doubts
+    assert not ci_test(*rng.integers(5, size=(3, 450))).warnings
+
+
+@pytest.mark.parametrize("hits", [2, 3, 5])
+def test_rare_events_get_about_the_p_value_of_fishers_test(hits):
+    exposed, event = np.arange(1500) < 15, (np.arange(1500) < hits) | (np.arange(1500) >= 1480)
+    exact = scipy.stats.fisher_exact([[hits, 15 - hits], [20, 1465]]).pvalue
+    assert exact / 2 < ci_test(event, exposed).pvalue < 6 * exact
+
+
+def test_the_interval_holds_zero_whenever_the_test_accepts():
+    def case(rng):
+        y = rng.normal(size=600)
+        return *(rng.random((2, 600)) < 0.01 * np.exp(y)), y
+
+    found = results(case, 20)
+    assert rejections(found) <= 3
+    assert all(result.effect_interval[0] == 0 for result in found if result.pvalue > 0.05)
+
+
+def test_dependence_that_one_column_of_many_switches_is_found():
+    def case(rng):
+        y, (a, b) = rng.normal(size=(500, 10)), rng.normal(size=(2, 500))
+        return y[:, 0] + a, b + 0.4 * a * np.sign(y[:, 7]), y
+
+    assert rejections(results(case, 4)) == 4
+
+
+def test_rbpt2_is_not_trusted_on_its_own_training_rows(rng):
+    y, a, b = rng.normal(size=(3, 200))
+    assert ci_test(y + a, y + b, y, method="rbpt2", split=False).doubts == (Doubt.IN_SAMPLE,)
+    assert not ci_test(y + a, y + b, y, method="rbpt2").doubts
+
+
+def test_a_doubt_is_text_and_spoils_only_a_small_pvalue(rng):
+    y, a, b = rng.normal(size=(3, 300))
+    large, small = (ci_test(a, b + link * a, y, method="circe") for link in (0, 1))
+    assert large.doubts == small.doubts == (Doubt.ONE_REGRESSION,) and "method='auto'" in small.warnings[0]
+    assert large.pvalue > 0.1 and large.trustworthy and not small.trustworthy
+    assert type(small.to_dict()["warnings"][0]) is str
+
+
+def test_gaps_agree_with_least_squares(rng):
+    y, noise = rng.normal(size=(2, 3000))
+    group = np.where(rng.random(3000) < 0.01, "small", np.where(y + rng.normal(size=3000) > 0, "a", "b"))
+    x = 100 * (2 * y + noise - 0.8 * (group == "small"))
+    result = ci_test("pay", "group", "y", data={"pay": x, "group": group, "y": y})
+    design = np.column_stack([group == "small", y, np.ones(3000)])
+    error = 100 * np.sqrt(np.linalg.inv(design.T @ design)[0, 0])
+    gap = result.gaps[0]
+    assert (gap.column, gap.group, gap.target, gap.rows) == ("group", "small", "pay", (group == "small").sum())
+    assert gap.gap == pytest.approx(np.linalg.lstsq(design, x)[0][0], abs=error / 4)
+    assert gap.interval[1] - gap.gap == pytest.approx(2.4 * error, rel=0.25)  # three intervals hold at once
+    assert "group=small" in str(result) and result.to_dict()["gaps"][0]["gap"] == gap.gap
+    assert result.plot().axes[1].get_xlabel().startswith("gap in pay")
+
+
+def test_gaps_cover_their_true_value():
+    def case(rng):
+        y = rng.normal(size=300)
+        member = rng.logistic(size=300) < 2 * y
+        return np.sin(2 * y) + member + rng.normal(size=300) / 2, member, y
+
+    gaps = [next(gap for gap in result.gaps if gap.group == "True") for result in results(case, 40)]
+    assert sum(gap.interval[0] <= 1 <= gap.interval[1] for gap in gaps) >= 35
+    assert np.mean([gap.gap for gap in gaps]) == pytest.approx(1, abs=0.04)
+
+
+def test_too_many_levels_on_both_sides_are_refused_before_any_regression(rng):
+    x, z = np.char.add("k", rng.integers(1000, size=(2, 30_000)).astype(str))
+    stages = []
+    with pytest.raises(ValueError, match="beyond the limit"):
+        ci_test(x, z, rng.normal(size=30_000), progress=stages.append)
+    assert stages == []
+
+
+def test_levels_beyond_memory_share_features_and_the_result_says_so(rng, monkeypatch):
+    monkeypatch.setattr(transforms, "LARGE_ENTRIES", 2000 * 70)
+    level, (y, noise) = rng.integers(100, size=2000), rng.normal(size=(2, 2000))
+    names = np.char.add("k", level.astype(str))
+    found = ci_test(y + noise + rng.normal(size=100)[level] / 2, names, y)
+    assert found.pvalue < 0.001 and "share 70 random features" in found.approximations[0]
+    assert ci_test(y + noise, names, y).pvalue > 0.05
+
+
+def test_copies_of_rows_of_integers_are_told_from_close_dependence(rng):
+    age, (a, b) = rng.integers(20, 40, 200), rng.integers(60, size=(2, 200))
+    rows = rng.permutation(np.arange(400) // 2)
+    assert "copies" in ci_test((age + a)[rows], (age + b)[rows], age[rows]).warnings[0]
+    score = rng.integers(100, size=400)
+    assert ci_test(score, score + (rng.random(400) < 0.2), rng.integers(3, size=400)).groups is None
+
+
+def test_many_bands_in_one_column_are_fitted():
+    def case(rng):
+        y = rng.uniform(0, 24, 1500)
+        return *(np.floor(y) + rng.normal(size=(2, 1500)) / 10), y
+
+    assert rejections(results(case, 4)) <= 1
+
+
+def test_rare_events_count_once_in_a_unit_that_shares_them():
+    exposed, event = np.arange(1500) < 15, (np.arange(1500) < 5) | (np.arange(1500) >= 1480)
+    assert ci_test(event, exposed, groups=np.arange(1500) % 500).pvalue < 1e-4
+    assert ci_test(event, exposed, groups=np.arange(1500) // 5).pvalue > 0.02

@@ -1,0 +1,179 @@
+"""Verdicts against a margin: of `ci_test`, of held-out predictions, and of the trainer."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from flax import nnx
+
+import ci_measures as cim
+from ci_measures.cli.main import main
+from ci_measures.inference.held_out import judge
+from ci_measures.runs import training_run
+from ci_measures.training import Trained
+from ci_measures.training.scoring import report
+from experiments import margins
+
+
+def classified(rng, rows, shares=(0.5, 0.5), positives=0.5, gaps=(0.0, 0.0)):
+    """Decisions, groups and classes. `gaps` lower each group's true positive rate."""
+    group, label = rng.choice(len(shares), rows, p=shares), rng.random(rows) < positives
+    return rng.random(rows) < np.where(label, 0.7 - np.array(gaps)[group], 0.1), group, label
+
+
+def test_the_verdict_follows_the_margin(rng):
+    arguments = margins.normal(rng, 3000, 0.25)
+    beyond, within = cim.ci_test(**arguments), cim.ci_test(**arguments, margin=0.4)
+    assert (beyond.verdict, beyond.margin, within.verdict, within.rows_needed) == ("beyond", 0.1, "within", None)
+    assert "Within the margin of 0.4" in str(within) and json.loads(beyond.to_json())["verdict"] == "beyond"
+    assert cim.ci_test(**arguments, margin=beyond.effect_size).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("margin", [0, -0.1, 10, np.nan, "0.1", None])
+def test_a_bad_margin_is_refused(margin, rng):
+    with pytest.raises(ValueError, match="margin must be"):
+        cim.ci_test(**margins.normal(rng, 50, 0), margin=margin)
+
+
+@pytest.mark.parametrize("law", [margins.normal, margins.rare_cell])
+def test_the_rows_asked_for_settle_it(law, rng):
+    first = cim.ci_test(**law(rng, 600 if law is margins.rare_cell else 150, 0))
+    assert first.verdict == "inconclusive" and f"About {first.rows_needed:,} rows" in first.conclusion()
+    assert cim.ci_test(**law(rng, first.rows_needed, 0)).verdict == "within"
+
+
+@pytest.mark.parametrize("law", [margins.rare_cell, margins.decisions_in_units, margins.decisions_in_time])
+def test_a_gap_that_equals_the_margin_is_seldom_decided(law, rng):
+    assert sum(cim.ci_test(**law(rng, 1500, 0.1)).verdict != "inconclusive" for _ in range(25)) <= 3
+
+
+def test_copies_of_a_unit_do_not_narrow_a_gap(rng):
+    decision, group, label = classified(rng, 400)
+    once = cim.ci_test(decision, group, label)
+    copied = cim.ci_test(*(np.repeat(v, 20) for v in (decision, group, label)), groups=np.arange(8000) // 20)
+    assert copied.verdict == "inconclusive" and copied.cells[0].bound == pytest.approx(once.cells[0].bound, rel=0.1)
+
+
+def test_an_untrustworthy_pvalue_is_inconclusive(rng):
+    result = cim.ci_test(**margins.normal(rng, 400, 1.0), method="circe")
+    assert result.effect_interval[0] > 0.1 and not result.trustworthy and result.verdict == "inconclusive"
+
+
+def test_a_linear_test_cannot_find_a_dependence_negligible(rng):
+    y, a, b = rng.normal(size=(3, 1500))
+    result = cim.ci_test(y + a * b, y + b, y, method="gcm", margin=0.2)
+    assert result.effect_interval[1] < 0.2 and result.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("with_numbers", [False, True])
+def test_a_small_cell_cannot_hide(with_numbers, rng):
+    decision, group, label = classified(rng, 10_000, (0.9, 0.1), 0.1, (0, 0.35))
+    given = {"label": label, **({"age": rng.normal(size=10_000)} if with_numbers else {})}
+    result = cim.ci_test(decision, group, pd.DataFrame(given))
+    cell, rates = result.cells[0], [decision[label & (group == g)].mean() for g in (0, 1)]
+    assert result.effect_size < 0.1 and result.verdict == "beyond"
+    assert (cell.group, cell.given, cell.rows) == ("1", "label=True", (label & (group == 1)).sum())
+    assert cell.gap == pytest.approx(rates[1] - rates[0], abs=0.02 if with_numbers else 1e-9)
+
+
+def test_a_small_group_cannot_hide_its_spread(rng):
+    few = np.arange(10_000) < 100
+    result = cim.ci_test(rng.normal(size=10_000) * np.where(few, 6, 1), few, margin=0.15)
+    assert result.effect_size < 0.15 and result.verdict == "beyond" and result.cells[0].rows == 100
+
+
+def test_the_margin_is_on_the_gap_between_any_two_groups(rng):
+    decision, group, _ = classified(rng, 20_000, [0.25] * 4, 1, (-0.08, 0, 0, 0.08))
+    result = cim.ci_test(decision, group.astype(str))
+    assert result.verdict == "beyond" and {result.cells[0].group, result.cells[0].against} == {"0", "3"}
+    rare = cim.ci_test(rng.random(20_000) < 0.05 * (group > 1), group > 1)
+    assert rare.effect_interval[0] > 0.1 and rare.verdict == "within"
+
+
+def test_a_dependence_on_two_columns_together_is_beyond(rng):
+    first, second = rng.random((2, 4000)) < 0.5
+    decision = rng.random(4000) < 0.3 + 0.4 * (first ^ second)
+    result = cim.ci_test(decision, np.column_stack([first, second]))
+    assert result.cells[0].bound < 0.1 and result.verdict == "beyond"
+
+
+@pytest.mark.parametrize("criterion", ["equalized_odds", "equal_opportunity"])
+@pytest.mark.parametrize("positives", [0, 3])
+def test_an_empty_or_tiny_cell_is_named(criterion, positives, rng):
+    decision, group, label = classified(rng, 6000)
+    group[np.flatnonzero(~label)[:1000]], group[np.flatnonzero(label)[:positives]] = 7, 7
+    result = judge(decision, group, label, z_labels=True, criterion=criterion)
+    assert result.verdict == "inconclusive" and f"z=7 with y=True ({positives or 'no'} rows)" in result.reason
+
+
+def test_each_criterion_looks_at_its_own_rows(rng):
+    group = rng.random(6000) < 0.5
+    label = rng.random(6000) < np.where(group, 0.7, 0.3)
+    fair, unfair = (rng.random(6000) < np.where(label, 0.8, 0.1 + extra * group) for extra in (0, 0.3))
+    named = np.where(label, "yes", "no")
+    assert judge(fair, group, named).verdict == "within" and judge(unfair, group, named).verdict == "beyond"
+    assert judge(unfair, group, named, criterion="equal_opportunity").verdict == "within"
+    assert judge(fair, group, named, criterion="demographic_parity").verdict == "beyond"
+
+
+def test_probabilities_count_although_the_decisions_are_fair(rng):
+    decision, group, label = classified(rng, 4000)
+    probability = 0.5 + np.where(decision, 0.2, -0.3) + 0.1 * (rng.random(4000) + group)
+    assert judge(decision, group, label).verdict == "within"
+    assert judge(decision, group, label, probabilities=probability).verdict == "beyond"
+
+
+def test_weights_choose_the_population(rng):
+    z, noise = rng.normal(size=(2, 4000))
+    is_affected = np.arange(4000) % 10 == 0
+    x, weights = noise + 0.5 * z * is_affected, np.where(is_affected, 100, 1)
+    assert judge(x, z).verdict == "within" and judge(x, z, weights=weights).verdict == "beyond"
+    cell = judge(x > 0, z > 0, weights=weights, time=rng.permutation(4000)).cells[0]
+    rates = [np.average(x[rows] > 0, weights=weights[rows]) for rows in (z > 0, z <= 0)]
+    assert abs(cell.gap) == pytest.approx(rates[0] - rates[1])
+
+
+def test_too_little_is_inconclusive_and_raises_nothing(rng):
+    decision, group, label = classified(rng, 500)
+    unlabelled = judge(decision, np.where(np.arange(500) < 12, group, np.nan), label, z_labels=True)
+    assert (unlabelled.rows, unlabelled.dropped_rows) == (12, 488) and "too few rows" in unlabelled.reason
+    few_groups = judge(decision, group, label, groups=np.arange(500) % 4, margin=0.9)
+    assert "needs 10 groups" in few_groups.reason
+    one_group = judge(decision, np.zeros(500), label, z_labels=True, margin=0.9)
+    assert {result.verdict for result in (unlabelled, few_groups, one_group)} == {"inconclusive"}
+    assert judge(label, group, label).verdict == "within"  # a perfect classifier has no gaps
+
+
+def test_the_command_takes_a_margin(rng, tmp_path, capsys):
+    y, a, b = rng.normal(size=(3, 1200))
+    firm = np.repeat(["fair", "unfair"], 600)
+    pd.DataFrame({"x": y + a, "z": b + a * (firm == "unfair"), "y": y, "firm": firm}).to_csv(tmp_path / "t.csv")
+    assert main(["test", str(tmp_path / "t.csv"), "--x=x", "--z=z", "--given=y", "--by=firm", "--margin=0.2"]) == 0
+    printed = capsys.readouterr().out
+    assert "  fair: Within the margin of 0.2" in printed and "unfair: Beyond the margin of 0.2" in printed
+
+
+class FirstInput(nnx.Module):
+    def __call__(self, inputs):
+        return inputs[:, :1] * np.array([[-1, 1]], np.float32)
+
+
+def test_the_trainer_judges_every_set_and_ends_with_the_worst(rng, tmp_path):
+    for name, rows, shortcut in (("table", 8000, 0), ("ood", 1500, 2)):
+        label, sex = rng.random((2, rows)) < 0.5
+        table = pd.DataFrame({"cue": 3 * label + shortcut * sex + rng.normal(size=rows), "label": label})
+        table["sex"] = np.where(np.arange(rows) % 5, np.where(sex, "f", "m"), None)
+        table.assign(weight=1 + 3 * label).to_csv(tmp_path / f"{name}.csv", index=False)
+    roles = {"target": "label", "protected": "sex", "weights": "weight", "validation_fraction": 0.01}
+    files = {"name": "table", "path": str(tmp_path / "table.csv"), "ood": str(tmp_path / "ood.csv")}
+    task = training_run.build_task(training_run.checked({"task": roles | files}))
+    run = {"penalty": "circe", "gamma": None, "tolerance": 0.02, "steps": 0}
+    trained = Trained(FirstInput(), [], task, run, 0)
+    summary, ood = json.loads(json.dumps(trained.evaluate(), allow_nan=False)), trained.predictions()["ood"]
+    assert summary["verdicts"] == {"validation": "inconclusive", "test": "within", "ood": "beyond"}
+    assert report.describe(summary).splitlines()[-1].startswith("Beyond the margin of 0.12 on the ood rows: sex=")
+    assert summary["sets"]["ood"]["labelled_rows"] == 1200 and summary["sets"]["validation"]["verdict"]["rows_needed"]
+    is_right = ood["label"] == ood["predicted label"]
+    assert summary["ood_accuracy"] == pytest.approx(np.average(is_right, weights=1 + 3 * ood["label"].astype(int)))
+    assert summary["ood_mean_group_accuracy"] == pytest.approx(is_right.groupby([ood.sex, ood.label]).mean().mean())

@@ -1,0 +1,101 @@
+import dense
+import jax
+import jax.numpy as jnp
+import jaxtyping
+import numpy as np
+import pytest
+
+from ci_measures.core import ridge
+from ci_measures.kernels import Gaussian
+from ci_measures.regression import KernelRidge, LeaveOneOut
+from ci_measures.regression.additive import learned
+from ci_measures.regression.additive.covariates import Covariates
+from ci_measures.regression.smoother import Groups, Smoother, leave_out_errors
+
+
+@pytest.mark.parametrize("size", [1, 13, 130])  # JAX inverts large triangles in another way
+def test_the_solver_matches_the_dense_formula(size, rng, float64):
+    features, right, ridges = rng.normal(size=(20, size)), rng.normal(size=(size, 2)), rng.uniform(0.1, 1, size)
+    gram, change = features.T @ features, np.cov(rng.normal(size=(size, 5))).reshape(size, size)
+    inverse = np.linalg.inv(gram + np.diag(ridges))
+    np.testing.assert_allclose(ridge.solve(gram, ridges, right), inverse @ right, atol=1e-10)
+    solution, slope = jax.jit(lambda: jax.jvp(lambda g: ridge.solve(g, ridges, right), (gram,), (change,)))()
+    np.testing.assert_allclose(solution, inverse @ right, atol=1e-10)
+    np.testing.assert_allclose(slope, -inverse @ change @ inverse @ right, atol=1e-8)
+
+
+def test_stated_shapes_are_checked_in_these_tests():
+    with pytest.raises(jaxtyping.TypeCheckError):
+        ridge.solve(np.eye(3), 0.1, np.ones(3))
+
+
+def test_one_spectrum_gives_the_inverse_for_every_ridge(rng):
+    features, ridges = rng.normal(size=(4, 6)), np.array([1e-3, 1, 1e3])
+    vectors, scales = ridge.spectrum(features.T @ features, ridges)
+    for strength, scale in zip(ridges, scales, strict=True):
+        expected = np.linalg.inv(features.T @ features + strength * np.eye(6))
+        np.testing.assert_allclose(vectors * scale**2 @ vectors.T, expected, rtol=1e-8, atol=1e-12)
+
+
+def test_a_singular_gram_is_solved_in_float32(rng):
+    y = rng.normal(size=(100, 1))
+    gram, targets = dense.gaussian(y, y, 1.0), np.sin(y)
+    fitted = jax.jit(lambda gram: gram @ ridge.solve(gram, 1e-12, jnp.asarray(targets)))(gram)
+    np.testing.assert_allclose(fitted, targets, atol=0.01)
+    with pytest.raises(ValueError, match="positive semi-definite"):
+        ridge.inverse_root(-gram, 0.1)
+
+
+@pytest.mark.parametrize("units", [np.arange(40), np.arange(40) % 13, np.arange(40) % 3])
+def test_leave_out_error_equals_refitting(units, rng):
+    features, targets = rng.normal(size=(40, 6)), rng.normal(size=(40, 2))
+    total = 0
+    for unit in set(units):
+        kept = units != unit
+        solution = np.linalg.solve(
+            features[kept].T @ features[kept] + 40 * 0.1 * np.eye(6), features[kept].T @ targets[kept]
+        )
+        total += ((targets[~kept] - features[~kept] @ solution) ** 2).sum()
+    groups = None if len(set(units)) == 40 else Groups.from_labels(units)
+    assert leave_out_errors(features, targets, np.array([40 * 0.1]), groups)[0] == pytest.approx(total)
+
+
+def test_studentized_residuals_have_the_variance_of_the_noise(rng):
+    features = rng.normal(size=(30, 10))
+    smoother = Smoother(features @ np.linalg.inv(np.linalg.cholesky(features.T @ features + 9 * np.eye(10))).T)
+    np.testing.assert_allclose((smoother.studentized(smoother.residuals(np.eye(30))) ** 2).sum(axis=1), 1)
+
+
+def test_the_factored_mean_is_kernel_ridge_regression(rng):
+    y, new_y, targets = rng.normal(size=(3, 1500, 1))
+    mean = KernelRidge(Gaussian(0.5), 1e-3).fit(y, targets)
+    assert mean.features.rank < 60
+    np.testing.assert_allclose(mean(new_y), dense.weights(y, new_y, 0.5, 1e-3).T @ targets, atol=1e-4)
+
+
+def test_selection_follows_a_fast_curve(rng):
+    y = rng.uniform(-2, 2, (600, 1))
+    targets = np.sin(8 * y) + 0.2 * rng.normal(size=y.shape)
+    mean = LeaveOneOut().fit(y, targets)
+    assert ((mean(y) - np.sin(8 * y)) ** 2).mean() < 0.005
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda y: np.sin(3 * y[0]) + y[1] ** 2,
+        lambda y: np.cos(y.sum(axis=0) / 1.5),
+        lambda y: y[0] * y[1],
+        lambda y: np.sign(y[2] - 0.4) + y[3],
+    ],
+    ids=["additive", "projection", "interaction", "step"],
+)
+def test_the_learned_kernel_finds_the_structure(function, rng):
+    y = rng.normal(size=(500, 6))
+    truth = function(y.T)[:, None]
+    targets = truth + 0.3 * rng.normal(size=truth.shape)
+    fit = learned.learn(Covariates.from_columns(y, [False] * 6), targets)
+    assert ((targets - fit.residuals - truth) ** 2).mean() < 0.2 * 0.3**2
+    np.testing.assert_allclose(
+        fit.basis.weighted_sum(fit.covariates.values, fit.coefficients), targets - fit.residuals, atol=1e-4
+    )

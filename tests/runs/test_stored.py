@@ -1,0 +1,78 @@
+"""Files written by each released format still open, and give the values that they gave then."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ci_measures as cim
+from ci_measures.cli.main import main
+from ci_measures.training import predict, train_and_evaluate
+from ci_measures.training.scoring import report
+
+STORED = Path(__file__).parents[1] / "stored"
+VALUES = json.loads((STORED / "v1-values.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["Circe", "NormalizedCirce", "Hscic", "Gcm", "Hsic"])
+def test_a_saved_penalty(name):
+    y = np.linspace(-1, 1, 24)
+    z = np.cos(7 * y)
+    assert float(cim.Penalty.load(STORED / f"v1-{name}.npz")(z + y, z=z, y=y)) == pytest.approx(VALUES[name], rel=1e-3)
+
+
+def test_a_saved_constraint_and_its_state():
+    y = np.linspace(-1, 1, 24)
+    z = np.cos(7 * y) + np.sin(40 * y)
+    constraint = cim.CirceConstraint.load(STORED / "v1-CirceConstraint.npz")
+    term, _ = constraint(z + y, constraint.load_state(STORED / "v1-ConstraintState.npz"), z=z, y=y)
+    # The release that saved it also centred each batch on itself, so the same multipliers gave a slightly smaller term.
+    assert float(term) == pytest.approx(VALUES["CirceConstraint"], rel=0.06)
+
+
+def test_a_run_folder_predicts_and_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    assert predict("v1-run", "table.csv")["t"][:3].tolist() == pytest.approx(VALUES["predictions"], rel=1e-4)
+    config, summary = (json.loads(Path("v1-run", name).read_text()) for name in ("config.json", "summary.json"))
+    Path("v1-run", "summary.json").unlink()
+    assert train_and_evaluate(config, "v1-run")["test_mse"] == pytest.approx(summary["test_mse"], rel=1e-4)
+
+
+def test_an_unfinished_run_resumes_with_the_penalty_that_it_began_with(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    task = (f"--config.task.{flag}" for flag in ("name=table", "path=table.csv", "target=t", "protected=b"))
+    settings = "--config.steps=40", "--config.checkpoint_every=20", "--config.model.kwargs.hidden=[2]"
+    command = ["train", "--workdir=v1-unfinished", *task, *settings]
+    for newer in ("regularizer.tolerance=0.1", "optimizer.name=sgd"):
+        assert main([*command, f"--config.{newer}"]) == 1 and "another config" in capsys.readouterr().err
+    for _ in range(2):  # as if it were killed again
+        assert main(command) == 0
+        summary = json.loads(Path("v1-unfinished/summary.json").read_text())
+        assert summary["test_mse"] == pytest.approx(VALUES["unfinished_test_mse"], rel=1e-4)
+        assert "normalised CIRCE, γ = 100" in capsys.readouterr().out
+        Path("v1-unfinished/summary.json").unlink()
+        shutil.rmtree("v1-unfinished/checkpoints/40")
+
+
+def test_an_unfinished_run_resumes_with_its_constraint_and_multipliers(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    lines = []
+    config = json.loads(Path("v1-constrained/config.json").read_text())
+    summary = train_and_evaluate(config, "v1-constrained", callback=lines.append)
+    assert lines[0]["step"] == 25 and lines[0]["penalty"] != 0
+    assert summary["test_mse"] == pytest.approx(3.6633, rel=0.02)  # as the release that began it finished it
+
+
+def test_a_stored_summary_is_described():
+    assert "circe, γ = 100" in report.describe(json.loads((STORED / "v1-run" / "summary.json").read_text()))
+
+
+def test_a_run_that_took_an_unnamed_index_as_an_input_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    Path("table.csv").write_text(Path("table.csv").read_text().removeprefix("a"))
+    Path("v1-run/model.json").write_text(Path("v1-run/model.json").read_text().replace('"a"', '"column 1"'))
+    config, summary = (json.loads(Path("v1-run", name).read_text()) for name in ("config.json", "summary.json"))
+    Path("v1-run", "summary.json").unlink()
+    assert train_and_evaluate(config, "v1-run")["test_mse"] == pytest.approx(summary["test_mse"], rel=1e-4)
