@@ -7,7 +7,7 @@ from ci_measures.inference.api import ci_test
 from ci_measures.inference.lags import lagged
 from ci_measures.inference.result import Result
 from ci_measures.inference.screening import Screening, screen
-from ci_measures.methods.doubts import Doubt
+from ci_measures.methods.validity import ValidityWarning
 from ci_measures.penalties import Circe, CirceConstraint, Forward, Gcm, Hscic, Hsic, NormalizedCirce, Objective, Penalty
 from ci_measures.penalties.imputation import impute_z
 from ci_measures.system.devices import join_cluster
@@ -15,7 +15,6 @@ from ci_measures.system.devices import join_cluster
 __all__ = [
     "Circe",
     "CirceConstraint",
-    "Doubt",
     "Forward",
     "Gcm",
     "Hscic",
@@ -26,6 +25,7 @@ __all__ = [
     "Penalty",
     "Result",
     "Screening",
+    "ValidityWarning",
     "ci_test",
     "estimators",
     "impute_z",

@@ -12,7 +12,7 @@ from ci_measures.inference import cells, gaps, unnamed, verdict
 from ci_measures.inference import query as queries
 from ci_measures.inference.profiles import profiles
 from ci_measures.inference.query import Query
-from ci_measures.inference.result import MARGIN, Result, with_doubts
+from ci_measures.inference.result import MARGIN, Result, with_warnings
 from ci_measures.methods import Method, running
 from ci_measures.methods.base import DRAWS  # noqa: F401
 from ci_measures.methods.published import Conditional
@@ -161,4 +161,4 @@ def unjudged(query: Query, method: str, seed: int, report: Report) -> Result:
         gaps=gaps.named(report.gaps, query),
         time_blocks=report.blocks,
     )
-    return with_doubts(result, *([query.repeats.doubt] if query.repeats else []), *report.doubts)
+    return with_warnings(result, *([query.repeats.warning] if query.repeats else []), *report.validity_warnings)

@@ -14,11 +14,11 @@ from ci_measures.inference import query as queries
 from ci_measures.inference.cells import FEW_VALUES, Cell, Comparison
 from ci_measures.inference.gaps import coded
 from ci_measures.inference.query import MIN_GROUPS, Query
-from ci_measures.inference.result import MARGIN, Result, with_doubts
+from ci_measures.inference.result import MARGIN, Result, with_warnings
 from ci_measures.methods import Auto, running
-from ci_measures.methods.doubts import UNNAMED_STRUCTURE, Doubt
 from ci_measures.methods.report import NO_NULL, Kernels, Report
 from ci_measures.methods.sample import check_rows
+from ci_measures.methods.validity import UNNAMED_STRUCTURE, ValidityWarning
 
 CRITERIA = ("equalized_odds", "equal_opportunity", "demographic_parity")
 _QUARTILES = (0.25, 0.5, 0.75)
@@ -120,7 +120,7 @@ def _tested(
     else:
         if is_cut or scores is not table.x:
             query, report = _examined(table, weights, seed)
-            result = with_doubts(result, *report.doubts)
+            result = with_warnings(result, *report.validity_warnings)
         comparison = cells.compare(query, report.remainders, margin)
     return result, comparison._replace(is_complete=comparison.is_complete and scores is table.x and not is_cut)
 
@@ -228,10 +228,10 @@ def judge(
     except ValueError as refusal:  # the input is well formed, so there are too few rows for it, or too many levels
         result, comparison, shortfall = _untested(table, scores, seed, str(refusal)), Comparison(), str(refusal)
     else:
-        if shortfall:  # the other doubts would ask for the groups to be named
+        if shortfall:  # the other warnings would ask for the groups to be named
             kept = [warning for warning in result.warnings if warning not in UNNAMED_STRUCTURE]
             result = dataclasses.replace(result, warnings=(f"{shortfall.capitalize()}.", *kept))
-            result = with_doubts(result, Doubt.FEW_GROUPS)
+            result = with_warnings(result, ValidityWarning.FEW_GROUPS)
     result = dataclasses.replace(result, rows=len(rows), dropped_rows=int((~labelled).sum()), groups=units)
     # With equal opportunity the class is constant, so the test did not condition on it and cannot name it.
     found = [dataclasses.replace(cell, given=cell.given or given) for cell in comparison.cells]

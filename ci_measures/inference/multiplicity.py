@@ -36,7 +36,7 @@ def enough_draws(method: Method, tests: int) -> int | None:
 def _finding(result: Result, is_significant: bool) -> str:
     if not result.test_rows:
         return "not testable, see warning"
-    return "no evidence" if not is_significant else "dependent" + ", but see warning" * bool(result.doubts)
+    return "no evidence" if not is_significant else "dependent" + ", but see warning" * bool(result.validity_warnings)
 
 
 def table(heading: str, results: Mapping[str, Result], adjusted: Mapping[str, float], level: float) -> list[str]:

@@ -7,7 +7,7 @@ from scipy.special import bdtrc
 
 from ci_measures.core.arrays import fixed_generator, sample_indices
 from ci_measures.core.variables import Variable
-from ci_measures.methods.doubts import Doubt
+from ci_measures.methods.validity import ValidityWarning
 from ci_measures.regression.groups import Groups
 
 # Repeated units: enough rows tie in Y, and within a tie a value changes far less often than it is expected to.
@@ -21,7 +21,7 @@ _MEASURED_VALUES = 40  # columns with fewer make cells that unrelated rows share
 
 
 class Repeats(NamedTuple):
-    doubt: Doubt
+    warning: ValidityWarning
     units: Groups | None  # None where the rows could as well be independent, with a side that is a function of Y
 
 
@@ -117,5 +117,5 @@ def find(x: Variable, z: Variable, y: Variable) -> Repeats | None:
     for side in (x, z):
         if _repeats_units(side.take(rows), y.take(rows)):
             units = Groups.from_labels(_row_keys(y.values)) if _marks_units(y.take(rows), side.take(rows)) else None
-            return Repeats(Doubt.REPEATED_UNITS, units)
-    return None if copies is None else Repeats(Doubt.COPIES, copies)
+            return Repeats(ValidityWarning.REPEATED_UNITS, units)
+    return None if copies is None else Repeats(ValidityWarning.COPIES, copies)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ci_measures.inference.cells import Cell
 from ci_measures.inference.gaps import Gap
 from ci_measures.inference.profiles import Profile
-from ci_measures.methods.doubts import SUSPECT_PVALUE, Doubt
 from ci_measures.methods.report import Kernels, Regression
+from ci_measures.methods.validity import SUSPECT_PVALUE, ValidityWarning
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,7 +32,7 @@ class Result:
       effect_size: from 0 to 1, and close to the absolute partial correlation for normal data.
       effect_interval: an approximate 95% interval for it.
       trustworthy: False when the p-value is 0.1 or less, and a warning says that it may be too small.
-      warnings: in plain words, with what would help. Those that put the result in doubt are members of `Doubt`.
+      warnings: in plain words, with what would help. Those that put the p-value in doubt are `ValidityWarning`s.
       x: the names of X's columns.
       z: those of Z's.
       given: those of Y's.
@@ -87,9 +87,9 @@ class Result:
     cells: tuple[Cell, ...] = ()
 
     @property
-    def doubts(self) -> tuple[Doubt, ...]:
+    def validity_warnings(self) -> tuple[ValidityWarning, ...]:
         """The warnings that put a small p-value in doubt. Any of them makes the verdict inconclusive."""
-        return tuple(warning for warning in self.warnings if isinstance(warning, Doubt))
+        return tuple(warning for warning in self.warnings if isinstance(warning, ValidityWarning))
 
     def conclusion(self, rows: str = "") -> str:
         """The verdict and its reason, in plain words.
@@ -111,9 +111,9 @@ class Result:
         unnamed = self.given[:1] in (("given",), ("given[0]",))
         given = f", given {'y' if unnamed else _listed(self.given)}" if self.given else ""
         if (self.pvalue if pvalue is None else pvalue) > level:
-            caution = "" if self.test_rows and not self.doubts else " See the warnings."
+            caution = "" if self.test_rows and not self.validity_warnings else " See the warnings."
             return f"No evidence that {x} depends on {z}{given}. This does not show that they are independent.{caution}"
-        caution = "" if not self.doubts else " But the p-value cannot be trusted: see the warnings."
+        caution = "" if not self.validity_warnings else " But the p-value cannot be trusted: see the warnings."
         return f"Evidence that {x} depends on {z}{given}.{caution}"
 
     def _pvalue_text(self) -> str:
@@ -171,10 +171,10 @@ class Result:
         )
 
 
-def with_doubts(result: Result, *doubts: Doubt) -> Result:
+def with_warnings(result: Result, *added: ValidityWarning) -> Result:
     """The result with those warnings first."""
-    result = dataclasses.replace(result, warnings=tuple(dict.fromkeys(doubts + result.warnings)))
-    return dataclasses.replace(result, trustworthy=not result.doubts or result.pvalue > SUSPECT_PVALUE)
+    result = dataclasses.replace(result, warnings=tuple(dict.fromkeys(added + result.warnings)))
+    return dataclasses.replace(result, trustworthy=not result.validity_warnings or result.pvalue > SUSPECT_PVALUE)
 
 
 def _listed(names: tuple[str, ...]) -> str:

@@ -11,7 +11,7 @@ from ci_measures.data.tables import frames
 from ci_measures.inference import api, first_pass, multiplicity, query
 from ci_measures.inference.result import FORMAT_VERSION, Result
 from ci_measures.methods import Auto, Method
-from ci_measures.methods.doubts import SUSPECT_PVALUE
+from ci_measures.methods.validity import SUSPECT_PVALUE
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,7 +45,7 @@ class Screening:
     @property
     def trustworthy(self) -> bool:
         """False when a warning says that the p-value of a discovery may be too small."""
-        return not any(self.results[name].doubts for name in self.selected)
+        return not any(self.results[name].validity_warnings for name in self.selected)
 
     def __str__(self) -> str:
         finding = (
@@ -195,7 +195,12 @@ def screen(
         quick = first_pass.FirstPass.fit(whole, test.draws) if whole.x.values.varying().names else None
     for column in tqdm(screened, delay=1, leave=False, unit="column", disable=None if progress else True):
         result = test_of(column.name, method=quick) if quick else None
-        if result is None or result.pvalue <= max(level, SUSPECT_PVALUE) or result.doubts or not result.test_rows:
+        if (
+            result is None
+            or result.pvalue <= max(level, SUSPECT_PVALUE)
+            or result.validity_warnings
+            or not result.test_rows
+        ):
             result = test_of(column.name)
         results[column.name] = result
     results = dict(sorted(results.items(), key=lambda item: (item[1].pvalue, -item[1].effect_size)))

@@ -15,8 +15,8 @@ from ci_measures.data.tables import columns, frames
 from ci_measures.inference import api, query
 from ci_measures.inference.reuse import Regressions, ReusingAuto
 from ci_measures.methods import Auto, Method
-from ci_measures.methods.doubts import Doubt
 from ci_measures.methods.sample import check_rows
+from ci_measures.methods.validity import ValidityWarning
 
 Question = tuple[tuple[int, ...], ...]  # the positions of each role's columns
 
@@ -99,7 +99,7 @@ class TableTester:
             x, z, y = ([self._columns[position] for position in role] for role in question)
             result = api.ci_test(x, z, y, data={}, method=self.method, progress=self._progress, **self._settings)
             for text in result.warnings:
-                self.warn(text, question, aloud=isinstance(text, Doubt))
+                self.warn(text, question, aloud=isinstance(text, ValidityWarning))
             is_at_floor = "bootstrap" in result.null and result.pvalue == 1 / (1 + len(result.null_draws)) < 1
             self._answers[question] = Answer(result.pvalue, result.effect_size, is_at_floor and result.method != "auto")
         return self._answers[question]

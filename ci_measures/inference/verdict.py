@@ -80,7 +80,7 @@ def decide(result: Result, comparison: Comparison, margin: float, is_linear: boo
     effect_text = f"the effect size is {result.effect_size:.3f} ({low:.3f} to {high:.3f})"
     measures = [effect] * has_effect + list(map(_of_cell, compared))
 
-    if result.doubts:
+    if result.validity_warnings:
         return verdict("inconclusive", "the test cannot be trusted, as the warnings explain")
     if compared and compared[0].least > margin:
         return verdict("beyond", str(compared[0]))

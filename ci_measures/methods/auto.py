@@ -12,7 +12,7 @@ from ci_measures.core import checks
 from ci_measures.core.arrays import as_rows, is_traced
 from ci_measures.methods import effect, row_order, running
 from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
-from ci_measures.methods.default import doubts, gaps, statistic
+from ci_measures.methods.default import fit_warnings, gaps, statistic
 from ci_measures.methods.default.residuals import Residuals, alike, both_residuals
 from ci_measures.methods.default.transforms import all_weights
 from ci_measures.methods.report import Remainders, Report, degenerate
@@ -84,8 +84,8 @@ class Auto(BuiltIn):
             statistic.KERNELS if weights.smooth.size else dataclasses.replace(statistic.KERNELS, y=None),
             measured,
             regressions=(x.regression, z.regression) if sample.y.names else (),
-            doubts=row_order.doubts(sample, pairs, factor)
-            + (doubts.doubts(x, z, covariates.columns, bias, found.pvalue) if sample.y.names else ()),
+            validity_warnings=row_order.warnings(sample, pairs, factor)
+            + (fit_warnings.find(x, z, covariates.columns, bias, found.pvalue) if sample.y.names else ()),
             approximations=tuple(dict.fromkeys(x.approximations + z.approximations + found.approximations + charge)),
             gaps=None
             if plain[1] is None

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ci_measures.methods.chance import Chance
-from ci_measures.methods.doubts import Doubt
 from ci_measures.methods.paired import ResidualPairing
 from ci_measures.methods.published import Evidence
+from ci_measures.methods.rng import Rng
 from ci_measures.methods.sample import Sample
+from ci_measures.methods.validity import ValidityWarning
 
 
 class Circe(ResidualPairing):
@@ -20,12 +20,12 @@ class Circe(ResidualPairing):
     def _fits(self) -> tuple[int, int]:
         return 0, 1
 
-    def _residuals(self, sample: Sample, evidence: Evidence, chance: Chance) -> list[np.ndarray]:
+    def _residuals(self, sample: Sample, evidence: Evidence, rng: Rng) -> list[np.ndarray]:
         x, _ = self._regressions(sample, evidence.maps[0](sample.x.values.values), None)
         return [
-            x.regress(evidence.split.training(sample.x, sample), evidence.split, chance).residuals,
+            x.regress(evidence.split.training(sample.x, sample), evidence.split, rng).residuals,
             evidence.residuals[1],
         ]
 
-    def _doubts(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[Doubt, ...]:
-        return (Doubt.ONE_REGRESSION,)
+    def _warnings(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[ValidityWarning, ...]:
+        return (ValidityWarning.ONE_REGRESSION,)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ci_measures.core.arrays import sample_indices
-from ci_measures.methods.doubts import Doubt
+from ci_measures.methods.validity import ValidityWarning
 from ci_measures.regression.additive.covariates import Covariates, neighbour_score
 
 _CHECKED_ROWS = 8192
@@ -32,5 +32,5 @@ class Neighbours:
         return bool((first * second).sum(axis=1).mean() > _ALIKE)
 
 
-def poor_regressions(misfits: list[float]) -> tuple[Doubt, ...]:
-    return (Doubt.POOR_REGRESSIONS,) if min(misfits) > _MISFIT else ()
+def poor_regressions(misfits: list[float]) -> tuple[ValidityWarning, ...]:
+    return (ValidityWarning.POOR_REGRESSIONS,) if min(misfits) > _MISFIT else ()

@@ -9,23 +9,23 @@ from ci_measures.estimators import t_statistics
 from ci_measures.kernels import Linear
 from ci_measures.methods import diagnostics, nulls, splits
 from ci_measures.methods.base import Outcome
-from ci_measures.methods.chance import Chance
-from ci_measures.methods.doubts import Doubt
 from ci_measures.methods.published import Conditional, Evidence
+from ci_measures.methods.rng import Rng
 from ci_measures.methods.sample import Sample
+from ci_measures.methods.validity import ValidityWarning
 
 _MAX_ENTRIES = 200_000_000
 
 
-def _largest_t(terms: Array, draws: int, chance: Chance) -> tuple[Outcome, str]:
+def _largest_t(terms: Array, draws: int, rng: Rng) -> tuple[Outcome, str]:
     xp, statistic = namespace(terms), abs(t_statistics(terms)).max()
     if terms.shape[1] == 1:
-        return Outcome(statistic, 2 * nulls.normal_tail(statistic), abs(chance.standard_normal((draws,)))), "normal"
+        return Outcome(statistic, 2 * nulls.normal_tail(statistic), abs(rng.standard_normal((draws,)))), "normal"
     centred = stop_gradient(terms - terms.mean(axis=0, keepdims=True))
     norms = xp.linalg.norm(centred, axis=0, keepdims=True)
     scaled = centred / xp.where(norms == 0, 1, norms)
     root = qr_triangle(scaled) if len(scaled) > scaled.shape[1] else scaled
-    null_draws = abs(matmul(chance.standard_normal((draws, len(root))), root)).max(axis=1)
+    null_draws = abs(matmul(rng.standard_normal((draws, len(root))), root)).max(axis=1)
     return Outcome(statistic, nulls.pvalue(statistic, null_draws), null_draws), "normal multiplier bootstrap"
 
 
@@ -42,22 +42,20 @@ class Gcm(Conditional):
     _: dataclasses.KW_ONLY
     regression_kernel_x: Any = None
 
-    def _run(self, sample: Sample, chance: Chance) -> Evidence:
+    def _run(self, sample: Sample, rng: Rng) -> Evidence:
         regressions = self._regressions(sample, self._numbers(sample.x), self._numbers(sample.z))
         if sample.rows * regressions[0].targets.shape[1] * regressions[1].targets.shape[1] > _MAX_ENTRIES:
             raise ValueError(f"gcm is limited to {_MAX_ENTRIES:,} rows × X columns × Z columns; use method='auto'")
         if self.split == "auto":
-            split = self._automatic_split(regressions, sample, chance)
+            split = self._automatic_split(regressions, sample, rng)
         else:
-            split = splits.choose(False if self.split is None else self.split, sample, chance)
+            split = splits.choose(False if self.split is None else self.split, sample, rng)
         if split.is_tested is not None:
             raise ValueError("in a direct call, Gcm needs a split of a fixed size")
-        x, z = (
-            regression.regress(split.training(regression.side, sample), split, chance) for regression in regressions
-        )
+        x, z = (regression.regress(split.training(regression.side, sample), split, rng) for regression in regressions)
         terms = nulls.by_unit(row_products(x.residuals, z.residuals), sample.groups, split.test)
-        outcome, null = _largest_t(terms, self.draws, chance)
+        outcome, null = _largest_t(terms, self.draws, rng)
         return Evidence(outcome, null, split, (Linear(), Linear(), None), (x.residuals, z.residuals), (x, z))
 
-    def _doubts(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[Doubt, ...]:
+    def _warnings(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[ValidityWarning, ...]:
         return diagnostics.poor_regressions(misfits)  # its null holds in sample too

@@ -21,7 +21,7 @@ from ci_measures.core.arrays import (
     stop_gradient,
 )
 from ci_measures.estimators import Gram, Pairing, factor_gram, map_blocks
-from ci_measures.methods.chance import Chance, signs
+from ci_measures.methods.rng import Rng, signs
 from ci_measures.methods.tails import Spectrum
 from ci_measures.regression.additive.screening import normal_score
 from ci_measures.regression.groups import Groups, subset
@@ -43,8 +43,8 @@ def _special(*values: Any) -> Any:
     return scipy.special if namespace(values) is np else jax.scipy.special
 
 
-def row_signs(chance: Chance, rows: int, groups: Groups | None, draws: int) -> Float[Array, "rows draws"]:
-    return signs(chance, rows, draws) if groups is None else signs(chance, len(groups.sizes), draws)[groups.codes]
+def row_signs(rng: Rng, rows: int, groups: Groups | None, draws: int) -> Float[Array, "rows draws"]:
+    return signs(rng, rows, draws) if groups is None else signs(rng, len(groups.sizes), draws)[groups.codes]
 
 
 def by_unit(terms: Array, groups: Groups | None, rows: Array) -> Array:

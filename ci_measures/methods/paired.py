@@ -12,8 +12,8 @@ from ci_measures.kernels import Kernel
 from ci_measures.kernels.defaults import default_kernel
 from ci_measures.methods import nulls, power, split_rule, splits
 from ci_measures.methods.base import Outcome
-from ci_measures.methods.chance import Chance
 from ci_measures.methods.published import Conditional, Evidence, Published
+from ci_measures.methods.rng import Rng
 from ci_measures.methods.sample import Sample
 from ci_measures.methods.splits import Split
 from ci_measures.regression.groups import subset
@@ -48,7 +48,7 @@ class Paired(Published):
     def __check_init__(self) -> None:
         checks.one_of("null", self.null, ("wild", "gamma"))
 
-    def _pair(self, x: Gram, z: Gram, sample: Sample, split: Split, chance: Chance) -> tuple[Outcome, str]:
+    def _pair(self, x: Gram, z: Gram, sample: Sample, split: Split, rng: Rng) -> tuple[Outcome, str]:
         rows, groups = len(split.test), subset(sample.groups, split.test)
         check_test_rows(rows)
         if self.null == "gamma" and groups is not None:
@@ -60,8 +60,8 @@ class Paired(Published):
             tested = split.masked(namespace(statistic).ones((rows, 1), statistic.dtype))
             shape, scale = nulls.gamma_parameters(Pairing.from_gram(x, biased=True, size=split.size), pairing, tested)
             pvalue = nulls.gamma_tail(statistic, shape, scale)
-            return Outcome(statistic, pvalue, scale * chance.standard_gamma(shape, self.draws)), "gamma"
-        draws = nulls.wild_pairing(pairing, x, nulls.row_signs(chance, rows, groups, self.draws))
+            return Outcome(statistic, pvalue, scale * rng.standard_gamma(shape, self.draws)), "gamma"
+        draws = nulls.wild_pairing(pairing, x, nulls.row_signs(rng, rows, groups, self.draws))
         return Outcome(statistic, nulls.pvalue(statistic, draws), draws), "wild bootstrap"
 
 
@@ -99,9 +99,9 @@ class ResidualPairing(Paired, Conditional):
             return False
         return self._usual_split if self.regressor is None else 0.5  # the rule refits hundreds of times
 
-    def _run(self, sample: Sample, chance: Chance) -> Evidence:
+    def _run(self, sample: Sample, rng: Rng) -> Evidence:
         request = self._requested_split(sample)
-        split = None if request == "auto" and not self.learn_kernels else splits.choose(request, sample, chance)
+        split = None if request == "auto" and not self.learn_kernels else splits.choose(request, sample, rng)
         # Before the features, which take long on many rows.
         check_test_rows(split_rule.fewest_test_rows(sample.rows) if split is None else len(split.test))
         variables = sample.x.values, sample.z.values, sample.y
@@ -114,7 +114,7 @@ class ResidualPairing(Paired, Conditional):
 
         maps, regressions = regressions_for(kernels)
         if split is None:
-            split = self._automatic_split(regressions, sample, chance)
+            split = self._automatic_split(regressions, sample, rng)
         if self.learn_kernels:
             kernels = power.learn_kernels(kernels, regressions, sample, split)
             maps, regressions = regressions_for(kernels)
@@ -122,13 +122,13 @@ class ResidualPairing(Paired, Conditional):
         fitted, residuals = [], []
         for regression, fits in zip(regressions, self._fits, strict=True):
             side = regression.side
-            parts = split.halves(side, sample, chance) if fits == 2 else [split.training(side, sample)] * fits
-            fitted.append([regression.regress(rows, split, chance) for rows in parts])
+            parts = split.halves(side, sample, rng) if fits == 2 else [split.training(side, sample)] * fits
+            fitted.append([regression.regress(rows, split, rng) for rows in parts])
             residuals.append([fit.residuals for fit in fitted[-1]] or [split.masked(regression.targets[split.test])])
         if self.reuse_kernel_y:
             kernels[2] = fitted[1][0].kernel
         weighted = kernel_gram(kernels[2], sample.y.values[split.test]) * factor_gram(*residuals[1])
-        outcome, null = self._pair(factor_gram(*residuals[0]), weighted, sample, split, chance)
+        outcome, null = self._pair(factor_gram(*residuals[0]), weighted, sample, split, rng)
         x, z = (sum(parts) / fits if fits else None for parts, fits in zip(residuals, self._fits, strict=True))
         return Evidence(
             outcome, null, split, (kernels[0], kernels[1], kernels[2]), (x, z), (*fitted[0], *fitted[1]), maps

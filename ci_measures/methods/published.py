@@ -22,15 +22,15 @@ from ci_measures.kernels.base import Kernel, as_float, describe, listed
 from ci_measures.kernels.defaults import default_kernel
 from ci_measures.methods import diagnostics, effect, row_order, split_rule
 from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
-from ci_measures.methods.chance import Chance, KeyGenerator
 from ci_measures.methods.default.fit_checks import is_step_function
 from ci_measures.methods.default.residuals import Condition
 from ci_measures.methods.default.transforms import y_weights
-from ci_measures.methods.doubts import Doubt
 from ci_measures.methods.regressions import Regressed, SideRegression
 from ci_measures.methods.report import Kernels, Report, degenerate, untested
+from ci_measures.methods.rng import KeyGenerator, Rng
 from ci_measures.methods.sample import Sample, Side, as_matrices
 from ci_measures.methods.splits import Split, as_request
+from ci_measures.methods.validity import ValidityWarning
 from ci_measures.regression import kernel_ridge
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import subset
@@ -83,7 +83,7 @@ class Published(BuiltIn):
         return type(self).__name__.lower() if is_own else super().name
 
     @abc.abstractmethod
-    def _run(self, sample: Sample, chance: Chance) -> Evidence: ...
+    def _run(self, sample: Sample, rng: Rng) -> Evidence: ...
 
     def __call__(self, key: PRNGKeyArray, x: Any, z: Any, y: Any = None) -> Outcome:
         """Run the test as a pure function, which `jit`, `vmap` and `grad` pass through.
@@ -103,12 +103,12 @@ class Published(BuiltIn):
         kernel = kernel or default_kernel(variable.values, variable.categorical)
         return feature_map(kernel, variable.values, self.tolerance, self.rank)
 
-    def _doubts(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[Doubt, ...]:
+    def _warnings(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[ValidityWarning, ...]:
         if evidence.split.in_sample(sample):
-            return (Doubt.IN_SAMPLE,)
+            return (ValidityWarning.IN_SAMPLE,)
         return diagnostics.poor_regressions(misfits)
 
-    def _residuals(self, sample: Sample, evidence: Evidence, chance: Chance) -> list[np.ndarray]:
+    def _residuals(self, sample: Sample, evidence: Evidence, rng: Rng) -> list[np.ndarray]:
         """Those of both sides, which the effect size needs even where the statistic does not."""
         return list(evidence.residuals)
 
@@ -117,14 +117,14 @@ class Published(BuiltIn):
         if sample.timeline is not None:  # a split must keep whole blocks together, on both sides
             x, z = (dataclasses.replace(side, groups=sample.groups) for side in (sample.x, sample.z))
             sample = dataclasses.replace(sample, x=x, z=z)
-        method, chance = to_host(self), np.random.default_rng(seed)
-        evidence = method._run(sample, chance)
+        method, rng = to_host(self), np.random.default_rng(seed)
+        evidence = method._run(sample, rng)
         outcome, test, sides = evidence.outcome, evidence.split.test, (sample.x, sample.z)
         if not all(side.values.take(test).varying().names for side in sides):
             return untested("X or Z is constant on the test rows", sample.rows)._replace(test_rows=len(test))
 
         progress("checking the regressions")
-        residuals = method._residuals(sample, evidence, chance)
+        residuals = method._residuals(sample, evidence, rng)
         y, groups = sample.y.take(test).varying(), subset(sample.groups, test)
         covariates = Covariates.from_columns(y.values, y.categorical, groups)
         neighbours = diagnostics.Neighbours(covariates)
@@ -147,8 +147,8 @@ class Published(BuiltIn):
             Kernels(describe(kernel_x), describe(kernel_z), None if kernel_y is None else describe(kernel_y)),
             measured._replace(rows=test, is_linear=isinstance(kernel_x, Linear) or isinstance(kernel_z, Linear)),
             tuple(regression.record() for regression in evidence.regressions),
-            row_order.doubts(sample, [(first[np.argsort(test)], second[np.argsort(test)])])
-            + method._doubts(sample, evidence, list(map(neighbours.misfit, residuals))),
+            row_order.warnings(sample, [(first[np.argsort(test)], second[np.argsort(test)])])
+            + method._warnings(sample, evidence, list(map(neighbours.misfit, residuals))),
             approximations=(f"kernel entries are exact to {bound:g}",) if errors else (),
             blocks=None if sample.timeline is None else len(test) if groups is None else len(groups.sizes),
         )
@@ -241,9 +241,9 @@ class Conditional(Published):
             SideRegression(sample.z, z, self._regressor(1, self.regression_kernel_z or self.kernel_y)),
         )
 
-    def _automatic_split(self, regressions: Sequence[SideRegression], sample: Sample, chance: Chance) -> Split:
+    def _automatic_split(self, regressions: Sequence[SideRegression], sample: Sample, rng: Rng) -> Split:
         return split_rule.choose(
-            regressions, lambda: self._feature_map(self.kernel_y, sample.y)(sample.y.values), sample, chance
+            regressions, lambda: self._feature_map(self.kernel_y, sample.y)(sample.y.values), sample, rng
         )
 
     def _numbers(self, side: Side) -> Array:

@@ -12,9 +12,9 @@ from ci_measures.estimators import t_statistics
 from ci_measures.kernels import Kernel, Linear
 from ci_measures.methods import nulls, splits
 from ci_measures.methods.base import Outcome
-from ci_measures.methods.chance import Chance
 from ci_measures.methods.published import Conditional, Evidence
 from ci_measures.methods.regressions import Regressed, SideRegression
+from ci_measures.methods.rng import Rng
 from ci_measures.methods.sample import Sample
 
 
@@ -33,10 +33,10 @@ class Rbpt2(Conditional):
     regression_kernel_x: Any = None
     corrected: bool = eqx.field(static=True, default=True)
 
-    def _run(self, sample: Sample, chance: Chance) -> Evidence:
+    def _run(self, sample: Sample, rng: Rng) -> Evidence:
         if sample.has_extras(sample.x):
             raise ValueError("rbpt2 regresses X on Z and Y together, so it cannot use extra_x")
-        split = splits.choose(0.5 if self.split is None else self.split, sample, chance)
+        split = splits.choose(0.5 if self.split is None else self.split, sample, rng)
         z, y = sample.z.values, sample.z.y
         values = namespace(z.values).hstack([z.values, y.values])
         both = Variable(values, z.categorical + y.categorical, z.names + y.names)
@@ -48,18 +48,18 @@ class Rbpt2(Conditional):
 
         named = dataclasses.replace(sample.z, values=z._replace(names=("the first regression",)))
         second = self._regressions(sample, None, g(values))[1]._replace(side=named)
-        reduced = second.regress(split.training(sample.z, sample), split, chance)
+        reduced = second.regress(split.training(sample.z, sample), split, rng)
         x_less_h = full.residuals + reduced.residuals
         gains = x_less_h**2 - full.residuals**2 + float(self.corrected) * reduced.residuals**2
         statistic = t_statistics(nulls.by_unit(gains.sum(axis=1, keepdims=True), sample.groups, split.test))[0]
-        outcome = Outcome(statistic, nulls.normal_tail(statistic), chance.standard_normal((self.draws,)))
+        outcome = Outcome(statistic, nulls.normal_tail(statistic), rng.standard_normal((self.draws,)))
         kernel = getattr(g, "kernel", None)
         kernels = Linear(), kernel if isinstance(kernel, Kernel) else Linear(), None
         return Evidence(outcome, "normal", split, kernels, (x_less_h, None), (full, reduced))
 
-    def _residuals(self, sample: Sample, evidence: Evidence, chance: Chance) -> list[np.ndarray]:
+    def _residuals(self, sample: Sample, evidence: Evidence, rng: Rng) -> list[np.ndarray]:
         _, z = self._regressions(sample, None, self._numbers(sample.z))
         return [
             evidence.residuals[0],
-            z.regress(evidence.split.training(sample.z, sample), evidence.split, chance).residuals,
+            z.regress(evidence.split.training(sample.z, sample), evidence.split, rng).residuals,
         ]

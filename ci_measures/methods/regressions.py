@@ -7,8 +7,8 @@ import numpy as np
 from ci_measures.core.arrays import Array, namespace, sample_indices
 from ci_measures.kernels.base import Kernel, describe
 from ci_measures.methods import splits
-from ci_measures.methods.chance import Chance
 from ci_measures.methods.report import Regression
+from ci_measures.methods.rng import Rng
 from ci_measures.methods.sample import Side
 from ci_measures.regression.base import ConditionalMean, KernelRegressor
 from ci_measures.regression.foreign import fit_any
@@ -30,16 +30,16 @@ class SideRegression(NamedTuple):
     def residuals(self, mean: Any, rows: Array) -> Array:
         return self.targets[rows] - mean(self.side.y.values[rows])
 
-    def regress(self, rows: Array, split: splits.Split, chance: Chance) -> "Regressed":
+    def regress(self, rows: Array, split: splits.Split, rng: Rng) -> "Regressed":
         """Fit on `rows`, and take the residuals of the test rows."""
         if rows is split.test and not isinstance(self.regressor, KernelRegressor):
-            return Regressed(self, None, rows, rows, self.cross_fitted(rows, chance))
+            return Regressed(self, None, rows, rows, self.cross_fitted(rows, rng))
         mean = self.fit(rows, split.training_mask(rows))
         return Regressed(self, mean, rows, split.test, split.masked(self.residuals(mean, split.test)))
 
-    def cross_fitted(self, rows: Array, chance: Chance) -> Array:
+    def cross_fitted(self, rows: Array, rng: Rng) -> Array:
         """Each row's residual from a fit that has not seen it. A forest, unlike a ridge, leaves its own rows none."""
-        xp, folds = namespace(self.targets), splits.folds(len(rows), subset(self.side.groups, rows), _FOLDS, chance)
+        xp, folds = namespace(self.targets), splits.folds(len(rows), subset(self.side.groups, rows), _FOLDS, rng)
         others = (xp.concatenate(folds[:i] + folds[i + 1 :]) for i in range(_FOLDS))
         parts = [self.residuals(self.fit(rows[rest]), rows[fold]) for fold, rest in zip(folds, others, strict=True)]
         return xp.concatenate(parts)[xp.concatenate(folds).argsort()]

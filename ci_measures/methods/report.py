@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ci_measures.methods.doubts import Doubt
+from ci_measures.methods.validity import ValidityWarning
 
 NO_NULL = "none"  # the null distribution of a test that had nothing to test
 
@@ -54,7 +54,7 @@ class Report(NamedTuple):
     kernels: Kernels
     effect: Effect
     regressions: tuple[Regression, ...] = ()
-    doubts: tuple[Doubt, ...] = ()
+    validity_warnings: tuple[ValidityWarning, ...] = ()
     notes: tuple[str, ...] = ()
     approximations: tuple[str, ...] = ()
     gaps: np.ndarray | None = None

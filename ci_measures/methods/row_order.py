@@ -1,4 +1,4 @@
-"""Tests on rows in time: blocks for the regressions, and doubts about what the rows remember."""
+"""Tests on rows in time: blocks for the regressions, and warnings of serial dependence."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from ci_measures.core.variables import Variable
 from ci_measures.features import weighted_sum
 from ci_measures.methods import serial
 from ci_measures.methods.default.transforms import squashed
-from ci_measures.methods.doubts import Doubt
 from ci_measures.methods.sample import Sample
+from ci_measures.methods.validity import ValidityWarning
 from ci_measures.regression.additive import learned
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.smoother import principal_components
@@ -95,16 +95,16 @@ def _units_recur(timeline: serial.Timeline, pair: serial.Pair) -> bool:
     return any(_both_remember(first[order], second[order]) for order in apart)
 
 
-def doubts(sample: Sample, pairs: Sequence[serial.Pair], factor: float | None = None) -> tuple[Doubt, ...]:
+def warnings(sample: Sample, pairs: Sequence[serial.Pair], factor: float | None = None) -> tuple[ValidityWarning, ...]:
     """`pairs` are residuals in the order of the rows, and `factor` is their `Memory`'s, if they are of all rows."""
     pairs = [pair for pair in pairs if pair[0].size and pair[1].size]
     if sample.timeline is not None:
         whole = [pair for pair in pairs if len(pair[0]) == sample.rows and sample.timeline.has_unnamed_ties]
         if any(_units_recur(sample.timeline, pair) for pair in whole):
-            return (Doubt.RECURRING_UNITS,)
+            return (ValidityWarning.RECURRING_UNITS,)
         rows = sample.rows if factor else len(pairs[0][0])
         factor = factor or max(map(serial.factor_in_row_order, pairs))
-        return (Doubt.WANDERING,) if rows / factor < min(_FEWEST_STRETCHES, rows / 3) else ()
+        return (ValidityWarning.WANDERING,) if rows / factor < min(_FEWEST_STRETCHES, rows / 3) else ()
     if sample.groups is not None and not sample.groups_are_inferred:
         return ()
     if sample.groups is not None:  # the units that were found may themselves follow each other in time
@@ -113,4 +113,6 @@ def doubts(sample: Sample, pairs: Sequence[serial.Pair], factor: float | None = 
     # In a file that is sorted by X, real dependence makes Z follow the order too.
     if not pairs or any(_is_sorted(side.values, sample.rows) for side in (sample.x, sample.z)):
         return ()
-    return (Doubt.SERIAL if any(all(map(_memory_fades, pair)) for pair in pairs) else Doubt.ORDERED,)
+    return (
+        ValidityWarning.SERIAL if any(all(map(_memory_fades, pair)) for pair in pairs) else ValidityWarning.ORDERED,
+    )

@@ -37,7 +37,7 @@ def _users_test(method: Method, sample: Sample, seed: int, progress: Progress) -
         sample.rows if outcome.test_rows is None else int(outcome.test_rows),
         Kernels("", "", None),
         effect.measure(x.for_effect(), z.for_effect(), y_weights(covariates), None),
-        doubts=row_order.doubts(sample, alike(x, z, sample.rows)),
+        validity_warnings=row_order.warnings(sample, alike(x, z, sample.rows)),
         notes=(f"{name} is not one of the library's tests, and no check was made of its p-value.",),
     )
 

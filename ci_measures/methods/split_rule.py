@@ -16,8 +16,8 @@ import numpy as np
 from ci_measures.core import ridge
 from ci_measures.core.arrays import Array, matmul, namespace, stop_gradient
 from ci_measures.methods import nulls, splits
-from ci_measures.methods.chance import Chance, KeyGenerator
 from ci_measures.methods.regressions import SideRegression
+from ci_measures.methods.rng import KeyGenerator, Rng
 from ci_measures.methods.sample import Sample
 from ci_measures.methods.splits import Split
 from ci_measures.regression.base import KernelRegressor
@@ -74,11 +74,11 @@ def _is_settled(done: Any, failed: Any) -> Any:
 
 
 def _first_passing_on_host(
-    checks: Sequence[Callable[..., Any]], sides: Sequence[Any], sizes: np.ndarray, sample: Sample, chance: Chance
+    checks: Sequence[Callable[..., Any]], sides: Sequence[Any], sizes: np.ndarray, sample: Sample, rng: Rng
 ) -> int:
     def fails(split: Split) -> bool:
         return all(
-            check(*(np.isin(np.arange(len(side.y.values)), half) for half in split.halves(side, sample, chance)))
+            check(*(np.isin(np.arange(len(side.y.values)), half) for half in split.halves(side, sample, rng)))
             for check, side in zip(checks, sides, strict=True)
         )
 
@@ -87,7 +87,7 @@ def _first_passing_on_host(
         while failed <= _ALLOWED_FAILURES:
             if _is_settled(done, failed):
                 return index
-            done, failed = done + 1, failed + fails(splits.choose(int(sizes[index]), sample, chance))
+            done, failed = done + 1, failed + fails(splits.choose(int(sizes[index]), sample, rng))
     return 1
 
 
@@ -109,9 +109,7 @@ def fewest_test_rows(rows: int) -> int:
     return int(_sizes(rows).min())
 
 
-def choose(
-    regressions: Sequence[SideRegression], y_features: Callable[[], Array], sample: Sample, chance: Chance
-) -> Split:
+def choose(regressions: Sequence[SideRegression], y_features: Callable[[], Array], sample: Sample, rng: Rng) -> Split:
     """Test sizes are tried from N/2 down to max(100, N/10), and one passes if at most 5% of its trials fail.
 
     As in the authors' code, the split is one step below the first that passes. `y_features` gives the kernel on Y for
@@ -119,17 +117,17 @@ def choose(
     """
     sizes = _sizes(sample.rows)
     if len(sizes) <= 2:
-        return splits.choose(int(sizes[0]), sample, chance)
-    widest, sides = splits.choose(int(sizes[-1]), sample, chance), [regression.side for regression in regressions]
-    refits = [_refit(each, widest.halves(each.side, sample, chance)[0], sample) for each in regressions]
+        return splits.choose(int(sizes[0]), sample, rng)
+    widest, sides = splits.choose(int(sizes[-1]), sample, rng), [regression.side for regression in regressions]
+    refits = [_refit(each, widest.halves(each.side, sample, rng)[0], sample) for each in regressions]
     weights = principal_components(y_features() if refits[0].y_features is None else refits[0].y_features, _COMPONENTS)
 
     def is_biased(refit: _Refit, first: Array, second: Array) -> Any:
         return nulls.cross_pvalue(refit.residuals(first), refit.residuals(second), weights, sample.groups) <= _LEVEL
 
     checks = [functools.partial(is_biased, refit) for refit in refits]
-    if not isinstance(chance, KeyGenerator):
-        index = _first_passing_on_host(checks, sides, sizes, sample, chance)
-        return splits.choose(int(sizes[index - 1]), sample, chance)
-    index = _first_passing_in_jax(checks, sizes, sample.rows, chance.next_key())
-    return _masked_split(chance.permutation(sample.rows), sizes[:-1], jnp.asarray(sizes)[index - 1])
+    if not isinstance(rng, KeyGenerator):
+        index = _first_passing_on_host(checks, sides, sizes, sample, rng)
+        return splits.choose(int(sizes[index - 1]), sample, rng)
+    index = _first_passing_in_jax(checks, sizes, sample.rows, rng.next_key())
+    return _masked_split(rng.permutation(sample.rows), sizes[:-1], jnp.asarray(sizes)[index - 1])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ci_measures.core.arrays import Array, namespace
-from ci_measures.methods.chance import Chance
+from ci_measures.methods.rng import Rng
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.groups import Groups, subset
 
@@ -26,19 +26,19 @@ def as_request(split: Any) -> Any:
     return split if isinstance(split, str | int | float | GivenRows | None) else GivenRows(split)
 
 
-def _shuffled_parts(n: int, groups: Groups | None, first: int, chance: Chance) -> tuple[Array, Array]:
+def _shuffled_parts(n: int, groups: Groups | None, first: int, rng: Rng) -> tuple[Array, Array]:
     """About `first` random rows, and the others."""
     if groups is None:
-        order = chance.permutation(n)
+        order = rng.permutation(n)
         return order[:first], order[first:]
-    order = chance.permutation(len(groups.sizes))
+    order = rng.permutation(len(groups.sizes))
     count = np.clip(np.searchsorted(np.cumsum(groups.sizes[order]), first) + 1, 1, len(order) - 1)
     inside = np.isin(groups.codes, order[:count])
     return np.flatnonzero(inside), np.flatnonzero(~inside)
 
 
-def folds(n: int, groups: Groups | None, count: int, chance: Chance) -> list[Array]:
-    order = chance.permutation(n if groups is None else len(groups.sizes))
+def folds(n: int, groups: Groups | None, count: int, rng: Rng) -> list[Array]:
+    order = rng.permutation(n if groups is None else len(groups.sizes))
     units = [order[start::count] for start in range(count)]
     return units if groups is None else [np.flatnonzero(np.isin(groups.codes, part)) for part in units]
 
@@ -67,11 +67,11 @@ class Split(NamedTuple):
             return np.concatenate([self.train, np.arange(sample.rows, len(side.y.values))])
         return self.train if len(self.train) else self.test
 
-    def halves(self, side: Side, sample: Sample, chance: Chance) -> list[Array]:
+    def halves(self, side: Side, sample: Sample, rng: Rng) -> list[Array]:
         training = self.training(side, sample)
         if self.first_half is not None:
             return [training[: self.first_half], training[self.first_half :]]
-        parts = _shuffled_parts(len(training), subset(side.groups, training), len(training) // 2, chance)
+        parts = _shuffled_parts(len(training), subset(side.groups, training), len(training) // 2, rng)
         return [namespace(part).asarray(training)[part] for part in parts]
 
     def in_sample(self, sample: Sample) -> bool:
@@ -98,7 +98,7 @@ def _by_rows(request: Any, sample: Sample) -> Split:
     return Split(train, test, len(halves[0]) if len(halves) == 2 else None)
 
 
-def choose(request: Any, sample: Sample, chance: Chance) -> Split:
+def choose(request: Any, sample: Sample, rng: Rng) -> Split:
     """From False, a count or fraction of test rows, the test rows, or a tuple (train..., test) of rows."""
     n, xp = sample.rows, namespace(sample.y.values)
     if isinstance(request, str):
@@ -109,7 +109,7 @@ def choose(request: Any, sample: Sample, chance: Chance) -> Split:
         split = _by_rows(getattr(request, "rows", request), sample)
     else:
         count = round(n * request) if isinstance(request, float) else request
-        test, train = _shuffled_parts(n, sample.groups, max(count, 0), chance)
+        test, train = _shuffled_parts(n, sample.groups, max(count, 0), rng)
         split = Split(train, test)
     if min(len(split.train), len(split.test)) < _MIN_PART:
         raise ValueError(

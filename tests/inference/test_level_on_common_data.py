@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import scipy.stats
 
-from ci_measures import Doubt, ci_test
+from ci_measures import ValidityWarning, ci_test
 from ci_measures.core.variables import Variable
 from ci_measures.methods.default import residuals, selection, transforms
 from ci_measures.regression.additive.covariates import Covariates
@@ -60,7 +60,7 @@ def test_a_narrow_band_that_the_selection_sample_misses_is_fitted(rng, binary):
 def test_a_band_too_narrow_to_fit_gives_a_warning(rng):
     y = rng.uniform(0, 100, 260_000)
     x, z = np.sin(y / 10) + 8 * (abs(y - 40) < 0.012) + rng.normal(size=(2, len(y))) > 3
-    assert ci_test(x, z, y).doubts == (Doubt.SIMILAR_NEIGHBOURS,)
+    assert ci_test(x, z, y).validity_warnings == (ValidityWarning.SIMILAR_NEIGHBOURS,)
 
 
 def test_rare_events_and_uneven_noise_pass_for_no_missed_band(rng):
@@ -129,7 +129,7 @@ def test_copied_rows_are_grouped_and_ties_are_not(rng):
     rows = rng.integers(150, size=450)
     copied = ci_test(a[rows], b[rows], y[rows] > 0)
     assert copied.pvalue == ci_test(a[rows], b[rows], y[rows] > 0, groups=rows).pvalue
-    assert copied.groups == len(set(rows)) and "copies" in copied.warnings[0] and not copied.doubts
+    assert copied.groups == len(set(rows)) and "copies" in copied.warnings[0] and not copied.validity_warnings
     assert not ci_test(*rng.integers(5, size=(3, 450))).warnings
 
 
@@ -160,14 +160,17 @@ def test_dependence_that_one_column_of_many_switches_is_found():
 
 def test_rbpt2_is_not_trusted_on_its_own_training_rows(rng):
     y, a, b = rng.normal(size=(3, 200))
-    assert ci_test(y + a, y + b, y, method="rbpt2", split=False).doubts == (Doubt.IN_SAMPLE,)
-    assert not ci_test(y + a, y + b, y, method="rbpt2").doubts
+    assert ci_test(y + a, y + b, y, method="rbpt2", split=False).validity_warnings == (ValidityWarning.IN_SAMPLE,)
+    assert not ci_test(y + a, y + b, y, method="rbpt2").validity_warnings
 
 
 def test_a_doubt_is_text_and_spoils_only_a_small_pvalue(rng):
     y, a, b = rng.normal(size=(3, 300))
     large, small = (ci_test(a, b + link * a, y, method="circe") for link in (0, 1))
-    assert large.doubts == small.doubts == (Doubt.ONE_REGRESSION,) and "method='auto'" in small.warnings[0]
+    assert (
+        large.validity_warnings == small.validity_warnings == (ValidityWarning.ONE_REGRESSION,)
+        and "method='auto'" in small.warnings[0]
+    )
     assert large.pvalue > 0.1 and large.trustworthy and not small.trustworthy
     assert type(small.to_dict()["warnings"][0]) is str
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import scipy.signal
 
-from ci_measures import Doubt, ci_test, lagged
+from ci_measures import ValidityWarning, ci_test, lagged
 from ci_measures.cli.main import main
 from ci_measures.methods.serial import Timeline
 
@@ -31,14 +31,14 @@ def test_time_holds_the_level_and_keeps_power():
     time = np.arange(400)
     nulls = [ci_test(*series(seed), time=time) for seed in range(30)]
     assert sum(result.pvalue <= 0.05 for result in nulls) <= 4  # as independent rows, about 15
-    assert sum(bool(result.doubts) for result in nulls) <= 2
+    assert sum(bool(result.validity_warnings) for result in nulls) <= 2
     assert sum(ci_test(*series(seed, 0.8), time=time).pvalue <= 0.05 for seed in range(8)) >= 7
 
 
 def test_the_default_takes_serially_dependent_rows_as_in_time():
     found, named = ci_test(*series(0)), ci_test(*series(0), time=np.arange(400))
     assert (found.pvalue, found.time_blocks) == (named.pvalue, named.time_blocks)
-    assert "taken as time" in found.warnings[0] and not found.doubts
+    assert "taken as time" in found.warnings[0] and not found.validity_warnings
 
 
 def test_a_sorted_file_is_not_taken_as_in_time(rng):
@@ -50,7 +50,7 @@ def test_a_sorted_file_is_not_taken_as_in_time(rng):
 
 @pytest.mark.parametrize("method", ["gcm", "kci"])
 def test_a_published_test_reports_serial_dependence(method):
-    assert Doubt.SERIAL in ci_test(*series(0), method=method).doubts
+    assert ValidityWarning.SERIAL in ci_test(*series(0), method=method).validity_warnings
     assert ci_test(*series(0), method=method, time=np.arange(400)).time_blocks < 100
 
 
@@ -62,7 +62,7 @@ def test_a_slow_season_leaves_enough_blocks(rng):
 def test_series_that_wander_are_reported_even_with_time(rng):
     steps = rng.normal(size=(3, 500))
     assert "wander" in ci_test(*steps.cumsum(axis=1), time=np.arange(500)).warnings[0]
-    assert not ci_test(*steps, time=np.arange(500)).doubts
+    assert not ci_test(*steps, time=np.arange(500)).validity_warnings
 
 
 def test_a_panel_holds_its_level():
@@ -77,13 +77,13 @@ def test_a_panel_whose_units_are_not_named_is_reported(rng, order):
     time = np.indices((10, 50))[1].ravel(order)
     assert "units seem to recur" in ci_test(x, z, time=time).warnings[0]
     shocked = autoregressive(rng, (2, 50), 0.3)[:, time] + rng.normal(size=(2, 500))
-    assert not ci_test(*shocked, time=time).doubts
+    assert not ci_test(*shocked, time=time).validity_warnings
 
 
 def test_conditioning_on_time_itself_is_no_cause_for_doubt(rng):
     time = np.arange(500)
     assert not any(
-        ci_test(*(time / 100 + autoregressive(rng, (2, 500), 0.7)), time, time=time).doubts for _ in range(5)
+        ci_test(*(time / 100 + autoregressive(rng, (2, 500), 0.7)), time, time=time).validity_warnings for _ in range(5)
     )
 
 

@@ -84,7 +84,10 @@ def test_a_search_keeps_the_doubts_of_the_default_test():
     with pytest.warns(UserWarning, match="both series wander"):
         pc(walks, indep_test=register(), show_progress=False), test("v", "u")
     assert tuple(search_warnings()) == tuple(test.warnings) == cim.ci_test(*walks.T).warnings
-    assert (search_warnings()[cim.Doubt.WANDERING], test.warnings[cim.Doubt.WANDERING]) == (["X1 and X2"], ["u and v"])
+    assert (search_warnings()[cim.ValidityWarning.WANDERING], test.warnings[cim.ValidityWarning.WANDERING]) == (
+        ["X1 and X2"],
+        ["u and v"],
+    )
 
 
 def test_a_cache_answers_only_the_test_that_wrote_it(tmp_path, monkeypatch):

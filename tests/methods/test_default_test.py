@@ -28,7 +28,7 @@ def test_level(unchecked_shapes):
     rejections = [sum(result.pvalue <= 0.05 for result in null) for null in nulls]
     assert sum(rejections) <= 23  # of 320: a 5% level passes with probability 0.97, and a 10% level with 0.05
     assert max(rejections) <= 7
-    assert max(sum(bool(result.doubts) for result in null) for null in nulls) <= 4
+    assert max(sum(bool(result.validity_warnings) for result in null) for null in nulls) <= 4
 
 
 @pytest.mark.parametrize("name", QUICK_LAWS)
@@ -49,7 +49,7 @@ def test_groups_hold_the_level_and_are_found_if_not_named():
     assert grouped[0].groups == 80
     unnamed = cim.ci_test(*samples[0][:3])
     assert (unnamed.groups, unnamed.pvalue) == (80, grouped[0].pvalue) and "were grouped" in unnamed.warnings[0]
-    assert cim.Doubt.REPEATED_UNITS in cim.ci_test(*samples[0][:3], method="gcm").warnings
+    assert cim.ValidityWarning.REPEATED_UNITS in cim.ci_test(*samples[0][:3], method="gcm").warnings
     x, z, y, units = laws.repeated_units(np.random.default_rng(0), 1600, True)
     assert cim.ci_test(x, z, y, groups=units).pvalue < 0.01
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ci_measures import Doubt, ci_test
+from ci_measures import ValidityWarning, ci_test
 from ci_measures.datasets import laws
 
 pytestmark = pytest.mark.usefixtures("unchecked_shapes")
@@ -39,4 +39,4 @@ def test_good_regressions_pay_almost_nothing(grouped, rng):
 
 @pytest.mark.parametrize("name", ["parity", "shells"])
 def test_a_function_that_nothing_learns_is_reported(name, rng):
-    assert ci_test(*laws.HOSTILE[name](rng, 400, False)).doubts == (Doubt.SIMILAR_NEIGHBOURS,)
+    assert ci_test(*laws.HOSTILE[name](rng, 400, False)).validity_warnings == (ValidityWarning.SIMILAR_NEIGHBOURS,)

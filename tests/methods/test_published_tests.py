@@ -94,7 +94,7 @@ def test_splits_extras_and_separate_kernels_are_recorded(rng):
     assert result.test_rows == 60
     assert [regression.rows for regression in result.regressions] == [120, 120, 390]
     assert result.regressions[0].kernel.startswith("Linear")
-    assert cim.Doubt.IN_SAMPLE in cim.ci_test(x, z, y, method="kci", split=False).warnings
+    assert cim.ValidityWarning.IN_SAMPLE in cim.ci_test(x, z, y, method="kci", split=False).warnings
 
 
 @pytest.mark.parametrize("grouped", [False, True])
@@ -103,7 +103,7 @@ def test_the_automatic_split_gives_biased_regressions_more_rows(grouped, rng):
     x, z, groups = np.cos(2 * y) + a / 5, np.cos(2 * y) + b / 5, np.arange(1000) // 2 if grouped else None
     good = cim.ci_test(x, z, y, method="splitkci", groups=groups)
     shrunk = cim.ci_test(x, z, y, method="splitkci", groups=groups, kernel_y=Gaussian(0.5), ridge=1.0)
-    assert (good.test_rows, shrunk.test_rows) == (450, 100) and shrunk.doubts
+    assert (good.test_rows, shrunk.test_rows) == (450, 100) and shrunk.validity_warnings
     one_sided = KernelRidge(Gaussian(0.5), 1.0), KernelRidge(Gaussian(0.5), 1e-4)
     assert cim.ci_test(x, z, y, method="splitkci", groups=groups, regressor=one_sided, split="auto").test_rows == 450
 

@@ -17,9 +17,9 @@ from ci_measures.methods.default import learning_curve, rare
 from ci_measures.methods.default.learning_curve import Bias
 from ci_measures.methods.default.residuals import Condition, Residuals
 from ci_measures.methods.default.transforms import LARGE_ENTRIES, Weights, indicator_count, y_weights
-from ci_measures.methods.doubts import SUSPECT_PVALUE
 from ci_measures.methods.report import Kernels
 from ci_measures.methods.sample import Sample, Side
+from ci_measures.methods.validity import SUSPECT_PVALUE
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
 from ci_measures.system.threads import in_threads

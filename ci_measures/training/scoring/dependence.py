@@ -15,7 +15,7 @@ from ci_measures.inference.gaps import coded
 from ci_measures.inference.held_out import judge
 from ci_measures.inference.query import TIED_TIMES
 from ci_measures.inference.result import Result
-from ci_measures.methods.doubts import UNNAMED_STRUCTURE, Doubt
+from ci_measures.methods.validity import UNNAMED_STRUCTURE, ValidityWarning
 
 
 def _classes(task: Task, codes: np.ndarray, prefix: str = "") -> Column:
@@ -85,7 +85,9 @@ def _warnings(result: Result, task: Task) -> tuple[str, ...]:
     )
     own: dict[str, str] = dict.fromkeys(UNNAMED_STRUCTURE, unnamed)
     own[TIED_TIMES] = f"Rows share times. If units recur, as in a panel, name them with {groups}."
-    own[Doubt.RECURRING_UNITS] = f"The same units seem to recur from one time to the next. Name them with {groups}."
+    own[ValidityWarning.RECURRING_UNITS] = (
+        f"The same units seem to recur from one time to the next. Name them with {groups}."
+    )
     return tuple(dict.fromkeys(own.get(warning, warning) for warning in result.warnings))
 
 

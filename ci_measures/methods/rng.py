@@ -1,4 +1,4 @@
-"""One source of chance for both array libraries."""
+"""One interface to random numbers for NumPy and JAX."""
 
 from typing import Any, TypeAlias
 
@@ -29,14 +29,14 @@ class KeyGenerator:
         return jax.random.gamma(self.next_key(), shape, (count,))
 
 
-Chance: TypeAlias = np.random.Generator | KeyGenerator
+Rng: TypeAlias = np.random.Generator | KeyGenerator
 
 
-def signs(chance: Chance, units: int, draws: int) -> Any:
+def signs(rng: Rng, units: int, draws: int) -> Any:
     """A (units, draws) matrix of random ±1. One random bit is spent on each."""
-    if isinstance(chance, KeyGenerator):
-        words = jax.random.bits(chance.next_key(), (units, -(-draws // 32), 1), jnp.uint32)
+    if isinstance(rng, KeyGenerator):
+        words = jax.random.bits(rng.next_key(), (units, -(-draws // 32), 1), jnp.uint32)
         bits = (words >> jnp.arange(32, dtype=jnp.uint32)[None, None]) & 1
         return 1 - 2 * bits.reshape(units, -1)[:, :draws].astype(float)
-    random_bytes = chance.integers(0, 256, (units, -(-draws // 8)), dtype=np.uint8)
+    random_bytes = rng.integers(0, 256, (units, -(-draws // 8)), dtype=np.uint8)
     return _SIGNS_OF_BYTE.take(random_bytes, axis=0).reshape(units, -1)[:, :draws]

@@ -5,7 +5,7 @@ A false rejection needs errors that the two regressions share, so every rule ask
 
 from ci_measures.methods.default.learning_curve import Bias
 from ci_measures.methods.default.residuals import Residuals
-from ci_measures.methods.doubts import SUSPECT_PVALUE, Doubt
+from ci_measures.methods.validity import SUSPECT_PVALUE, ValidityWarning
 
 # These warn on the hostile laws of `datasets.laws`, and on at most 1% of the calibration laws' results.
 _MISFIT_BOTH, _MISFIT_SUM = 1.5, 5.0  # normal scores
@@ -14,14 +14,14 @@ _ROWS_PER_PARAMETER_ON_ONE_COLUMN = 12  # more follow jumps or ripples, whose fe
 _LARGEST_SHARE = 0.5  # of a covariance. If the bias is larger, what is left may be the error of its estimate
 
 
-def doubts(x: Residuals, z: Residuals, columns: int, bias: Bias, pvalue: float) -> tuple[Doubt, ...]:
+def find(x: Residuals, z: Residuals, columns: int, bias: Bias, pvalue: float) -> tuple[ValidityWarning, ...]:
     """`columns` is the number of Y's."""
     if min(x.misfit, z.misfit) > _MISFIT_BOTH and x.misfit + z.misfit > _MISFIT_SUM:
-        return (Doubt.SIMILAR_NEIGHBOURS,)
+        return (ValidityWarning.SIMILAR_NEIGHBOURS,)
     if pvalue > SUSPECT_PVALUE:
         return ()
     if min(x.saturation, z.saturation) > 1 / (
         _ROWS_PER_PARAMETER if columns > 1 else _ROWS_PER_PARAMETER_ON_ONE_COLUMN
     ):
-        return (Doubt.MANY_PARAMETERS,)
-    return (Doubt.LARGE_BIAS,) if bias.share > _LARGEST_SHARE else ()
+        return (ValidityWarning.MANY_PARAMETERS,)
+    return (ValidityWarning.LARGE_BIAS,) if bias.share > _LARGEST_SHARE else ()

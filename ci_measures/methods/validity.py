@@ -8,7 +8,7 @@ _MORE_ROWS = "More rows, extra (X, Y) or (Z, Y) pairs, or fewer or better-chosen
 _THE_DEFAULT = "Use method='auto'; more rows for the regressions would help too."
 
 
-class Doubt(enum.StrEnum):
+class ValidityWarning(enum.StrEnum):
     """A reason why a p-value may be too small. It is also the text of its warning, which says what would help."""
 
     REPEATED_UNITS = (
@@ -47,5 +47,10 @@ class Doubt(enum.StrEnum):
     __repr__ = str.__repr__
 
 
-UNNAMED_STRUCTURE = (Doubt.REPEATED_UNITS, Doubt.COPIES, Doubt.SERIAL, Doubt.ORDERED)  # these ask for groups or time
+UNNAMED_STRUCTURE = (
+    ValidityWarning.REPEATED_UNITS,
+    ValidityWarning.COPIES,
+    ValidityWarning.SERIAL,
+    ValidityWarning.ORDERED,
+)  # these ask for groups or time
 SUSPECT_PVALUE = 0.1  # a larger one is no finding, so it does no harm if it is too small
