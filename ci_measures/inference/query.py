@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import re
 from collections.abc import KeysView
 from typing import Any
 
@@ -13,6 +12,7 @@ from ci_measures.data.schema import Schema
 from ci_measures.data.tables import columns as tables
 from ci_measures.data.tables import frames, spellings
 from ci_measures.data.tables.columns import Column, as_variable
+from ci_measures.data.tables.units import MIN_GROUPS, as_time, units_of
 from ci_measures.inference import repeats
 from ci_measures.inference.repeats import Repeats
 from ci_measures.inference.round_off import without_round_off
@@ -20,7 +20,6 @@ from ci_measures.methods.sample import Sample, Side, check_rows
 from ci_measures.methods.serial import Timeline
 from ci_measures.regression.groups import Groups
 
-MIN_GROUPS = 10
 MAX_ROWS = 20_000_000
 MAX_COLUMNS = {"x": 2048, "z": 2048, "given": 1024}
 MAX_CELLS = 400_000_000
@@ -28,7 +27,6 @@ TIED_TIMES = (
     "Rows share times, and were taken as unrelated to any one row at another time. If units recur, as in a panel, "
     "name them with groups= (--groups), or the p-value will be too small."
 )
-_QUARTER = re.compile(r"[- ]?Q([1-4])$")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,35 +115,9 @@ def _is_row_number(column: Column) -> bool:
     return bool(np.ptp(values) == len(values) - 1 and len(np.unique(np.floor(values))) == len(values))
 
 
-def _as_time(column: Column) -> Column:
-    """Labels that are numbers or ISO dates, such as "2024-03" or "2024Q1", as numbers in the same order."""
-    if not column.levels:
-        return column
-    try:
-        is_numeric = all(level.isdecimal() for level in column.levels)
-        dates = [_QUARTER.sub(lambda match: f"-{3 * int(match[1]):02}", level) for level in column.levels]
-        times = np.array(dates, float if is_numeric else "datetime64[us]").astype(float)
-    except ValueError:
-        return column
-    return tables.number(column.name, np.append(times, np.nan)[np.nan_to_num(column.values, nan=-1).astype(int)])
-
-
 def resolve_time(time: Any, data: Any) -> list[Column]:
-    """No column or one, of numbers."""
-    found = [_as_time(column) for column in resolve("time", time, data)]
-    if len(found) > 1:
-        raise ValueError(f"time must be one column, got {len(found)}")
-    if found and found[0].levels:
-        raise ValueError(
-            f"time must hold numbers or dates such as 2024-03-31, but {found[0].name} holds labels such as "
-            f"{found[0].levels[0]!r}"
-        )
-    return found
-
-
-def units_of(columns: list[Column]) -> Groups:
-    labels = as_variable(columns, len(columns[0])).values
-    return Groups.from_labels(labels[:, 0] if len(columns) == 1 else np.unique(labels, axis=0, return_inverse=True)[1])
+    """Return the time column as numbers, in a list that is empty if there is none."""
+    return as_time(resolve("time", time, data))
 
 
 def _time_order(time: list[Column], units: list[Column]) -> np.ndarray:

@@ -12,8 +12,8 @@ from ci_measures.core import checks, integers
 from ci_measures.data.schema import Schema, parse_types
 from ci_measures.data.tables import columns, files, spellings
 from ci_measures.data.tables.columns import Column
+from ci_measures.data.tables.units import as_time
 from ci_measures.data.tasks.origin import Origin
-from ci_measures.inference.query import resolve_time
 
 ROLES = ("target", "protected", "given")
 RELEASED_CODE_PAGE = "cp1252"  # that of a run which does not record one: no other was guessed then
@@ -199,7 +199,7 @@ def from_table(task: Any, path: str, like: Examples | None = None) -> Examples:
         typed = {column.name: column for column in like.schema.read(cells)}
     roles = {role: [typed[name] for name in found] for role, found in names.items()}
     roles |= {role: [cells.column(name, "labels") for name in design[role]] for role in ("groups", "split")}
-    roles["time"] = resolve_time(cells.column(task.time), None) if design["time"] else []
+    roles["time"] = as_time([cells.column(name) for name in design["time"]])
     roles["weights"] = [cells.column(name, "number") for name in design["weights"]]
     keys = {name: np.array(cells.text(name), object) for role in ("keys", "groups", "time") for name in design[role]}
     read = _complete(task, path, [typed[name] for name in input_names], roles, keys)
@@ -269,7 +269,7 @@ def from_arrays(task: Any, path: str, like: Examples | None = None) -> Examples:
     by_name = {column.name: column for column in (like.schema.apply(used) if like else used)}
     roles = {role: [by_name[c.name] for name in found for c in typed[name]] for role, found in names.items()}
     roles |= {r: [columns.from_values(n, flat[n], labels=True)[0] for n in design[r]] for r in ("groups", "split")}
-    roles["time"] = [c for name in design["time"] for c in resolve_time(columns.from_values(name, flat[name])[0], None)]
+    roles["time"] = as_time([columns.from_values(name, flat[name])[0] for name in design["time"]])
     roles["weights"] = [columns.from_values(name, flat[name])[0] for name in design["weights"]]
     inputs = input_array(key, loaded[key], None if like is None else np.asarray(like.inputs).shape[1:])
     read = _complete(task, path, inputs, roles, {n: flat[n] for r in ("keys", "groups", "time") for n in design[r]})

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ci_measures.data.tables.columns import Column
-from ci_measures.inference import query
+from ci_measures.data.tables.units import MIN_GROUPS, units_of
 
 _TIME_BLOCKS = 12  # batch means: few, so that each outlasts a series' memory, yet enough for a variance
 
@@ -24,7 +24,7 @@ class Origin:
     def from_columns(
         cls, rows: np.ndarray, groups: list[Column], time: list[Column], columns: Mapping[str, np.ndarray]
     ) -> Self:
-        return cls(rows, query.units_of(groups).codes if groups else None, time[0].values if time else None, columns)
+        return cls(rows, units_of(groups).codes if groups else None, time[0].values if time else None, columns)
 
     def take(self, rows: np.ndarray) -> Self:
         groups, time, weights = (None if v is None else v[rows] for v in (self.groups, self.time, self.weights))
@@ -42,7 +42,7 @@ class Origin:
     @property
     def units(self) -> np.ndarray:
         """Each row's independent unit, for intervals: its group, its stretch of time, or the row itself."""
-        if self.time is not None and self.spans_time and (self.group_count or 0) < query.MIN_GROUPS:
+        if self.time is not None and self.spans_time and (self.group_count or 0) < MIN_GROUPS:
             earlier_rows = np.searchsorted(np.sort(self.time), self.time)
             return earlier_rows * _TIME_BLOCKS // len(self.time)
         return np.arange(len(self.rows)) if self.groups is None else self.groups

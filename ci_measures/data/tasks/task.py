@@ -15,12 +15,12 @@ from ci_measures.core import checks
 from ci_measures.core.arrays import sample_indices
 from ci_measures.core.pytree import is_users
 from ci_measures.data.tables import columns
+from ci_measures.data.tables.units import as_time
 from ci_measures.data.tasks import splitting, stream, tracing, unlabelled
 from ci_measures.data.tasks.origin import Origin
 from ci_measures.data.tasks.splitting import MIN_SPLIT_ROWS, SHARES, split_sizes
 from ci_measures.data.tasks.stream import Stream
 from ci_measures.datasets.batch import Batch, Drawn, Rows, Source, as_matrices, check_simulator
-from ci_measures.inference import query
 from ci_measures.penalties.base import Labels, held_out
 from ci_measures.penalties.imputation import which_are_labels
 
@@ -190,7 +190,8 @@ def _origin(train: Any, groups: Any, time: Any, weights: Any) -> Origin | None:
     weights = None if weights is None else _checked_weights(weights, train)
     if not isinstance(train, Batch):
         return None
-    units, times = query.resolve("groups", groups, None, labels=True), query.resolve_time(time, None)
+    units = [] if groups is None else columns.from_values("groups", groups, labels=True)
+    times = [] if time is None else as_time(columns.from_values("time", time))
     if units or times:
         checks.same_length(train=train.target, **{column.name: column for column in units + times})
         columns.complete_rows(units + times, False, "a filter of your own")

@@ -1,0 +1,41 @@
+"""The columns that say which rows depend on each other: their groups and their time."""
+
+import re
+
+import numpy as np
+
+from ci_measures.data.tables import columns
+from ci_measures.data.tables.columns import Column
+from ci_measures.regression.groups import Groups
+
+MIN_GROUPS = 10  # that a test needs
+_QUARTER = re.compile(r"[- ]?Q([1-4])$")
+
+
+def units_of(found: list[Column]) -> Groups:
+    """Return one group for each combination of these columns' values."""
+    labels = columns.as_variable(found, len(found[0])).values
+    return Groups.from_labels(labels[:, 0] if len(found) == 1 else np.unique(labels, axis=0, return_inverse=True)[1])
+
+
+def _as_numbers(column: Column) -> Column:
+    """Return labels that are numbers or ISO dates, such as "2024-03" or "2024Q1", as numbers in the same order."""
+    if not column.levels:
+        return column
+    is_numeric = all(level.isdecimal() for level in column.levels)
+    dates = [_QUARTER.sub(lambda match: f"-{3 * int(match[1]):02}", level) for level in column.levels]
+    try:
+        times = np.array(dates, float if is_numeric else "datetime64[us]").astype(float)
+    except ValueError:
+        raise ValueError(
+            f"time must hold numbers or dates such as 2024-03-31, but {column.name} holds labels such as "
+            f"{column.levels[0]!r}"
+        ) from None
+    return columns.number(column.name, np.append(times, np.nan)[np.nan_to_num(column.values, nan=-1).astype(int)])
+
+
+def as_time(found: list[Column]) -> list[Column]:
+    """Return the time column as numbers, in a list that is empty if there is none."""
+    if len(found) > 1:
+        raise ValueError(f"time must be one column, got {len(found)}")
+    return list(map(_as_numbers, found))
