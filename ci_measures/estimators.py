@@ -38,18 +38,18 @@ class Gram(Module):
         return len(jax.tree.leaves(self.rows)[0])
 
     def against(self, some_rows: Any) -> Array:
-        """The rows of the matrix that belong to a slice of `self.rows`."""
+        """Return the rows of the matrix that belong to a slice of `self.rows`."""
         return self.entries(some_rows, self.rows)
 
     def __mul__(self, other: "Gram") -> "Gram":
-        """The element-wise product."""
+        """Return the element-wise product."""
         return Gram(Partial(_product_entries, self.entries, other.entries), (self.rows, other.rows))
 
     def __matmul__(self, matrix: Float[Array, "n columns"]) -> Float[Array, "n columns"]:
         return map_blocks(lambda rows: matmul(self.against(rows), matrix), self.rows)
 
     def cached(self) -> "Gram":
-        """The same matrix, evaluated now if it fits in one block."""
+        """Return the same matrix, evaluated now if it fits in one block."""
         if len(self) ** 2 > BLOCK_ENTRIES:
             return self
         return Gram.from_matrix(self.against(self.rows))
@@ -86,14 +86,14 @@ def _symmetrized(left: Array, right: Array) -> tuple[Array, Array]:
 
 
 def factor_gram(left: Float[Array, "n rank"], right: Float[Array, "n rank"] | None = None) -> Gram:
-    """left · leftᵀ, or the symmetric part of left · rightᵀ, which is SplitKCI's residual Gram."""
+    """Return left · leftᵀ, or the symmetric part of left · rightᵀ, which is SplitKCI's residual Gram."""
     return Gram(Partial(_factor_entries), (left, left) if right is None else _symmetrized(left, right))
 
 
 def residual_gram(
     kernel: Kernel, rows: Float[Array, "n columns"], features: Float[Array, "n rank"], means: Float[Array, "n rank"]
 ) -> Gram:
-    """⟨k(aᵢ,·) − μᵢ, k(aⱼ,·) − μⱼ⟩, for means in the span of `features`.
+    """Return ⟨k(aᵢ,·) − μᵢ, k(aⱼ,·) − μⱼ⟩, for means in the span of `features`.
 
     This is R Rᵀ for R = features − means, plus the part of the kernel that the features miss, so it also
     holds for rows unlike any that the features were built from.
@@ -158,7 +158,7 @@ class Pairing(Module):
         return block if self.biased else xp.where(indices[:, None] == self._rows[2][None, :], 0, block)
 
     def as_gram(self) -> Gram:
-        """The centred L."""
+        """Return L, centred."""
         return Gram(Partial(lambda pairing, rows, _: pairing._unscaled(*rows), self), self._rows)
 
     @property
@@ -175,7 +175,7 @@ class Pairing(Module):
 
 
 def pair_grams(first: Any, second: Any, *, centered: bool = True, biased: bool = False) -> Scalar:
-    """The pairing of two Gram matrices K and L, of which HSIC, CIRCE and KCI are all instances.
+    """Return the pairing of two Gram matrices K and L, of which HSIC, CIRCE and KCI are all instances.
 
     The biased form is mean(HKH ∘ L) for H = I − 11ᵀ/n, or mean(K ∘ L) without centring. The unbiased forms leave
     the diagonals out (Song et al., 2012), and can be negative.
@@ -221,7 +221,7 @@ class BatchSmoother(Module):
 
 
 def local_covariances(x: Gram, z: Gram, smoother: BatchSmoother) -> Array:
-    """For each row, ‖μ̂_XZ(yᵢ) − μ̂_X(yᵢ) ⊗ μ̂_Z(yᵢ)‖²."""
+    """Return, for each row, ‖μ̂_XZ(yᵢ) − μ̂_X(yᵢ) ⊗ μ̂_Z(yᵢ)‖²."""
 
     def per_row(w: Array, kx_w: Array, kz_w: Array, kxz_w: Array) -> Array:
         joint, cross = (w * kxz_w).sum(axis=1), (w * kx_w * kz_w).sum(axis=1)
@@ -235,18 +235,18 @@ def local_covariances(x: Gram, z: Gram, smoother: BatchSmoother) -> Array:
 
 
 def local_distance_correlations(x: Gram, z: Gram, smoother: BatchSmoother) -> Array:
-    """For each row, the squared distance correlation near that row's Y, for matrices of distances."""
+    """Return, for each row, the squared distance correlation near that row's Y, for matrices of distances."""
     xz, xx, zz = (local_covariances(*pair, smoother) for pair in ((x, z), (x, x), (z, z)))
     return xz / safe_sqrt(abs(xx * zz) + 1e-12)  # a row with no neighbour gives 0
 
 
 def t_statistics(terms: Float[Array, "n columns"], where: Array | None = None) -> Float[Array, " columns"]:
-    """√n · mean / sd of each column, and 0 for a constant one. `where` is a column that marks the rows that count."""
+    """Return √n · mean / sd of each column, or 0 for a constant one. `where` marks the rows that count."""
     rows, some = (len(terms), {}) if where is None else (where.sum().astype(terms.dtype), {"where": where})
     deviation = safe_sqrt(terms.var(axis=0, **some))
     return rows**0.5 * terms.mean(axis=0, **some) / namespace(terms).where(deviation == 0, np.inf, deviation)
 
 
 def gcm(x_residuals: Float[Array, "n p"], z_residuals: Float[Array, "n q"], where: Array | None = None) -> Scalar:
-    """The largest |t| over the entries of Rᵢ = x residual ⊗ z residual."""
+    """Return the largest |t| over the entries of Rᵢ = x residual ⊗ z residual."""
     return abs(t_statistics(row_products(x_residuals, z_residuals), where)).max()

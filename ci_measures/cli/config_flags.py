@@ -8,7 +8,7 @@ from typing import Any
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
-from ci_measures.runs import overrides
+from ci_measures.system import overrides
 from ci_measures.training import default_config
 
 

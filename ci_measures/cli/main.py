@@ -28,7 +28,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def guarded(command: Callable[[Sequence[str]], int | None], arguments: Sequence[str]) -> int:
-    """The command's exit status. What the user can put right is one line; their own code keeps its traceback."""
+    """Run a command and return its exit status. A mistake is one line, but the user's code keeps its traceback."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # redirected on Windows, it would be in a code page that lacks γ
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -9,7 +9,7 @@ from ci_measures.cli.main import Parser
 from ci_measures.cli.table_options import listed
 from ci_measures.cli.training import set_up_process
 from ci_measures.data.tables import writing
-from ci_measures.runs import run_folder
+from ci_measures.records import run_folder
 from ci_measures.system.files import check_not_read
 from ci_measures.training import predict
 

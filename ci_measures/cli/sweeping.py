@@ -5,16 +5,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from absl import flags
 from ml_collections import ConfigDict
 
 from ci_measures.cli import config_flags
 from ci_measures.cli.training import set_up_process
 from ci_measures.data.tables.writing import write_csv
-from ci_measures.runs import overrides, training_run
-from ci_measures.runs.sweeps import choice, paper_tables, report, results, sweep, tradeoff, training_runs
-from ci_measures.system import devices, plugins
+from ci_measures.runs import training_run
+from ci_measures.runs.sweeps import report, results, sweep, training_runs
+from ci_measures.system import devices, overrides, plugins
 from ci_measures.training import default_config
 
 
@@ -24,7 +23,7 @@ def train_quietly(config: ConfigDict, workdir: Path) -> None:
 
 
 def _run_study(file: str, config: ConfigDict, workdir: Path) -> None:
-    """A worker loads the file itself, since a function from it cannot be pickled."""
+    """Call the file's `run`. A worker loads the file itself, since a function from it cannot be pickled."""
     plugins.load_file(file).run(config, workdir)
 
 
@@ -32,37 +31,6 @@ def swept_values(field: str, text: str) -> list[Any]:
     listed = overrides.literal(text) if text[:1] in ("[", "(") else text.split(",")
     values = list(listed) if isinstance(listed, list | tuple) else [listed]
     return list(map(overrides.untyped, values)) if overrides.is_open(field) else values
-
-
-def _train_all(
-    jobs: list[sweep.Job], fields: list[str], workdir: Path, with_baselines: bool, **how: Any
-) -> tuple[pd.DataFrame, list[str]]:
-    """Return the grid's table, and remarks on the choice. The other outputs include any unpenalised runs it lacked."""
-    added = training_runs.missing_baselines(jobs, workdir / "unpenalised") if with_baselines else []
-    training_runs.check_unchanged_data(jobs + added)
-    whole = sweep.execute(train_quietly, jobs + added, summary_of=training_runs.summary_of, **how)
-    remarks: list[str] = []
-    if (whole["status"] == "ok").any():
-        whole["method"] = results.methods(whole).mask(whole.index >= len(jobs), results.UNPENALISED)
-        settings = list(dict.fromkeys(field for job in jobs + added for field in job.changes))
-        if any(map(choice.is_setting, fields)):
-            whole["chosen"], remarks = choice.choose(whole, settings)
-        _write_tables(whole, fields, workdir)
-        tradeoff.plot(whole, fields, workdir / "tradeoff.png")
-    if added:
-        write_csv(whole[len(jobs) :], workdir / "unpenalised" / "results.csv")
-    table, switched_off = whole[: len(jobs)], {field for job in added for field in job.changes}
-    unused = [c for c in table if c not in fields and (c in switched_off or table[c].isna().all())]
-    return table.drop(columns=unused), remarks
-
-
-def _write_tables(table: pd.DataFrame, fields: list[str], workdir: Path) -> None:
-    paper_tables.write(paper_tables.of_sweep(table, fields), workdir / "means")
-    if len(chosen := table[results.optional(table, "chosen") == 1]):
-        paper_tables.write(paper_tables.of_sweep(chosen, fields), workdir / "chosen")
-    else:  # an earlier grid's choice must not pass for this one's
-        for suffix in (".md", ".tex"):
-            (workdir / "chosen").with_suffix(suffix).unlink(missing_ok=True)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -97,7 +65,7 @@ def run(arguments: Sequence[str]) -> int:
         table = sweep.execute(functools.partial(_run_study, names["__file__"]), jobs, **how)
         remarks: list[str] = []
     else:
-        table, remarks = _train_all(jobs, fields, workdir, options.baseline, **how)
+        table, remarks = training_runs.execute(train_quietly, jobs, fields, workdir, options.baseline, **how)
     if (failed := (table["status"] != "ok").sum()) < len(table):
         report.plot(table, fields, workdir / "results.png")
     write_csv(table, workdir / "results.csv")

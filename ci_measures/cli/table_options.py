@@ -28,7 +28,7 @@ class Findings(NamedTuple):
 
 
 def listed(text: str) -> list[str]:
-    """Names between commas; a name that has a comma of its own goes in double quotes."""
+    """Return the names between commas. A name that has a comma of its own goes in double quotes."""
     return [name.strip() for name in next(csv.reader([text]), []) if name.strip()]
 
 
@@ -37,7 +37,7 @@ def add_columns(parser: Parser, name: str, text: str, required: bool = False) ->
 
 
 def parse(parser: Parser, arguments: Sequence[str], plot_file: str) -> argparse.Namespace:
-    """The command's own flags and the shared ones, checked before any file is read."""
+    """Add the shared flags to the command's own, and parse and check them all before any file is read."""
     parser.add_argument("file", type=Path, help="CSV or TSV, also compressed; Excel, Parquet, Stata or ARFF")
     add_columns(parser, "groups", "the unit, where rows repeat one")
     add_columns(parser, "time", "numbers or dates, where rows depend on earlier ones; with --groups, a panel")
@@ -65,7 +65,7 @@ def parse(parser: Parser, arguments: Sequence[str], plot_file: str) -> argparse.
 
 
 def settings(options: argparse.Namespace) -> dict[str, Any]:
-    """Keywords of `ci_test` and of `screen`."""
+    """Return the keywords that `ci_test` and `screen` share."""
     return {name: getattr(options, name) for name in ("groups", "time", "method", "seed", "draws", "drop_missing")}
 
 
@@ -77,7 +77,7 @@ def read_table(options: argparse.Namespace, needed: Sequence[str]) -> files.Tabl
 def typed(
     options: argparse.Namespace, table: files.Table, tested: Sequence[str], labels: Sequence[str] = ()
 ) -> dict[str, Column]:
-    """The columns in use. Those that only tell rows apart are labels, whatever they hold."""
+    """Return the columns in use. Those that only group the rows are read as labels, whatever they hold."""
     labels = [name for name in (*options.groups, *labels) if name not in (*tested, *options.time)]
     types = dict.fromkeys(labels, "labels") | parse_types(options.types)
     data = table.columns([*tested, *labels, *options.time], types)

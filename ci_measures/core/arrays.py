@@ -25,7 +25,7 @@ _Tree = TypeVar("_Tree")
 
 
 def namespace(*trees: Any) -> Any:
-    """`jax.numpy` if any leaf is a JAX array, otherwise `numpy`."""
+    """Return `jax.numpy` if any leaf is a JAX array, otherwise `numpy`."""
     for leaf in jax.tree.leaves(trees):
         if type(leaf) not in (np.ndarray, float) and isinstance(leaf, jax.Array):  # the second check is slow
             return jnp
@@ -41,19 +41,19 @@ def is_key(value: Any) -> TypeGuard[jax.Array]:
 
 
 def host_device() -> str | None:
-    """The CPU, or the default device where JAX was told to start without it, as by JAX_PLATFORMS=cuda."""
+    """Return "cpu", or None for the default device if JAX was started without one, as by JAX_PLATFORMS=cuda."""
     return "cpu" if "cpu" in (jax.config.values["jax_platforms"] or "cpu").split(",") else None
 
 
 @contextlib.contextmanager
 def on_host() -> Iterator[None]:
-    """Makes JAX code, such as a user's kernel, behave as NumPy does: at once, in float64, on the CPU."""
+    """Make JAX code, such as a user's kernel, run as NumPy does: eagerly, in float64, on the CPU."""
     with jax.enable_x64(True), jax.default_device(host_device()), jax.ensure_compile_time_eval():
         yield
 
 
 def matmul(a: Array, b: Array) -> Array:
-    """`a @ b` at full precision: accelerators default to TF32 or bfloat16, which ruins a Gram."""
+    """Return `a @ b` at full precision. Accelerators default to TF32 or bfloat16, which ruins a Gram matrix."""
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         # NumPy is quick only along the axis that is contiguous, so a tall result is stored column by column.
         return (b.T @ a.T).T if a.ndim == b.ndim == 2 and len(a) > b.shape[1] else a @ b
@@ -63,7 +63,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def as_rows(values: Any, xp: Any) -> Float[Array, "rows columns"]:
-    """A floating-point matrix of at least single precision, with one row per observation."""
+    """Return a floating-point matrix of at least single precision, with one row per observation."""
     array = xp.asarray(values)
     if array.ndim == 0:
         raise ValueError("expected one row per observation, got a scalar")
@@ -73,13 +73,13 @@ def as_rows(values: Any, xp: Any) -> Float[Array, "rows columns"]:
 
 
 def safe_sqrt(value: Any) -> Any:
-    """A square root whose gradient at zero is zero, not NaN."""
+    """Return the square root, with a gradient of zero at zero where `sqrt` has NaN."""
     xp = namespace(value)
     return xp.where(value <= 0, 0, xp.sqrt(xp.where(value <= 0, 1, value)))
 
 
 def row_products(a: Float[Array, "*rows p"], b: Float[Array, "*rows q"]) -> Float[Array, "*rows p*q"]:
-    """Row by row, the flattened outer product: a factor of (a aᵀ) ∘ (b bᵀ)."""
+    """Return each row's flattened outer product. Together they are a factor of (a aᵀ) ∘ (b bᵀ)."""
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):  # stored column by column
         products = np.multiply(a.T[:, None], b.T[None], order="C")
         return products.reshape(a.shape[-1] * b.shape[-1], *products.shape[2:]).T
@@ -91,7 +91,7 @@ def squared_lengths(values: Float[Array, "rows columns"]) -> Float[Array, " rows
 
 
 def joined_columns(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """`np.hstack`, stored column by column."""
+    """Return `np.hstack(parts)`, stored column by column."""
     joined = np.empty((len(parts[0]), sum(part.shape[1] for part in parts)), np.result_type(*parts), order="F")
     return np.concatenate(parts, axis=1, out=joined)
 
@@ -108,22 +108,22 @@ def _map_numbers(convert: Callable[[Any, Any], Any], tree: _Tree) -> _Tree:
 
 
 def to_host(tree: _Tree) -> _Tree:
-    """The same tree with NumPy leaves in float64."""
+    """Return the tree with NumPy leaves in float64."""
     return _map_numbers(np.asarray, tree)
 
 
 def to_device(tree: _Tree) -> _Tree:
-    """The same tree with JAX leaves of the default precision, whatever they were, so that compilations are shared."""
+    """Return the tree with JAX leaves of the default precision, so that compilations are shared."""
     return _map_numbers(lambda value, kind: jnp.asarray(value if is_traced(value) else np.asarray(value), kind), tree)
 
 
 def stop_gradient(tree: _Tree) -> _Tree:
-    """`jax.lax.stop_gradient`, which leaves NumPy arrays and a user's other fields as they are."""
+    """Apply `jax.lax.stop_gradient` to the JAX arrays, and leave every other leaf as it is."""
     return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf, tree)
 
 
 def fixed_generator() -> np.random.Generator:
-    """For choices that must follow no pattern in the rows, but are no source of chance: always the same."""
+    """Return a generator with a fixed seed, for choices that must be repeatable and unrelated to the rows' order."""
     return np.random.default_rng(0)
 
 
@@ -135,12 +135,12 @@ def _sample(n: int, count: int) -> np.ndarray:
 
 
 def sample_indices(n: int, count: int) -> np.ndarray:
-    """At most `count` sorted indices below `n`: always the same, and in step with no pattern in the rows."""
+    """Return a repeatable random sample of at most `count` indices below `n`, sorted."""
     return np.arange(n) if n <= count else _sample(n, count)
 
 
 def by_first_appearance(labels: np.ndarray) -> np.ndarray:
-    """Labels numbered from 0 in the order that they first appear."""
+    """Return the labels numbered from 0, in the order that they first appear."""
     _, first, codes = np.unique(labels, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[codes]
 
@@ -160,5 +160,5 @@ class LazyRows:
 
 
 def lazy_products(a: Any, b: Any) -> LazyRows:
-    """`row_products` of two arrays, either of which may be lazy too."""
+    """Return the lazy `row_products` of two arrays, either of which may be lazy too."""
     return LazyRows(lambda rows: row_products(a[rows], b[rows]), (len(a), a.shape[1] * b.shape[1]))

@@ -33,7 +33,7 @@ def _with_rule(function: Callable[[list[Array]], list[Array]]) -> Callable[[list
 
 
 def in_turn_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The same function of pytrees, which accelerators still batch. Reverse-mode gradients must go round it."""
+    """Return `function` with a `vmap` rule that loops on a CPU and batches elsewhere. It has no reverse mode."""
 
     def call(*arguments: Any) -> Any:
         arrays, rest = eqx.partition(arguments, eqx.is_array)
@@ -47,7 +47,7 @@ def in_turn_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def call_in_turn_on_cpu(function: Callable[..., Any], *arguments: Any) -> Any:
-    """`function(*arguments)` for any pytrees. Under a gradient it is batched as usual."""
+    """Return `in_turn_on_cpu(function)(*arguments)`, but differentiable. Under a gradient it is batched as usual."""
 
     @eqx.filter_custom_jvp
     def call(arguments: Any) -> Any:
@@ -65,14 +65,14 @@ _qr_triangle = jax.jit(in_turn_on_cpu(functools.partial(jax.numpy.linalg.qr, mod
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:
-    """Eigenvalues in rising order, and their vectors. There is no gradient, which repeated values would make NaN."""
+    """Return ascending eigenvalues and their vectors, with no gradient, since that is NaN at repeated eigenvalues."""
     if isinstance(matrix, np.ndarray):
         return np.linalg.eigh(matrix)
     return _eigh(stop_gradient(matrix))
 
 
 def qr_triangle(matrix: Array) -> Array:
-    """The R of a QR decomposition, for which RᵀR = matrixᵀ · matrix. There is no gradient."""
+    """Return the R of a QR decomposition, for which RᵀR = matrixᵀ · matrix. There is no gradient."""
     if isinstance(matrix, np.ndarray):
         return np.linalg.qr(matrix, mode="r")
     return _qr_triangle(stop_gradient(matrix))

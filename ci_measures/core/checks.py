@@ -9,7 +9,7 @@ import numpy as np
 
 
 def unknown(what: str, name: object, choices: Iterable[object]) -> ValueError:
-    """The error for a name that is not among `choices`, with the nearest one."""
+    """Return the error for a name that is not among `choices`. It suggests the nearest one."""
     names = [str(choice) for choice in choices]
     by_lower_case = {choice.lower(): choice for choice in names}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
@@ -40,7 +40,7 @@ def count(what: str, value: Any, least: int = 1) -> None:
 
 
 def weights(what: str, values: Any, rows: int) -> np.ndarray:
-    """The rows' weights as floats, or ones if there are none."""
+    """Return the rows' weights as floats, or ones if there are none."""
     array = np.ones(rows) if values is None else np.asarray(values, float)
     if array.shape != (rows,) or not (np.isfinite(array) & (array >= 0)).all():
         raise ValueError(f"{what} must be {rows:,} finite numbers, none of them negative")
@@ -74,6 +74,6 @@ def approximation(tolerance: float, rank: int | None) -> None:
 
 
 def draws(value: Any) -> None:
-    """Fewer than 19 draws could not reject at 5%."""
+    """Refuse a number of draws that is out of range. Fewer than 19 could never reject at 5%."""
     if not isinstance(value, int | np.integer) or not 19 <= value <= 10**6:
         raise ValueError(f"draws must be an integer from 19 to 1,000,000, got {value!r}")

@@ -6,13 +6,13 @@ FEW_CLASSES = 20
 
 
 def _counts(values: np.ndarray) -> np.ndarray:
-    """The rows that each value has, or none unless all the values that are present are whole."""
+    """Return how often each value occurs, or an empty array if any value is not an integer."""
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     return counts if (distinct == np.rint(distinct)).all() else counts[:0]
 
 
 def are_classes(values: np.ndarray) -> bool:
-    """Whether the values are whole, and either few, or each in at least as many rows as there are values.
+    """Return whether the values are integers, and either few, or each in at least as many rows as there are values.
 
     Classes can express any function of a quantity, so with rows enough they are right under either reading.
     """
@@ -21,7 +21,7 @@ def are_classes(values: np.ndarray) -> bool:
 
 
 def question(name: str, values: np.ndarray) -> str:
-    """What to tell the user of many whole numbers that repeat, as both ages and codes do. Otherwise ""."""
+    """Return a warning if there are many integers that repeat, as both ages and codes do, or else an empty string."""
     counts = _counts(values)
     if not FEW_CLASSES < len(counts) <= counts.sum() / 2:
         return ""

@@ -17,7 +17,7 @@ _SCORE_MARGIN = 0.01  # keeps normal scores within ±2.3, however many the rows
 
 
 def robust_scale(values: Float[Array, "rows columns"]) -> Float[Array, " columns"]:
-    """Per column, the median distance from the median among the rows that differ from it.
+    """Return each column's median distance from the median among the rows that differ from it.
 
     It is scaled to be the standard deviation of a normal column, and is 1 for a constant column.
     """
@@ -25,7 +25,7 @@ def robust_scale(values: Float[Array, "rows columns"]) -> Float[Array, " columns
 
 
 def _median_beyond(ordered: Array, skipped: Array) -> Array:
-    """The median of each sorted column, without its first `skipped` values."""
+    """Return the median of each sorted column, without its first `skipped` values."""
     last, columns = len(ordered) - 1, np.arange(ordered.shape[1])
     middle = skipped.clip(max=last) + last
     return (ordered[middle // 2, columns] + ordered[(middle + 1) // 2, columns]) / 2
@@ -47,7 +47,7 @@ def centre_and_scale(values: Array) -> tuple[Array, Array]:
 
 
 def standardize(values: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
-    """Each column less its median, over its robust scale."""
+    """Return each column minus its median, divided by its robust scale."""
     return rescaled(values, *centre_and_scale(values))
 
 
@@ -57,13 +57,13 @@ def rescaled(values: Float[Array, "rows columns"], centres: Array, scales: Array
 
 
 def trimmed_moments(values: np.ndarray) -> tuple[float, float]:
-    """A mean and a standard deviation that one wild value cannot move."""
+    """Return a mean and a standard deviation that one wild value cannot move."""
     trimmed = np.clip(values, *np.quantile(values, [_TRIMMED, 1 - _TRIMMED], method="nearest"))
     return float(trimmed.mean()), float(trimmed.std() or values.std() or 1.0)
 
 
 def normal_scores(column: np.ndarray) -> np.ndarray:
-    """A column, evened out by its mid-ranks to be about standard normal."""
+    """Return the normal quantiles of the column's mid-ranks, standardised."""
     _, levels, counts = np.unique(column, return_inverse=True, return_counts=True)
     ranks = counts.cumsum() - counts / 2
     scores = scipy.special.ndtri(_SCORE_MARGIN + (1 - 2 * _SCORE_MARGIN) * ranks / len(column))[levels]
@@ -71,7 +71,7 @@ def normal_scores(column: np.ndarray) -> np.ndarray:
 
 
 def default_bandwidth(values: Any) -> Float[Array, " columns"]:
-    """One positive bandwidth per column: its robust scale times √columns.
+    """Return one positive bandwidth per column: its robust scale times √columns.
 
     For normal data this is close to the median distance between standardised rows.
 

@@ -18,7 +18,7 @@ def classes_of(values: Float[Array, "rows columns"], categorical: Sequence[bool]
 
 
 def with_indicators(values: Float[Array, "rows columns"], classes: Classes) -> Float[Array, "rows encoded"]:
-    """The numbers as they are, and an indicator for each class."""
+    """Return the numeric columns as they are, and each column of labels one-hot encoded."""
     if not any(classes):
         return values
     xp, columns = namespace(values), (values[:, i, None] for i in range(len(classes)))
@@ -37,11 +37,11 @@ class Variable(NamedTuple):
         return self._replace(values=self.values[rows])
 
     def varying(self) -> "Variable":
-        """Without the columns that are constant."""
+        """Return the variable without the columns that are constant."""
         return self.only(np.flatnonzero((self.values != self.values[:1]).any(axis=0)))
 
     def only(self, kept: np.ndarray) -> "Variable":
-        """Some of the columns."""
+        """Return the columns at these positions."""
         if len(kept) == len(self.names):
             return self
         return Variable(

@@ -31,7 +31,7 @@ def _describe(column: Column) -> str:
 
 
 def _as_category(column: Column, levels: Sequence[str], merge_spellings: bool) -> Column:
-    """Each label becomes the level that it stands for. A new one keeps its name, unless it marks a missing value."""
+    """Return the column with each label matched to a known level. A new one is kept, unless it means missing."""
 
     def key(label: str) -> str:  # pandas and spreadsheets turn True into 1, and 1 into 1.0
         label = {"true": "1", "false": "0"}.get(label.lower(), label.removesuffix(".0"))
@@ -57,7 +57,7 @@ def _as_number(column: Column, measures: str | None) -> Column:
 
 
 class Schema(NamedTuple):
-    """One entry for each column. Estimators are pickled with it, so a new field goes last and has a default."""
+    """The types of a table's columns. Each field has one entry for each column."""
 
     levels: Sequence[Sequence[str] | None]  # None for numbers
     names: Sequence[str] = ()

@@ -1,1 +1,1 @@
-"""dSprites and the synthetic laws."""
+"""The built-in data sets, and the synthetic laws on which tests are measured."""

@@ -72,7 +72,7 @@ class Drawn(Module):
 
 
 def check_simulator(name: str, source: Source) -> None:
-    """Refuse one whose chance is not all from its key: compiling would freeze the rest."""
+    """Refuse a simulator that draws from anything but its key, since compiling would freeze those draws."""
     first, second = (jax.jit(lambda key: source.sample(key, _TRIAL_ROWS)) for _ in range(2))
     batch, again, other = first(jax.random.key(0)), second(jax.random.key(0)), first(jax.random.key(1))
     if not all(np.allclose(a, b, equal_nan=True) for a, b in zip(*map(jax.tree.leaves, (batch, again)), strict=True)):

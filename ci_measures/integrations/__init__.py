@@ -1,1 +1,1 @@
-"""The test in causal-learn and pgmpy, and the penalties in PyTorch."""
+"""Adapters for causal-learn, pgmpy, PyTorch and scikit-learn."""

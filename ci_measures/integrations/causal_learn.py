@@ -60,7 +60,7 @@ def register(name: str = "ci_measures", **settings: Any) -> str:
 
 
 def search_warnings(name: str = "ci_measures") -> dict[str, list[str]]:
-    """Each warning of the latest search, with the questions that it fell on.
+    """Return each warning of the latest search, with the questions for which it was raised.
 
     Args:
       name: the one that `register` returned.

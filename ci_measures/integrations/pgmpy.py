@@ -29,7 +29,7 @@ class IndependenceTest:
 
     @property
     def warnings(self) -> dict[str, list[str]]:
-        """Each warning so far, with the questions that it fell on."""
+        """Each warning so far, with the questions for which it was raised."""
         return self._tester.warnings
 
     def _answer(self, X: Any, Y: Any, Z: Iterable[Hashable]) -> Answer:
@@ -38,7 +38,7 @@ class IndependenceTest:
         return answer
 
     def run_test(self, X: Any, Y: Any, Z: Iterable[Hashable] = ()) -> tuple[float, float]:
-        """The effect size and the p-value.
+        """Return the effect size and the p-value.
 
         Args:
           X: a column's name.
@@ -49,7 +49,7 @@ class IndependenceTest:
         return answer.effect_size, answer.pvalue
 
     def is_independent(self, X: Any, Y: Any, Z: Iterable[Hashable] = (), significance_level: float = 0.05) -> bool:
-        """True where dependence is not significant.
+        """Return True if the dependence is not significant.
 
         Args:
           X: a column's name.
@@ -68,7 +68,7 @@ class IndependenceTest:
     def __call__(
         self, X: Any, Y: Any, Z: Iterable[Hashable] = (), significance_level: float = 0.05, **others: Any
     ) -> Any:
-        """`is_independent`, or `run_test` where pgmpy's older estimators pass `boolean=False`.
+        """Return `is_independent`, or `run_test` where pgmpy's older estimators pass `boolean=False`.
 
         Args:
           X: a column's name.

@@ -27,7 +27,7 @@ def _is_scale(leaf: jax.Array) -> jax.Array:
 
 
 def _moved(leaf: jax.Array, step: jax.Array) -> jax.Array:
-    """Positive leaves are scales, and move by a factor. Others move in units of their own size."""
+    """Return the leaf after a step. A positive one is a scale and is multiplied; any other is shifted."""
     size = jnp.sqrt((leaf**2).mean())
     return jnp.where(_is_scale(leaf), leaf * jnp.exp(step), leaf + jnp.where(size > 0, size, 1) * step / _RANGE)
 
@@ -49,7 +49,7 @@ def minimize(
 ) -> _Tree:
     """Return the tree of least objective that the search meets. Its floating-point array leaves are what moves.
 
-    For each leaf of scales, `price` of the changes in their logarithms is added, to keep them from fitting noise.
+    For each leaf of scales, `price` penalises changes in their logarithms, to keep them from fitting noise.
     """
     import optax  # slow to import, and only learning needs it
 

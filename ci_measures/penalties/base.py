@@ -51,13 +51,15 @@ class Penalty(storage.Storable):
         return cls()
 
     @abc.abstractmethod
-    def __call__(self, features: Any, *, z: Any, y: Any) -> jax.Array:
+    def __call__(self, features: Any, *, z: Any, y: Any, mask: Any = None) -> jax.Array:
         """Return the penalty of one batch, to be multiplied by γ and added to the loss.
 
         Args:
           features: a prediction or a layer, one row per example. Further axes are flattened into columns.
           z: the batch's rows, with the columns that were fitted.
           y: likewise.
+          mask: False for rows of padding, which may hold anything. With under four real rows the penalty is 0.
+            A subclass of your own need not take it.
         """
 
 

@@ -56,14 +56,6 @@ class Hsic(base.Penalty):
         return to_device(cls(kernel_x, kernel_z or zs.default_kernel(), zs.values.shape[1], biased))
 
     def __call__(self, features: Any, *, z: Any, y: Any = None, mask: Any = None) -> jax.Array:
-        """Return the penalty of one batch, to be multiplied by γ and added to the loss.
-
-        Args:
-          features: a prediction or a layer, one row per example. Further axes are flattened into columns.
-          z: the batch's rows, with the columns that were fitted.
-          y: ignored.
-          mask: False for rows of padding, which may hold anything. With under four real rows the penalty is 0.
-        """
         features, z = base.batch("features", features), base.batch("z", z, self.z_columns)
         real = RealRows.of(mask, features=features, z=z)
         pairing = real.pairing(kernel_gram(self.kernel_z, real.filled(z)), biased=self.biased)
@@ -115,14 +107,6 @@ class Hscic(base.Penalty):
         return to_device(cls(kernel_x, kernel_z or zs.default_kernel(), regression, columns))
 
     def __call__(self, features: Any, *, z: Any, y: Any, mask: Any = None) -> jax.Array:
-        """Return the penalty of one batch, to be multiplied by γ and added to the loss.
-
-        Args:
-          features: a prediction or a layer, one row per example. Further axes are flattened into columns.
-          z: the batch's rows, with the columns that were fitted.
-          y: likewise.
-          mask: False for rows of padding, which may hold anything. With under four real rows the penalty is 0.
-        """
         features, z, y, real = base.batches(features, z, y, mask, self.columns)
         x_gram, z_gram = base.feature_gram(self.kernel_x, features, real), kernel_gram(self.kernel_z, z)
         by_row = estimators.local_covariances(x_gram.cached(), z_gram.cached(), self.regression.smoother(y, real))

@@ -89,7 +89,7 @@ class Circe(base.Penalty):
           random_features: use this many random Fourier features on Y and Z.
           seed: of the random features.
           z_labels: which columns are class labels. By default booleans are, and so are integers that have at most 20
-            values or count from 0 or 1. Other integers, such as adults' ages, are quantities, as in `ci_test`.
+            values, or that fill at least as many rows with each value as there are values.
           y_labels: the same for `y`.
           regressor: of Z's features on Y, in place of the paper's kernel ridge regression, which has no intercept.
             `kernel_y` is then the statistic's alone.
@@ -145,12 +145,4 @@ class Circe(base.Penalty):
         return PreparedBatch(self.kernel_x, real.pairing(gram, centered=self.centered, biased=self.biased), real)
 
     def __call__(self, features: Any, *, z: Any, y: Any, mask: Any = None) -> jax.Array:
-        """Return the penalty of one batch, to be multiplied by γ and added to the loss.
-
-        Args:
-          features: a prediction or a layer, one row per example. Further axes are flattened into columns.
-          z: the batch's rows, with the columns that were fitted.
-          y: likewise.
-          mask: False for rows of padding, which may hold anything. With under four real rows the penalty is 0.
-        """
         return self.prepare(z=z, y=y, mask=mask)(features)

@@ -13,7 +13,7 @@ from ci_measures.kernels import Gaussian, Kernel, Linear
 from ci_measures.kernels.base import listed
 from ci_measures.penalties import base
 from ci_measures.penalties.circe import Circe
-from ci_measures.penalties.outliers import drawn_in, without_loud_columns
+from ci_measures.penalties.outliers import capped_columns, shrunk_outliers
 from ci_measures.penalties.padding import RealRows
 from ci_measures.regression import Regressor
 
@@ -39,7 +39,7 @@ def _with_norm(gram: Gram, real: RealRows) -> tuple[Pairing, jax.Array]:
     return pairing, safe_sqrt(_squared_norm(pairing) + 1e-10)
 
 
-def _evened_out(residuals: jax.Array, real: RealRows) -> jax.Array:
+def _whitened(residuals: jax.Array, real: RealRows) -> jax.Array:
     """Whiten the columns, or a network could hide the dependence in directions of small variance."""
     rows, columns = residuals.shape
     if not 1 < columns <= rows:
@@ -55,7 +55,7 @@ class NormalizedCirce(base.Penalty):
     changes nothing about conditional independence, but removes the label's own spread from the estimate's
     noise. Each pair of a feature kernel and a Z kernel then gives CIRCE over the norms of its two Grams, and
     the penalty is their mean. A kernel that is constant, or so narrow that only the diagonal is left, aligns
-    with nothing and adds 0. Wild rows and columns are drawn in first, or their size would hide all the others.
+    with nothing and adds 0. Outlying rows and columns are shrunk first, or their size would hide all the others.
     """
 
     kernels_x: tuple[Kernel, ...]
@@ -115,9 +115,11 @@ class NormalizedCirce(base.Penalty):
           mask: False for rows of padding.
         """
         features, z, y, real = base.batches(features, z, y, mask, self.members[0].columns)
-        # Twice: a wild row would drag the regression, and what is left of it can still dwarf small residuals.
-        residuals = drawn_in(self.regression.smoother(y, real).residuals(real.centred(drawn_in(features, real))), real)
-        residuals = real.filled(_evened_out(base.unit_scaled(without_loud_columns(residuals), real), real))
+        # Twice: an outlier would distort the regression, and what is left of it can still dwarf small residuals.
+        residuals = shrunk_outliers(
+            self.regression.smoother(y, real).residuals(real.centred(shrunk_outliers(features, real))), real
+        )
+        residuals = real.filled(_whitened(base.unit_scaled(capped_columns(residuals), real), real))
         z_sides = [_with_norm(member.gram(z=z, y=y), real) for member in self.members]
         rows = []
         for kernel in self.kernels_x:
@@ -126,12 +128,4 @@ class NormalizedCirce(base.Penalty):
         return real.result(jnp.array(rows))
 
     def __call__(self, features: Any, *, z: Any, y: Any, mask: Any = None) -> jax.Array:
-        """Return the penalty of one batch, to be multiplied by γ and added to the loss.
-
-        Args:
-          features: a prediction or a layer, one row per example. Further axes are flattened into columns.
-          z: the batch's rows, with the columns that were fitted.
-          y: likewise.
-          mask: False for rows of padding, which may hold anything. With under four real rows the penalty is 0.
-        """
         return self.alignments(features, z=z, y=y, mask=mask).mean()

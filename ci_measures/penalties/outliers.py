@@ -1,4 +1,4 @@
-"""Keeps a few wild rows or columns from setting the scale of a whole batch."""
+"""Keeps a few outlying rows, or columns in large units, from setting the scale of a whole batch."""
 
 import math
 
@@ -11,18 +11,20 @@ from ci_measures.penalties.padding import RealRows
 
 _ROWS_PER_OUTLIER = 50  # more far rows than one in so many are part of the law, and may be a dependence
 _KNEE = 1.5  # times the distance of the farthest ordinary row: 3.5 deviations of a normal column
-_BEYOND_KNEE = 0.25  # so the wildest row holds under a tenth of the variance of a batch of 256
-_LOUDEST = 4.0  # times the median column's scale; whitening evens out that much by itself
-_SILENT = 1e-4  # of the largest scale: a dead unit or round-off, which must not set the median
+_BEYOND_KNEE = 0.25  # so the farthest row holds under a tenth of the variance of a batch of 256
+_LARGEST_SCALE = 4.0  # times the median column's scale; whitening evens out that much by itself
+_NEGLIGIBLE = 1e-4  # of the largest scale: a dead unit or round-off, which must not set the median
 
 
-def drawn_in(values: Float[Array, "rows columns"], real: RealRows) -> Float[Array, "rows columns"]:
+def shrunk_outliers(values: Float[Array, "rows columns"], real: RealRows) -> Float[Array, "rows columns"]:
     """Move outlying rows towards the centre, and leave the rest exactly as they are."""
-    suspects = jnp.ceil(real.count(values) / _ROWS_PER_OUTLIER).astype(int)
+    most_outliers = jnp.ceil(real.count(values) / _ROWS_PER_OUTLIER).astype(int)
 
     def distances_from(centre: Array) -> tuple[Array, Array]:
         distances = real.zeroed(safe_sqrt(((values - centre) ** 2).sum(axis=1, keepdims=True)))
-        return distances, jax.lax.top_k(distances[:, 0], math.ceil(len(values) / _ROWS_PER_OUTLIER) + 1)[0][suspects]
+        return distances, jax.lax.top_k(distances[:, 0], math.ceil(len(values) / _ROWS_PER_OUTLIER) + 1)[0][
+            most_outliers
+        ]
 
     distances, reach = distances_from(real.mean(values))
     ordinary = real.zeroed(jnp.where(distances > reach, 0, jnp.ones_like(distances)))
@@ -34,10 +36,10 @@ def drawn_in(values: Float[Array, "rows columns"], real: RealRows) -> Float[Arra
     return jnp.where(is_far, centre + shrink * (values - centre), values)
 
 
-def without_loud_columns(centred: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
+def capped_columns(centred: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
     """Scale down the columns in far larger units than the median column's, and leave the rest as they are."""
     variances = (centred**2).sum(axis=0)
-    silent = (variances < _SILENT**2 * variances.max()).sum()
-    limit = _LOUDEST**2 * jnp.sort(variances)[(silent + len(variances) - 1) // 2]
-    is_loud = variances > limit
-    return centred * jnp.sqrt(jnp.where(is_loud, limit, 1) / jnp.where(is_loud, variances, 1))[None]
+    negligible = (variances < _NEGLIGIBLE**2 * variances.max()).sum()
+    limit = _LARGEST_SCALE**2 * jnp.sort(variances)[(negligible + len(variances) - 1) // 2]
+    is_large = variances > limit
+    return centred * jnp.sqrt(jnp.where(is_large, limit, 1) / jnp.where(is_large, variances, 1))[None]

@@ -16,15 +16,11 @@ import numpy as np
 
 from ci_measures.core.arrays import is_key
 from ci_measures.core.pytree import Module
-from ci_measures.regression.base import ConditionalMean
 from ci_measures.system.files import replacing
 
 FORMAT_VERSION = 1
 
-# Files name the library's classes, so one that is renamed or merged needs a way to build its successor here.
-RECORDS: dict[str, Any] = {
-    "MeanGiven": lambda intercept, rest: ConditionalMean(**{**vars(rest), "intercept": intercept})
-}
+RECORDS: dict[str, Any] = {}  # the library's named tuples that may be saved, by name
 
 
 class Unsavable(ValueError):

@@ -1,1 +1,1 @@
-"""Runs from a config: the fields, run folders and their migrations, predictions and sweeps."""
+"""Runs from a config: the fields, the parts that they name, predictions and sweeps."""

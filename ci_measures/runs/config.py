@@ -1,5 +1,6 @@
 """The trainer's default config, and the checks on a user's."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -7,11 +8,13 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from ci_measures.core import checks
-from ci_measures.data.tasks import splitting, task
+from ci_measures.data.tasks import task
+from ci_measures.data.tasks.file_spec import FileSpec
 from ci_measures.datasets.dsprites import LAWS
 from ci_measures.inference.held_out import CRITERIA
 from ci_measures.inference.result import MARGIN
-from ci_measures.runs import migrations, overrides
+from ci_measures.records import migrations
+from ci_measures.system import overrides
 from ci_measures.training import optimizers
 
 
@@ -28,6 +31,7 @@ def default_config() -> ConfigDict:
             "margin": MARGIN,
             "init_from": "",
             "task": {
+                **dataclasses.asdict(FileSpec()),
                 "name": "dsprites",
                 "holdout": task.HOLDOUT,
                 "eval_size": task.EVAL_SIZE,
@@ -44,37 +48,6 @@ def default_config() -> ConfigDict:
                 # counterfactual
                 "z_columns": 1,
                 "y_columns": 1,
-                # table and arrays
-                "path": "",
-                "target": (),
-                "protected": (),
-                "given": (),
-                "inputs": (),
-                "drop": (),
-                "use_protected": True,
-                "loss": "auto",
-                "types": (),
-                "drop_missing": False,
-                "validation_fraction": splitting.SHARES["validation"],
-                "test_fraction": splitting.SHARES["test"],
-                "weights": "",
-                "groups": (),
-                "time": "",
-                "split_by": "auto",
-                "split": "",
-                "test_values": (),
-                "validation_values": (),
-                "ood": (),
-                "key_columns": (),
-                # table
-                "names": (),
-                "separator": "",
-                "decimal": "",
-                "encoding": "",
-                "sheet": "",
-                "dates": "",
-                "missing": (),
-                "merge_spellings": False,
             },
             "model": {"name": "auto", "kwargs": {}},
             "regularizer": {
@@ -140,7 +113,7 @@ def changed_fields(section: Any, name: str) -> list[str]:
 
 def completed(config: Any) -> ConfigDict:
     """Return the defaults with `config`'s fields laid over them, and its numbers checked."""
-    config = overrides.updated(default_config(), migrations.upgraded(dict(overrides.flatten(config))))
+    config = overrides.updated(default_config(), migrations.config(dict(overrides.flatten(config))))
     checks.one_of("task.law", config.task.law, LAWS)
     checks.one_of("task.split_by", config.task.split_by, ("auto", "groups", "time"))
     checks.one_of("regularizer.criterion", config.regularizer.criterion, CRITERIA)

@@ -7,11 +7,11 @@ import numpy as np
 
 from ci_measures.core import checks
 from ci_measures.data.tasks import builtin_tasks, class_weights, unlabelled, user_data
+from ci_measures.data.tasks.file_spec import FILE_TASKS, FileSpec
 from ci_measures.data.tasks.task import HOLDOUT, Task, make_task
 from ci_measures.runs.config import changed_fields
 from ci_measures.system import plugins
 
-FILE_TASKS = ("table", "arrays")
 _FILE_FIELDS = (
     *("groups", "time", "split", "split_by", "test_values", "validation_values"),
     *("ood", "key_columns", "weights"),
@@ -35,7 +35,7 @@ def check(section: Any) -> None:
 
 
 def _users_task(config: Any) -> Task:
-    """Each `task` field that is set reaches the user's function or `make_task`, or else is refused."""
+    """Return the user's task. Each field that is set reaches their function or `make_task`, or else is refused."""
     section, seed = config.task, config.seed
     found, kwargs = plugins.load(section.name), section.kwargs.to_dict()
     ours = ("name", "kwargs", "labelled", "class_weights", "loss" if plugins.is_reference(section.loss) else "")
@@ -65,7 +65,7 @@ def build_task(config: Any) -> Task:
     if section.name in FILE_TASKS:
         unused = [f"task.{field}" for field in changed_fields(section, "task") if field in _SIZES]
         plugins.warn_unused(f"task.name={section.name}", unused)
-        task = user_data.from_file(section, config.seed, sort_classes=has_positive_class)  # the last class is positive
+        task = user_data.from_file(FileSpec.of(section), config.seed, sort_classes=has_positive_class)
     elif section.name in builtin_tasks.BY_NAME:
         task = plugins.call(builtin_tasks.BY_NAME[section.name], {**section, "seed": config.seed}, {})
     else:

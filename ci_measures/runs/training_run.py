@@ -14,7 +14,8 @@ from ci_measures import __version__
 from ci_measures.data.tables.writing import write_csv
 from ci_measures.data.tasks.task import Task
 from ci_measures.datasets.batch import Rows
-from ci_measures.runs import as_begun, configured_task, regularizer, run_folder, warm_start
+from ci_measures.records import migrations, run_folder
+from ci_measures.runs import configured_task, regularizer, warm_start
 from ci_measures.runs.config import changed_fields, completed, default_config
 from ci_measures.runs.configured_task import build_task
 from ci_measures.system import plugins
@@ -112,16 +113,15 @@ def train_and_evaluate(
     run_folder.check_owner(workdir, config, default_config())
     if config.tensorboard:
         require("tensorboardX", extra="tensorboard")
-    begun = as_begun.config(config, workdir)
-    with as_begun.splitting(config, workdir):
+    with migrations.as_begun(config, workdir) as begun:
         task = build_task(begun)
     record = {**task.record, "code": plugins.digests(_references(config))}
     folder = Folder(workdir, config, record, configured_task.data_name(config.task))
     folder.check()
     stale = run_folder.code_warnings(workdir)
     if (workdir / "summary.json").exists():
-        summary = run_folder.read(workdir / "summary.json")
-        return {**summary, "warnings": list(dict.fromkeys(summary["warnings"] + stale))} if stale else summary
+        summary = migrations.summary(run_folder.read(workdir / "summary.json"))
+        return {**summary, "warnings": list(dict.fromkeys(summary["warnings"] + stale))}
     _logger.info("Training on %s, on %d %s device(s)", task.description, jax.device_count(), jax.default_backend())
 
     trained = train_from(begun, task, folder, progress=progress, callback=callback)

@@ -5,10 +5,9 @@ from typing import Any
 
 from flax import nnx
 
-from ci_measures.runs import run_folder
-from ci_measures.system import sharding
+from ci_measures.records import run_folder
 from ci_measures.system.files import read_json
-from ci_measures.training import checkpoints, step
+from ci_measures.training import checkpoints
 
 
 def _meaning(record: dict[str, Any]) -> Any:
@@ -25,20 +24,15 @@ def load(model: nnx.Module, source: Path, record: dict[str, Any]) -> None:
         raise ValueError(f"init_from must be the folder of a finished run, but {source} has no summary.json")
     if _meaning(run_folder.read(source / "model.json")) != _meaning(record):
         raise ValueError(f"init_from: {source} was trained on other columns, levels or shapes, or in another order")
-    like = sharding.replicated(step.initial(model)[1], sharding.row_mesh())
-    stored = step.trained_model(nnx.graphdef(model), checkpoints.load(source, _config(source)["steps"], like))
+    stored = checkpoints.final_model(source, read_json(source / "config.json")["steps"], model)
     nnx.update(model, nnx.state(stored, nnx.Not(nnx.RngState)))
-
-
-def _config(source: Path) -> dict[str, Any]:
-    return read_json(source / "config.json")
 
 
 def warnings(source: Path, task_name: str, path: str, seed: int) -> list[str]:
     """Return a warning if `source` split the same data with another seed, and so trained on this run's test rows."""
     if not (source / "config.json").exists():
         return []
-    stored = _config(source)
+    stored = read_json(source / "config.json")
     is_same_data = (stored["task"]["name"], stored["task"]["path"]) == (task_name, path)
     if not is_same_data or stored["seed"] == seed:
         return []

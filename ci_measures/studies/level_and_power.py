@@ -12,8 +12,9 @@ import ci_measures as cim
 from ci_measures.core import checks
 from ci_measures.datasets import laws
 from ci_measures.inference.api import METHODS
-from ci_measures.runs import overrides, run_folder
+from ci_measures.records import run_folder
 from ci_measures.studies import paper, peers, sources
+from ci_measures.system import overrides
 from ci_measures.system.threads import blas_threads
 
 LEVEL = 0.05

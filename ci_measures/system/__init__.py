@@ -1,1 +1,1 @@
-"""What the library asks of its host: files, threads, devices, optional packages and users' own code."""
+"""What the library asks of its host: files, threads, devices, config files, optional packages and users' own code."""

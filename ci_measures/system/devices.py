@@ -24,13 +24,13 @@ def share_gpu_memory() -> None:
 
 
 def use_gpus(visible: str) -> None:
-    """`visible` is "all", or indices among the GPUs that the process was given."""
+    """Restrict JAX to some GPUs. `visible` is "all", or indices among those that the process was given."""
     for vendor in ("cuda", "rocm"):
         jax.config.update(f"jax_{vendor}_visible_devices", visible)
 
 
 def _own_gpus() -> list[int] | None:
-    """The GPU whose index is the process's on its host, or None for all that it sees, if it has those to itself."""
+    """Return the GPU at the process's local rank, or None if it has all the GPUs that it sees to itself."""
     variables = os.environ
     if "OMPI_COMM_WORLD_LOCAL_SIZE" in variables:
         is_alone, index = variables["OMPI_COMM_WORLD_LOCAL_SIZE"] == "1", variables.get("OMPI_COMM_WORLD_LOCAL_RANK")
@@ -43,7 +43,7 @@ def _own_gpus() -> list[int] | None:
 
 
 def _launched(coordinator: str | None, processes: int | None, process_id: int | None) -> tuple[Any, Any, Any]:
-    """The same three, with those that were not given taken from the launcher."""
+    """Return the three arguments, with each that is None taken from Slurm, Open MPI or the TPU pod."""
     variables, coordinator = os.environ, coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
     if "OMPI_COMM_WORLD_SIZE" in variables and "OMPI_MCA_orte_hnp_uri" not in variables:
         if coordinator is None:
@@ -57,7 +57,7 @@ def _launched(coordinator: str | None, processes: int | None, process_id: int | 
 
 
 def _own_interface(host: str, port: str) -> str:
-    """The address at which process 0 listens. The service has no authentication, so that is not every interface."""
+    """Return the address at which process 0 listens. That is one interface, as the service has no authentication."""
     remedy = "Name the interface that the others reach with --bind=ADDRESS:PORT"
     try:
         family, kind, _, _, address = socket.getaddrinfo(host.strip("[]"), 0, type=socket.SOCK_STREAM)[0]

@@ -14,7 +14,7 @@ PARTIAL_PREFIX = ".partial-"
 
 
 def digest(path: str | os.PathLike[str]) -> str:
-    """The SHA-256 of a file, or that of the digests of a folder's files."""
+    """Return the SHA-256 of a file, or that of the digests of a folder's files."""
     if Path(path).is_dir():
         return hashlib.sha256("".join(map(digest, sorted(Path(path).iterdir()))).encode()).hexdigest()
     with open(path, "rb") as file:

@@ -21,12 +21,12 @@ def new_figure(columns: int, rows: int = 1) -> tuple[Figure, list[Any]]:
 
 
 def literal(text: str) -> str:
-    """Text that matplotlib will not read as mathematics."""
+    """Return the text escaped, so that matplotlib does not read it as mathematics."""
     return text.replace("$", r"\$")
 
 
 def whole_ticks(axes: Any) -> None:
-    """For an x axis of classes or counts."""
+    """Put the x axis's ticks on integers."""
     axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
 
 

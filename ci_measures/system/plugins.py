@@ -26,7 +26,7 @@ def loaded_files() -> list[str]:
 
 
 def digests(references: Iterable[str]) -> dict[str, str]:
-    """Of each file that is named."""
+    """Return the digest of each file that the references name."""
     places = (reference.rpartition(":")[0] for reference in references)
     return {place: digest(place) for place in places if place.endswith(".py")}
 
@@ -85,7 +85,7 @@ def call(function: Callable[..., Any], offered: Mapping[str, Any], required: Map
 
 
 def instance(reference: str, **required: Any) -> Any:
-    """The named object; a class or a function is called to make it."""
+    """Return the named object, or the result of calling it if it is a class or a function."""
     found = load(reference)
     return call(found, {}, required) if required or inspect.isclass(found) or inspect.isroutine(found) else found
 

@@ -21,13 +21,13 @@ _PRODUCT_STEP = 256  # sizes come in steps, so that a search over terms compiles
 
 
 def row_mesh(*, float64: bool = False) -> Mesh:
-    """All devices along one automatic axis. TPUs have no float64, so the hosts stand in for that."""
+    """Return a mesh with all devices along one axis. For float64, which TPUs lack, it has their hosts' CPUs."""
     devices = jax.devices("cpu" if float64 and jax.default_backend() == "tpu" else None)
     return Mesh(np.array(devices), ("rows",))
 
 
 def replicated(tree: Any, mesh: Mesh) -> Any:
-    """A tree that every process holds, placed whole on each device."""
+    """Return the tree replicated on every device. Each process must pass the same one."""
     return jax.tree.map(functools.partial(_place, sharding=NamedSharding(mesh, PartitionSpec())), tree)
 
 
@@ -37,7 +37,7 @@ def split_rows(tree: Any, mesh: Mesh) -> Any:
 
 
 def local(tree: Any) -> Any:
-    """NumPy copies of arrays that are replicated, even over several hosts."""
+    """Return NumPy copies of arrays that are replicated, even over several hosts."""
     return jax.tree.map(lambda a: np.asarray(a.addressable_data(0) if isinstance(a, jax.Array) else a), tree)
 
 
@@ -53,12 +53,12 @@ def _has_accelerator() -> bool:
 
 
 def uses_devices(rows: int) -> bool:
-    """On one CPU device NumPy is about as quick as XLA, and has nothing to compile."""
+    """Return whether to compile a pass over the rows. On one CPU device NumPy is about as quick as XLA."""
     return rows > _HOST_ROWS and (jax.device_count() > 1 or jax.default_backend() != "cpu")
 
 
 def _rows_per_call(rows: int, devices: int, platform: str) -> int:
-    """Equal calls, so that one compilation serves them all and hardly a row is left over."""
+    """Return one size for all calls, so that they share a compilation and leave few rows over."""
     most = devices * _BLOCK_ROWS * (1 if platform == "cpu" else _ACCELERATED_BLOCKS)
     return rows // (math.ceil(rows / most) * devices) * devices
 
@@ -83,12 +83,12 @@ def _over_blocks(function: Callable[..., Any], constants: Any, arrays: tuple[np.
 
 
 def is_accelerated(operations: int) -> bool:
-    """Whether a product of so many multiplications goes to an accelerator."""
+    """Return whether a product of so many multiplications goes to an accelerator."""
     return operations >= _ACCELERATED_OPERATIONS and _has_accelerator()
 
 
 def large_product(a: Array, b: Array) -> Array:
-    """`a @ b` in float64. Host arrays go to an accelerator and back, if there is one and the product repays it."""
+    """Return `a @ b` in float64. A large product of host arrays is computed on an accelerator, if there is one."""
     if not isinstance(a, np.ndarray) or not is_accelerated(a.size * b.shape[1]):
         return matmul(a, b)
     padded = (np.pad(factor, [(0, -size % _PRODUCT_STEP) for size in factor.shape]) for factor in (a, b))
@@ -97,13 +97,13 @@ def large_product(a: Array, b: Array) -> Array:
 
 
 def sum_over_rows(function: Callable[..., Any], constants: Any, *arrays: np.ndarray) -> Any:
-    """The sum of `function(constants, *blocks)` over blocks of rows, in float64."""
+    """Return the sum of `function(constants, *blocks)` over blocks of rows, in float64."""
     parts = _over_blocks(function, constants, arrays)
     return functools.reduce(lambda total, part: jax.tree.map(np.add, total, part), parts)
 
 
 def map_over_rows(function: Callable[..., Any], constants: Any, *arrays: np.ndarray) -> np.ndarray:
-    """`function(constants, *blocks)` for blocks of rows, joined, in float64."""
+    """Return `function(constants, *blocks)` for all blocks of rows, concatenated, in float64."""
     joined, done = np.empty(0), 0
     for block in _over_blocks(function, constants, arrays):
         if not done:

@@ -14,7 +14,7 @@ import threadpoolctl
 
 _THREADED_ROWS = 4000
 _MOST_WORKERS = 8  # each holds a block, and they share the interpreter's lock
-_FEWEST_BLOCKS = 8  # fewer would not repay starting threads
+_FEWEST_BLOCKS = 8  # with fewer, starting threads costs more than it saves
 _OFFERED = 16  # items at a time, whose results are all held
 _REUSED_BYTES = 31 * 2**20  # glibc's rule stops at 32 MiB
 _POOL = contextvars.ContextVar[ThreadPoolExecutor | None]("pool", default=None)  # the one that this thread works for
@@ -100,5 +100,5 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any], fewest: int
 
 
 def concurrently(function: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[Any]:
-    """Map as `in_threads` does, for tasks that are each long enough to repay a thread."""
+    """Map as `in_threads` does, for tasks that each take far longer than starting a thread."""
     return in_threads(function, tasks, fewest=2)

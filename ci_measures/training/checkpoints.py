@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from flax import nnx
 from jax.experimental import multihost_utils
 from orbax.checkpoint import v1 as ocp
 
-from ci_measures.training.step import State
+from ci_measures.records import migrations
+from ci_measures.system import sharding
+from ci_measures.training.step import State, initial, trained_model
 
 _logger = logging.getLogger(__name__)
 _KEPT = 2  # so that one is left if the newest is damaged
-# An earlier release's checkpoint lacks these records, and goes on with empty ones.
-_ADDED_LATER = ("constraint__calls__", "constraint__held_out_calls__")
 
 
 class Unreadable(ValueError):
@@ -33,12 +34,12 @@ def _folder(workdir: Path) -> Path:
 
 
 def steps(workdir: Path) -> list[int]:
-    """Those that were saved to the end, the latest first."""
+    """Return the steps whose checkpoints are complete, the latest first."""
     return sorted((int(path.name) for path in _folder(workdir).glob("*") if path.name.isdigit()), reverse=True)
 
 
 def load(workdir: Path, step: int, like: State) -> State:
-    """The parts of one step's state that `like` has, placed on devices as they are there."""
+    """Return the parts of one step's state that `like` has, placed on the same devices."""
     leaves = _named(like)
     shapes = {k: jax.ShapeDtypeStruct(v.shape, v.dtype, sharding=v.sharding) for k, v in leaves.items()}
     path, context = _folder(workdir) / str(step), ocp.Context()
@@ -46,15 +47,27 @@ def load(workdir: Path, step: int, like: State) -> State:
     try:
         with context:
             stored = ocp.metadata(path).metadata
-            wanted = [name for name in leaves if name in stored or not name.startswith(_ADDED_LATER)]
+            wanted = [name for name in leaves if name in stored or not name.startswith(migrations.OPTIONAL_LEAVES)]
             loaded = ocp.load(path, {name: shapes[name] for name in wanted})
     except Exception as error:  # Orbax and TensorStore raise many types, some of them bare
         raise Unreadable(f"the checkpoint {path} is damaged, or is of another model ({error!s:.200})") from error
     return jax.tree.unflatten(jax.tree.structure(like), [loaded.get(name, leaf) for name, leaf in leaves.items()])
 
 
+def final_model(workdir: Path, last_step: int, model: nnx.Module) -> nnx.Module:
+    """Return a copy of `model` with the weights and batch statistics that a finished run ended with."""
+    remedy = f"To train it again, delete {workdir / 'summary.json'} and repeat the run's command"
+    if last_step not in steps(workdir):
+        raise ValueError(f"{workdir} has lost its last checkpoint, that of step {last_step}. {remedy}")
+    graph, like = initial(model)
+    try:
+        return trained_model(graph, load(workdir, last_step, sharding.replicated(like, sharding.row_mesh())))
+    except Unreadable as error:
+        raise ValueError(f"{error}. {remedy}") from error
+
+
 def resume(workdir: Path, like: State) -> State | None:
-    """The latest state that can be read. Later ones are removed, but only once it has shown that the model fits."""
+    """Return the latest state that can be read. Only then are later, damaged ones removed."""
     failures: dict[int, Unreadable] = {}
     for step in steps(workdir):
         try:

@@ -13,7 +13,7 @@ POOLED = "pooled"  # what a backward pass should keep: a quarter of a convolutio
 
 @jax.custom_vjp
 def _patches(images: jax.Array) -> jax.Array:
-    """The nine shifted, strided views of zero-padded images, stacked on a new first axis."""
+    """Return the nine shifted, strided views of zero-padded images, stacked on a new first axis."""
     channels, height, width, batch = images.shape
     padded = jnp.pad(images, ((0, 0), (1, 0), (1, 0), (0, 0)))
     views = [
@@ -25,7 +25,7 @@ def _patches(images: jax.Array) -> jax.Array:
 
 
 def _merge_taps(taps: list[jax.Array], axis: int) -> list[jax.Array]:
-    """Along one axis, even pixels fed the middle tap; odd pixels fed the last tap, and the next first one."""
+    """Return the gradients of even pixels, from the middle tap, and of odd ones, from the last and the next first."""
     padding = [(-1, 1, 0) if i == axis else (0, 0, 0) for i in range(taps[0].ndim)]
     return [taps[1], taps[2] + jax.lax.pad(taps[0], jnp.zeros((), taps[0].dtype), padding)]
 
@@ -43,7 +43,7 @@ _patches.defvjp(lambda images: (_patches(images), None), _patches_backward)
 
 
 def convolve(images: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Stride 2 and padding 1, for even sizes and a Flax kernel of shape (3, 3, in, out)."""
+    """Return the convolution with stride 2 and padding 1, for even sizes and a Flax kernel of shape (3, 3, in, out)."""
     patches = _patches(images)
     weights = kernel.reshape(-1, kernel.shape[-1])
     return (weights.T @ patches.reshape(len(weights), -1)).reshape(-1, *patches.shape[2:])

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from ci_measures.data.tasks import encoding
 from ci_measures.penalties import CirceConstraint, storage
-from ci_measures.runs import run_folder
+from ci_measures.records import run_folder
 
 _CONSTRAINT_FILE = "constraint.npz"
 

@@ -79,5 +79,5 @@ class Trained:
         summary = {"data": self.task.description, **self.run, "margin": margin, **scores}
         summary["warnings"] = warnings.warnings(summary, self.task, self._scored["test"], self.curves)
         if plot is not None:
-            report.plot(Path(plot), self.task, self._scored, self.curves)
+            report.plot(Path(plot), summary, self.task, self._scored, self.curves)
         return summary

@@ -12,7 +12,8 @@ from ml_collections import ConfigDict
 import ci_measures as cim
 from ci_measures.cli.training import set_up_process
 from ci_measures.penalties.cells import Cells
-from ci_measures.runs import run_folder, training_run
+from ci_measures.records import run_folder
+from ci_measures.runs import training_run
 from ci_measures.system import plugins
 from ci_measures.training import Batch, Task
 

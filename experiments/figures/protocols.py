@@ -9,12 +9,12 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from ci_measures.cli.sweeping import train_quietly
-from ci_measures.runs import overrides
 from ci_measures.runs.sweeps import sweep
 from ci_measures.runs.sweeps.results import GAMMA
 from ci_measures.runs.training_run import checked
 from ci_measures.studies import level_and_power as study
 from ci_measures.studies import sources
+from ci_measures.system import overrides
 from ci_measures.system.optional import require
 from ci_measures.training import default_config
 from experiments.figures import estimates, overview, published

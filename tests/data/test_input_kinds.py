@@ -18,8 +18,8 @@ from ci_measures.cli.main import main
 from ci_measures.data.schema import Schema
 from ci_measures.data.tables import columns, files, spellings
 from ci_measures.data.tasks import examples
+from ci_measures.data.tasks.file_spec import FileSpec
 from ci_measures.inference import query
-from ci_measures.runs.config import default_config
 
 ROWS = 60
 _rng = np.random.default_rng(1)
@@ -218,9 +218,8 @@ def test_different_columns_of_one_name_are_dropped_together(tmp_path):
     (tmp_path / "t.csv").write_text(
         "rate,a,rate,z,y\n" + "".join(f"{i},{i % 7},{-i},{i % 3},{i % 5}\n" for i in range(9))
     )
-    task = default_config().task
-    task.path, task.target, task.protected, task.drop = str(tmp_path / "t.csv"), ("y",), ("z",), ("rate",)
-    assert [column.name for column in examples.from_table(task, task.path).inputs] == ["a", "z"]
+    spec = FileSpec(path=str(tmp_path / "t.csv"), target=("y",), protected=("z",), drop=("rate",))
+    assert [column.name for column in examples.from_table(spec, spec.path).inputs] == ["a", "z"]
 
 
 def test_durations_unclear_centuries_and_error_cells(tmp_path):

@@ -14,7 +14,8 @@ from ci_measures.cli.main import main
 from ci_measures.data.tables import columns, files
 from ci_measures.datasets.batch import Batch
 from ci_measures.integrations.sklearn import inputs
-from ci_measures.runs import as_begun, training_run
+from ci_measures.records import migrations
+from ci_measures.runs import training_run
 from ci_measures.training import make_task, train
 
 NUMBERS = pd.DataFrame(np.random.default_rng(0).normal(50, 5, (90, 3)).round(1), columns=list("xzy"))
@@ -145,7 +146,6 @@ def test_an_estimators_schema_decides_how_later_frames_are_read():
     np.testing.assert_array_equal(schema.encode(frame[:10].astype({"region": str})), schema.encode(frame)[:10])
     with pytest.raises(ValueError, match="day holds numbers, where the first table had times"):
         schema.encode(frame.assign(day=days.astype("int64")))
-    np.testing.assert_array_equal(inputs.Schema(schema.levels).encode(frame), schema.encode(frame))  # an older pickle
 
 
 def task_of(frame, name, **fields):
@@ -191,7 +191,8 @@ def test_an_older_run_keeps_reading_its_file_as_it_did(counts, name, then):
     del stored["task"]["weights"]
     Path("config.json").write_text(json.dumps(stored))
     Path("model.json").write_text(json.dumps(record))
-    assert training_run.build_task(as_begun.config(config, Path())).record == record
+    with migrations.as_begun(config, Path()) as begun:
+        assert training_run.build_task(begun).record == record
 
 
 def test_a_set_without_a_class_names_it(rng):

@@ -9,7 +9,8 @@ import pytest
 import ci_measures as cim
 from ci_measures.data.tables.columns import number
 from ci_measures.inference.held_out import in_groups
-from ci_measures.runs import as_begun, training_run
+from ci_measures.records import migrations
+from ci_measures.runs import training_run
 from ci_measures.training import Batch, make_task, train_and_evaluate
 from ci_measures.training.scoring import intervals
 
@@ -104,7 +105,7 @@ def test_an_earlier_releases_run_keeps_the_split_that_parted_copies(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(stored))
     order = np.random.default_rng(0).permutation(600)
     for folder, is_as_before in ((tmp_path, True), (tmp_path / "new", False)):
-        with as_begun.splitting(config, folder):
+        with migrations.as_begun(config, folder):
             assert np.array_equal(training_run.build_task(config).origins["test"].rows, order[:120]) == is_as_before
 
 

@@ -46,7 +46,8 @@ def test_rows_without_a_protected_value_are_kept(table, name, protected):
     table[protected] = table[protected].mask(table.index % 4 == 0)
     task = built(table, name, protected=protected)
     assert sum(len(origin.rows) for origin in task.origins.values()) == 200
-    assert np.isnan(task.fit_rows.z[:, 0]).tolist() == (task.origins["train"].rows % 4 == 0).tolist()
+    assert np.isnan(task.given_z[:, 0]).tolist() == (task.origins["train"].rows % 4 == 0).tolist()
+    assert np.isfinite(task.fit_rows.z).all()
     assert name == "arrays" or (protected not in input_names(task) and "left out" in task.notes[0])
     assert "(50 dropped)" in built(table, name, protected=protected, drop_missing=True).description
 

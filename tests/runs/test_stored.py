@@ -9,6 +9,7 @@ import pytest
 
 import ci_measures as cim
 from ci_measures.cli.main import main
+from ci_measures.records import migrations
 from ci_measures.training import predict, train_and_evaluate
 from ci_measures.training.scoring import report
 
@@ -66,7 +67,9 @@ def test_an_unfinished_run_resumes_with_its_constraint_and_multipliers(tmp_path,
 
 
 def test_a_stored_summary_is_described():
-    assert "circe, γ = 100" in report.describe(json.loads((STORED / "v1-run" / "summary.json").read_text()))
+    assert "circe, γ = 100" in report.describe(
+        migrations.summary(json.loads((STORED / "v1-run/summary.json").read_text()))
+    )
 
 
 def test_a_run_that_took_an_unnamed_index_as_an_input_resumes(tmp_path, monkeypatch):

@@ -193,6 +193,7 @@ def test_a_sweep_of_a_table_draws_the_trade_off_keeps_warnings_and_notices_new_d
     table, plain = pd.read_csv("results.csv"), pd.read_csv("unpenalised/results.csv")
     assert table["warnings"].str.contains("as an index").all() and table["chosen"].sum() == 1
     assert set(table["test_verdict"]) <= {"within", "beyond", "inconclusive"}
+    assert (table["validation_effect_size_high"] > table["validation_effect_size"]).all()  # the choice reads it
     assert [Path(name).read_text().count("normalised CIRCE") for name in ("means.md", "chosen.tex")] == [2, 1]
     assert "| no penalty |" in Path("chosen.md").read_text()
     axes = drawn[tradeoff].axes[0]
@@ -207,7 +208,7 @@ def test_a_sweep_of_a_table_draws_the_trade_off_keeps_warnings_and_notices_new_d
     for path in Path().glob("gamma*/summary.json"):  # as the first release wrote it
         summary = json.loads(path.read_text())
         first = [f"{name}_{key}" for name in ("test", "validation") for key in ("mse", "pvalue", "effect_size")]
-        path.write_text(json.dumps({key: summary[key] for key in (*first, "gamma", "ci_test")}))
+        path.write_text(json.dumps({key: summary[key] for key in (*first, "penalty", "gamma", "ci_test")}))
     assert main(command) == 0
     assert "not judged" in capsys.readouterr().out
     for column in ("validation_constant_mse", "test_effect_size_high"):

@@ -7,10 +7,10 @@ from conftest import ROOT
 from scipy.spatial.distance import cdist
 
 from ci_measures.kernels import Gaussian
-from ci_measures.runs import overrides
 from ci_measures.runs.sweeps import sweep
 from ci_measures.studies import level_and_power as study
 from ci_measures.studies import paper
+from ci_measures.system import overrides
 from experiments.figures import published
 
 

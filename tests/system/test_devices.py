@@ -13,7 +13,7 @@ import pytest
 
 import ci_measures as cim
 from ci_measures.cli.main import main
-from ci_measures.runs import overrides
+from ci_measures.system import overrides
 from ci_measures.training import checkpoints, default_config, metrics, train_and_evaluate
 from ci_measures.training.scoring import report
 

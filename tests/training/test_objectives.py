@@ -93,7 +93,7 @@ def test_rows_count_by_their_weights(two_slopes):
     averaged = make_task(two_slopes, weights=weights, loss=lambda a, b: ((a - b) ** 2).mean())
     with pytest.raises(ValueError, match="a value for each row"):
         train(averaged, linear(), None, SGD, steps=2)
-    for bad, message in ((-weights, "not negative"), (weights[1:], "different lengths"), (0 * weights, "all zero")):
+    for bad, message in ((-weights, "negative"), (weights[1:], "must be 600 finite"), (0 * weights, "all zero")):
         with pytest.raises(ValueError, match=message):
             make_task(two_slopes, weights=bad)
 

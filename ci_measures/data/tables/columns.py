@@ -13,7 +13,7 @@ import numpy as np
 
 from ci_measures.core import checks
 from ci_measures.core.arrays import by_first_appearance
-from ci_measures.core.integers import FEW_CLASSES as FEW_LEVELS
+from ci_measures.core.integers import FEW_CLASSES
 from ci_measures.core.variables import Variable
 from ci_measures.data.tables import frames
 
@@ -43,13 +43,13 @@ class Column:
         return dataclasses.replace(self, values=self.values[rows])
 
     def labels(self) -> list[str]:
-        """Each row's value as text."""
+        """Return each row's value as text."""
         if self.levels is None:
             return ["" if np.isnan(value) else f"{value:.17g}" for value in self.values]
         return ["" if np.isnan(code) else self.levels[int(code)] for code in self.values]
 
     def relabelled(self, rename: Callable[[str], str | None], blank: str | None = None) -> "Column":
-        """Levels that `rename` gives one name are merged, and None is missing. `blank` labels the missing rows."""
+        """Return the column with its levels renamed, where None means missing. `blank` labels the missing rows."""
         if self.levels is None:
             return self
         renamed = category(self.name, [*map(rename, self.levels), blank if np.isnan(self.values).any() else None])
@@ -73,8 +73,8 @@ def looks_numeric(text: str) -> bool:
 
 
 def as_codes(column: Column) -> Column:
-    """Digits that were kept as text. Codes tend to have one length, so many lengths earn a warning."""
-    if len(column.levels or ()) <= FEW_LEVELS or len(set(map(len, column.levels or ()))) == 1:
+    """Return a column of digits as labels, with a warning if their lengths vary, as those of codes seldom do."""
+    if len(column.levels or ()) <= FEW_CLASSES or len(set(map(len, column.levels or ()))) == 1:
         return column
     note = f"{column.name} holds digits as text, so they are labels. If they are amounts, type them as numbers."
     return dataclasses.replace(column, note=note)
@@ -105,7 +105,7 @@ def _from_objects(name: str, cells: list[Any], labels: bool, marks: frozenset[st
         return number(name, np.array(cells, float))
     column = category(name, [None if cell is None else str(cell).strip() for cell in cells])
     levels = column.levels or ()
-    if labels or len(levels) <= FEW_LEVELS or sum(map(looks_numeric, levels)) <= len(levels) / 2:
+    if labels or len(levels) <= FEW_CLASSES or sum(map(looks_numeric, levels)) <= len(levels) / 2:
         return column
     if not any(is_number) and all(map(str.isdecimal, levels)):
         return as_codes(column)
@@ -135,7 +135,7 @@ def _from_array(name: str, array: np.ndarray, labels: bool, marks: frozenset[str
 
 
 def from_frame(frame: Any, name: Any, labels: bool = False) -> Column:
-    """One column of a frame that is in memory, or of a mapping."""
+    """Return one column of a frame that is in memory, or of a mapping."""
     checks.one_of("column", name, frames.names_of(frame))
     values = frame.get_column(name) if hasattr(frame, "get_column") else frame[name]
     if hasattr(values, "iloc") and values.ndim == 2 and list(frame.columns).count(name) > 1:
@@ -149,7 +149,7 @@ def from_frame(frame: Any, name: Any, labels: bool = False) -> Column:
 
 
 def from_values(role: str, values: Any, labels: bool = False, marks: frozenset[str] = MISSING_TEXT) -> list[Column]:
-    """The columns of an array, list, series or frame. With `labels`, numbers are categories too."""
+    """Return the columns of an array, list, series or frame. With `labels`, numbers are categories too."""
     if isinstance(values, Column):
         return [values]
     if hasattr(type(values := frames.in_memory(values)), "columns"):
@@ -192,11 +192,11 @@ def complete_rows(columns: Sequence[Column], drop_missing: bool, how: str, types
 
 def check_levels(column: Column) -> None:
     """Refuse a category that tells rows apart instead of grouping them."""
-    if column.levels is None or len(column.levels) <= FEW_LEVELS:
+    if column.levels is None or len(column.levels) <= FEW_CLASSES:
         return
     levels = len(np.unique(column.values))
     digits = ". If its digits are amounts, type them as numbers" * all(map(str.isdecimal, column.levels))
-    if levels > max(FEW_LEVELS, len(column) / 2):
+    if levels > max(FEW_CLASSES, len(column) / 2):
         raise ValueError(
             f"{column.name} looks like a column of unique identifiers ({levels:,} labels in "
             f"{len(column):,} rows); leave it out, or use it as the groups{digits}"
@@ -209,7 +209,7 @@ def check_levels(column: Column) -> None:
 
 
 def as_variable(columns: Sequence[Column], rows: int) -> Variable:
-    """Complete columns side by side. Categories are numbered as they first appear, whatever their names."""
+    """Return complete columns as one matrix. Categories are numbered as they first appear, whatever their names."""
     values = np.empty((rows, len(columns)))
     for index, column in enumerate(columns):
         values[:, index] = column.values if column.levels is None else by_first_appearance(column.values)

@@ -58,14 +58,14 @@ class Table(NamedTuple):
         return [rows.plain(cell) for cells in self.read([self._place(name)]) for cell in _each(cells)]
 
     def declares_text(self, name: str) -> bool:
-        """Whether a format that has types holds this column as text. A text file declares nothing."""
+        """Return whether a format that has types holds this column as text. A text file declares nothing."""
         return any(isinstance(cells, pd.Series) and _holds_text(cells) for cells in self.read([self._place(name)]))
 
     def column(self, name: str, wanted: str | None = None) -> Column:
         return self.columns([name], {name: wanted} if wanted else {})[name]
 
     def columns(self, names: Sequence[str], types: Mapping[str, str]) -> dict[str, Column]:
-        """`types` are those of `--types`, or "labels", which is a category whose NA is missing."""
+        """Return typed columns. `types` are those of `--types`, or "labels" for a category whose NA is missing."""
         places, typed = {name: self._place(name) for name in (*types, *names)}, {}
         stored = iter(self.read([places[name] for name in dict.fromkeys(names)]))
         for name in dict.fromkeys(names):
@@ -154,7 +154,7 @@ def _places(labels: list[str], needed: Sequence[str], read: Reader) -> dict[str,
 
 
 def read_table(path: str | os.PathLike[str], *, needed: Sequence[str] = (), **given: Any) -> Table:
-    """`needed` columns help to find the header below title rows. The other keywords are `Options`."""
+    """Open a table. The `needed` columns help to find its header, and the other keywords are `Options`."""
     path, options, notes = Path(path), Options(**given), []
     checks.one_of("decimal mark", options.decimal or ".", notation.MARKS)
     checks.one_of("order of dates", options.date_order or "dmy", notation.ORDERS)

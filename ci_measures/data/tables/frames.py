@@ -8,7 +8,7 @@ import numpy as np
 
 
 def in_memory(data: Any) -> Any:
-    """A lazy frame is run once, since its rows may come in another order each time."""
+    """Return the data, collected if it is a lazy frame, whose rows could come in another order at each reading."""
     if hasattr(data, "iloc"):  # pandas may repeat a name, which narwhals refuses
         return data
     frame = nw.from_native(data, pass_through=True)
@@ -20,7 +20,7 @@ def names_of(frame: Any) -> list[Any]:
 
 
 def as_series(values: Any) -> Any:
-    """A narwhals series, or None."""
+    """Return the values as a narwhals series, or None if they are no series."""
     library = type(values).__module__.partition(".")[0]
     if library == "pandas" and not hasattr(values, "iloc"):  # an index or an extension array
         values = sys.modules[library].Series(values)
@@ -35,7 +35,7 @@ def is_declared(series: Any) -> bool:
 
 
 def exact_array(series: Any, labels: bool) -> np.ndarray:
-    """Integer labels beside a missing one come as objects: floats would merge long identifiers."""
+    """Return the series as an array. Integer labels with gaps become objects, since floats would merge long ones."""
     if is_declared(series) or (labels and series.dtype.is_integer() and series.null_count()):
         return np.fromiter(series.to_list(), object)
     return np.asarray(series.to_native().to_numpy())

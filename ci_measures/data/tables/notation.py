@@ -8,7 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ci_measures.data.tables.columns import FEW_LEVELS, Column, looks_numeric
+from ci_measures.core.integers import FEW_CLASSES
+from ci_measures.data.tables.columns import Column, looks_numeric
 
 MARKS = ".,"
 _THOUSANDS = {".": ",", ",": "."}  # for each decimal mark
@@ -59,7 +60,7 @@ def number(text: str, mark: str, units: set[str]) -> float:
 
 
 def plain_numbers(cells: pa.Array, mark: str, units: set[str]) -> pa.Array:
-    """As `number`, all at once, for the cells that have no unit or thousands mark. The others are NaN."""
+    """Read all the cells that have no unit or thousands mark at once, as `number` would. The others are NaN."""
     is_plain = pc.match_substring_regex(cells, rf"^-?\d+([{mark}]\d+)?([eE][-+]?\d+)?$")
     if is_plain.true_count:
         units.add("")
@@ -74,11 +75,11 @@ def evident_marks(sample: list[str]) -> str:
 
 
 def are_numbers(sample: list[str]) -> bool:
-    """Whether most cells are numbers. Many different ones with a unit, such as 70 kg, are not labels either."""
+    """Return whether most cells are numbers. Many different ones with a unit, such as 70 kg, count too."""
     if sum(looks_numeric(text) or looks_numeric(_bare(text)) for text in sample) > len(sample) / 2:
         return True
     with_unit = sum(bool(re.fullmatch(r"[-+]?\d[\d.,]* ?\D{1,6}", text)) for text in sample)
-    return with_unit > max(FEW_LEVELS, len(sample) / 2)
+    return with_unit > max(FEW_CLASSES, len(sample) / 2)
 
 
 def label_spellings(sample: list[str]) -> tuple[str, str] | None:

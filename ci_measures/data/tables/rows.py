@@ -42,7 +42,7 @@ def plain(cell: Any) -> str:
 
 
 def is_filled(row: Sequence[Any]) -> bool:
-    """A row of dashes is a rule, and as good as blank."""
+    """Return whether a row holds anything but blanks and dashes."""
     return any(str(cell).strip().strip("-") for cell in row)
 
 
@@ -108,7 +108,7 @@ def text_rows(path: Path, options: Options, separator: str) -> Iterator[Row]:
 
 
 def _check_quotes(lines: list[str], separator: str, width: int) -> None:
-    """A cell may have many lines, but a stray quote must not swallow rows."""
+    """Refuse a cell of many lines if it is really several rows that follow a stray quote."""
     padding = re.compile(f'(?<=") +(?={re.escape(separator)}|$)')
     next(_reader((padding.sub("", line) for line in lines), separator, strict=True))
     if len(lines) > 2 and width > 1 and all(line.count(separator) == width - 1 for line in lines):

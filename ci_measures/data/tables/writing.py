@@ -15,7 +15,7 @@ _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".dta", ".arff", ".npz", ".fea
 
 
 def _as_text(cell: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    """Return the cell, with a leading apostrophe if a spreadsheet would run it as a formula."""
     return "'" + cell if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
@@ -30,7 +30,7 @@ def check_format(path: Path) -> None:
 
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:
-    """In the format that the name says."""
+    """Write the table in the format that the file's suffix names."""
     if path.suffix.lower() != ".parquet":
         return write_csv(frame, path, "\t" if ".tsv" in map(str.lower, path.suffixes) else ",")
     with replacing(path) as scratch:

@@ -15,7 +15,7 @@ _ARE_IGNORED = contextvars.ContextVar("copies_are_ignored", default=False)
 
 @contextlib.contextmanager
 def ignored() -> Iterator[None]:
-    """Split row by row, as earlier releases did. This is no argument, since a user's function calls `make_task`."""
+    """Split row by row, as earlier releases did. A context is needed, since users call `make_task` themselves."""
     token = _ARE_IGNORED.set(True)
     try:
         yield

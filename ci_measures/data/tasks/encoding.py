@@ -22,15 +22,11 @@ def moments(values: np.ndarray) -> Encoding:
 
 
 def learn(column: Column, rows: np.ndarray) -> Encoding:
-    """Scales come from the training `rows`. Levels are in order of appearance, so their names do not matter."""
+    """Return a column's encoding: its scale on the training `rows`, or its levels in order of appearance."""
     if column.levels is None:
         seen = column.values[rows]
-        return {
-            "name": column.name,
-            **moments(seen[~np.isnan(seen)]),
-            "measures": column.measures,
-            "decimal": column.decimal,
-        }
+        notation = {"measures": column.measures, "decimal": column.decimal}
+        return {"name": column.name, **moments(seen[~np.isnan(seen)]), **notation}
     return {"name": column.name, "levels": list(dict.fromkeys(filter(None, column.labels())))}
 
 
@@ -42,13 +38,13 @@ def new_levels(column: Column, encoding: Encoding) -> list[str]:
 
 
 def extended(column: Column, encoding: Encoding) -> Encoding:
-    """With the column's new levels after the known ones."""
+    """Return the encoding with the column's new levels after the known ones."""
     new = new_levels(column, encoding)
     return {**encoding, "levels": encoding["levels"] + new} if new else encoding
 
 
 def labels(encoding: Encoding) -> Any:
-    """The levels as an array of booleans or numbers if that is how they are all written, or else of text."""
+    """Return the levels as booleans or numbers if that is how they are all written, or else as text."""
     levels = encoding["levels"]
     for parse in () if encoding.get("is_text") else ("True".__eq__, int, float):
         with contextlib.suppress(ValueError, OverflowError):
@@ -58,7 +54,7 @@ def labels(encoding: Encoding) -> Any:
 
 
 def codes(column: Column, encoding: Encoding) -> np.ndarray:
-    """Standardised numbers, or the indices of levels. A missing value is NaN."""
+    """Return standardised numbers, or the indices of levels. A missing value is NaN."""
     if "levels" not in encoding:
         return (column.values - encoding["centre"]) / encoding["scale"]
     index, labels = {level: code for code, level in enumerate(encoding["levels"])}, column.labels()
@@ -68,7 +64,7 @@ def codes(column: Column, encoding: Encoding) -> np.ndarray:
 
 
 def unfamiliar(column: Column, encoding: Encoding) -> list[str]:
-    """A warning if the model cannot see some values as they are: new levels, or numbers far from those of training."""
+    """Return a warning if the column has new levels, or numbers so far from training's that they are clipped."""
     if new := new_levels(column, encoding):
         return [
             f"{column.name} has {len(new):,} levels that training lacks, such as {new[0]!r}. The model sees them as "
@@ -86,7 +82,7 @@ def bounded(values: np.ndarray) -> np.ndarray:
 
 
 def inputs(columns: Sequence[Column], encodings: Sequence[Encoding]) -> np.ndarray:
-    """Standardised numbers and one indicator per level. A new level sets none of them."""
+    """Return standardised numbers and one indicator per level. A new level sets none of them."""
     parts = []
     for column, encoding in zip(columns, encodings, strict=True):
         values = codes(column, extended(column, encoding))[:, None]
@@ -95,13 +91,13 @@ def inputs(columns: Sequence[Column], encodings: Sequence[Encoding]) -> np.ndarr
 
 
 def array_inputs(array: np.ndarray, encodings: Sequence[Encoding]) -> np.ndarray:
-    """An array with one encoding per column, or images with one for all pixels."""
+    """Return a standardised array. It has one encoding per column, or for images one for all pixels."""
     centre, scale = (np.array([encoding[key] for encoding in encodings]) for key in _MOMENTS)
     return bounded((array - centre) / scale)
 
 
 def agree(first: Sequence[Encoding], second: Sequence[Encoding]) -> bool:
-    """Whether they have the same levels, and the same units up to another machine's round-off."""
+    """Return whether two lists of encodings have the same levels, and the same units up to round-off."""
 
     def same(a: Encoding, b: Encoding) -> bool:
         if "levels" in a or "levels" in b:
@@ -112,5 +108,5 @@ def agree(first: Sequence[Encoding], second: Sequence[Encoding]) -> bool:
 
 
 def decoded(prediction: np.ndarray, targets: Sequence[Encoding]) -> np.ndarray:
-    """Predictions in the targets' own units."""
+    """Return the predictions in the targets' own units."""
     return prediction * [target["scale"] for target in targets] + [target["centre"] for target in targets]

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ci_measures.core import checks, integers
-from ci_measures.data.schema import Schema, parse_types
+from ci_measures.data.schema import Schema
 from ci_measures.data.tables import columns, files, spellings
 from ci_measures.data.tables.columns import Column
 from ci_measures.data.tables.units import as_time
+from ci_measures.data.tasks.file_spec import FileSpec
 from ci_measures.data.tasks.origin import Origin
 
 ROLES = ("target", "protected", "given")
-RELEASED_CODE_PAGE = "cp1252"  # that of a run which does not record one: no other was guessed then
-_READING_FIELDS = ("separator", "decimal", "encoding", "sheet")
 _task_flag = "--config.task.{}".format
 _DROP_HINT = "--config.task.drop_missing=true"
 # What pandas, Arrow and R's readr call an index that was written without a name, and then read back.
@@ -36,37 +35,8 @@ class Examples(NamedTuple):
     has_text_target: bool = False  # so that the label "1" is not given back as a number
 
 
-def _role_names(task: Any) -> dict[str, list[str]]:
-    roles = {"target": list(task.target), "protected": list(task.protected)}
-    for role, names in {"path": task.path, **roles}.items():
-        if not names:
-            raise ValueError(f"task.{role} is not set: give it with --config.task.{role}=...")
-    roles["given"] = list(task.given or task.target)
-    for role in ("target", "given"):
-        for name in set(roles[role]) & set(roles["protected"]):
-            raise ValueError(f"column {name!r} is in two roles, protected and {role}")
-    for name in set(task.inputs) & set(task.target):
-        raise ValueError(f"column {name!r} is in two roles, inputs and target")
-    for role, names in {"inputs": task.inputs, **roles}.items():
-        if task.weights in names:
-            raise ValueError(f"column {task.weights!r} is in two roles, weights and {role}")
-    return roles
-
-
-def _design_names(task: Any, present: Container[str] | None = None) -> dict[str, list[str]]:
-    """The columns that describe rows instead of being learned from. A scored file needs only those `present`."""
-    design = {"groups": task.groups, "time": [task.time], "keys": task.key_columns, "weights": [task.weights]}
-    design["split"] = [task.split] if present is None else []
-    return {role: [n for n in names if n and (present is None or n in present)] for role, names in design.items()}
-
-
 def _listed(names: Mapping[str, Sequence[str]]) -> list[str]:
     return [name for group in names.values() for name in group]
-
-
-def _types(task: Any) -> dict[str, str]:
-    forced = {"classification": "labels", "squared": "number"}.get(task.loss)
-    return {**(dict.fromkeys(task.target, forced) if forced else {}), **parse_types(task.types)}
 
 
 def _classes(column: Column) -> Column:
@@ -74,7 +44,7 @@ def _classes(column: Column) -> Column:
 
 
 def _with_classes(read: Examples, undeclared: Container[str], like: Examples | None) -> Examples:
-    """Whole numbers become classes by the library's one rule, or in a further file as they did in the first."""
+    """Return the rows with integer columns as classes where the rule says so, or where the first file had them so."""
     roles, notes = {role: list(found) for role, found in read.roles.items()}, list(read.notes)
     for role in ROLES:
         for index, column in enumerate(roles[role]):
@@ -110,13 +80,17 @@ def _weights(found: Sequence[Column]) -> np.ndarray | None:
 
 
 def _complete(
-    task: Any, path: str, inputs: list[Column] | np.ndarray, roles: dict[str, list[Column]], keys: Mapping[str, Any]
+    spec: FileSpec,
+    path: str,
+    inputs: list[Column] | np.ndarray,
+    roles: dict[str, list[Column]],
+    keys: Mapping[str, Any],
 ) -> Examples:
     is_table = isinstance(inputs, list)
-    used = inputs if isinstance(inputs, list) else [finite_rows(task.inputs[0], inputs)]
+    used = inputs if isinstance(inputs, list) else [finite_rows(spec.inputs[0], inputs)]
     hint = f"--config.task.drop to leave columns out, or {_DROP_HINT}" if is_table else _DROP_HINT
-    needed = [c for role, found in roles.items() if task.drop_missing or role != "protected" for c in found]
-    complete = columns.complete_rows([*used, *needed], task.drop_missing, hint, _task_flag("types") if is_table else "")
+    needed = [c for role, found in roles.items() if spec.drop_missing or role != "protected" for c in found]
+    complete = columns.complete_rows([*used, *needed], spec.drop_missing, hint, _task_flag("types") if is_table else "")
     roles = {role: [column.take(complete) for column in found] for role, found in roles.items()}
     shown = {name: np.asarray(values)[complete] for name, values in keys.items()}
     origin = Origin.from_columns(np.flatnonzero(complete), roles["groups"], roles["time"], shown)
@@ -125,91 +99,59 @@ def _complete(
     return Examples(path, inputs, roles, origin, int((~complete).sum()))
 
 
-def read_table(task: Any, path: str, needed: Sequence[str], **options: Any) -> files.Table:
-    options = {"flag": _task_flag, **options, **{key: task[key] or None for key in _READING_FIELDS}}
-    options |= {"date_order": task.dates or None, "merge_spellings": task.merge_spellings}
-    options["missing"] = list(map(str, task.missing))
-    return files.read_table(path, needed=needed, names=task.names, **options)
-
-
-def as_released(task: Any, record: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of `task` that make its file be read as it was before the rules for integers, NA and encodings."""
-    names, declared = _listed(_role_names(task)), _types(task)
-    if task.name == "arrays":
-        arrays = read_arrays(task.path, names)
-        types = {name: "category" for name, array in arrays.items() if array.dtype.kind in "iu"}
-        return {"types": [*task.types, *(f"{name}:{kind}" for name, kind in types.items() if name not in declared)]}
-    cells, stored = read_table(task, task.path, names), {e["name"]: e for e in (*record["inputs"], *record["targets"])}
-    others = cells.columns([name for name in names if name not in stored], declared)
-    numbers = [name for name, known in stored.items() if "levels" not in known]
-    numbers += [name for name, column in others.items() if column.levels is None]
-    return {
-        "types": [*task.types, *(f"{name}:number" for name in numbers)],
-        "missing": [*task.missing, *["NA"] * (not cells.options.has_number_type)],
-        "encoding": RELEASED_CODE_PAGE if cells.options.code_page else task.encoding,
-    }
-
-
-def zero_padded(task: Any) -> list[str]:
-    """The columns with a role that are labels only because of digits such as 01."""
-    names = [name for name in _listed(_role_names(task)) if name not in _types(task)]
-    cells = read_table(task, task.path, names)
-    typed = {} if cells.options.has_number_type else cells.columns(names, {})
-    return [name for name, column in typed.items() if column.levels and all(map(str.isdecimal, column.levels))]
+def read_table(spec: FileSpec, path: str, needed: Sequence[str], **options: Any) -> files.Table:
+    """Open a table that is written as `spec` says. `options` are further ones of `files.read_table`."""
+    options |= {field: getattr(spec, field) or None for field in ("separator", "decimal", "encoding", "sheet")}
+    options |= {"names": spec.names, "date_order": spec.dates or None, "merge_spellings": spec.merge_spellings}
+    options.setdefault("flag", _task_flag)
+    return files.read_table(path, needed=needed, missing=list(map(str, spec.missing)), **options)
 
 
 def index_columns(names: Sequence[str]) -> list[str]:
-    """Those that number the rows. The reader calls a first column without a header "column 1"."""
+    """Return the columns that only number the rows. The reader calls a first column without a header "column 1"."""
     is_blank = names[0] == "column 1" and "column 2" not in names
     return [name for i, name in enumerate(names) if _INDEX_NAME.fullmatch(name) or (is_blank and not i)]
 
 
-def _input_names(task: Any, cells: files.Table) -> tuple[list[str], tuple[str, ...]]:
-    """The model's inputs, and a note for each column that was left out unasked."""
-    names, dropped = cells.names, (match for name in task.drop for match in cells.matching(name))
-    unwanted = {*dropped, *task.target, *(() if task.use_protected else task.protected)}
-    unwanted |= set() if task.inputs else set(_listed(_design_names(task))) - {*task.protected}
-    indexes = [] if task.inputs else [name for name in index_columns(names) if name not in unwanted]
-    inputs = [name for name in task.inputs or names if name not in unwanted and name not in indexes]
-    if not inputs:
+def _inputs(spec: FileSpec, cells: files.Table) -> tuple[list[str], dict[str, Column], list[str]]:
+    """Return the names of the model's inputs, all columns in use, and a note on each that was left out unasked."""
+    unwanted = {match for name in spec.drop for match in cells.matching(name)} | {*spec.target}
+    unwanted |= set() if spec.use_protected else {*spec.protected}
+    unwanted |= set() if spec.inputs else set(_listed(spec.design())) - {*spec.protected}
+    indexes = [] if spec.inputs else [name for name in index_columns(cells.names) if name not in unwanted]
+    inputs = [name for name in spec.inputs or cells.names if name not in unwanted and name not in indexes]
+    typed = cells.columns([*inputs, *spec.role_columns], spec.declared_types)
+    # A protected column may have missing values, but an input may not.
+    partial = [n for n in spec.protected if n in inputs and not spec.drop_missing and np.isnan(typed[n].values).any()]
+    if not (inputs := [name for name in inputs if name not in partial]):
         raise ValueError("no columns are left to be the model's inputs")
     note = "{!r} has no name of its own and was left out of the inputs, as an index. To use it, list it in task.inputs."
-    return inputs, tuple(map(note.format, indexes))
+    left_out = [f"{name} has missing values, so it was left out of the model's inputs." for name in partial]
+    return inputs, typed, [*map(note.format, indexes), *left_out]
 
 
-def _without_gappy(task: Any, inputs: list[str], typed: Mapping[str, Column]) -> tuple[list[str], tuple[str, ...]]:
-    """A protected column may have missing values, but an input may not."""
-    gappy = [n for n in task.protected if n in inputs and not task.drop_missing and np.isnan(typed[n].values).any()]
-    if not (inputs := [name for name in inputs if name not in gappy]):
-        raise ValueError("no columns are left to be the model's inputs")
-    return inputs, tuple(f"{name} has missing values, so it was left out of the model's inputs." for name in gappy)
-
-
-def from_table(task: Any, path: str, like: Examples | None = None) -> Examples:
-    """A file to train on, or one to score on, whose columns are then typed `like` the first."""
-    names = _role_names(task)
-    cells = read_table(task, path, _listed(names), code_page=like and like.code_page)
+def from_table(spec: FileSpec, path: str, like: Examples | None = None) -> Examples:
+    """Read a table to train on, or one to score on, whose columns are then typed `like` the first's."""
+    names = spec.roles
+    cells = read_table(spec, path, spec.role_columns, code_page=like and like.code_page)
     if like is None:
-        (input_names, notes), design = _input_names(task, cells), _design_names(task)
-        typed = cells.columns([*input_names, *_listed(names)], _types(task))
-        input_names, left_out = _without_gappy(task, input_names, typed)
-        notes += left_out
+        (input_names, typed, notes), design = _inputs(spec, cells), spec.design()
     else:
-        input_names, notes, design = [column.name for column in like.inputs], (), _design_names(task, cells.names)
+        input_names, notes, design = [column.name for column in like.inputs], [], spec.design(cells.names)
         typed = {column.name: column for column in like.schema.read(cells)}
     roles = {role: [typed[name] for name in found] for role, found in names.items()}
     roles |= {role: [cells.column(name, "labels") for name in design[role]] for role in ("groups", "split")}
     roles["time"] = as_time([cells.column(name) for name in design["time"]])
     roles["weights"] = [cells.column(name, "number") for name in design["weights"]]
     keys = {name: np.array(cells.text(name), object) for role in ("keys", "groups", "time") for name in design[role]}
-    read = _complete(task, path, [typed[name] for name in input_names], roles, keys)
+    read = _complete(spec, path, [typed[name] for name in input_names], roles, keys)
     used = [*typed.values(), *roles["groups"], *roles["time"]]
     notes += (*cells.notes, *(text for column in used for text in spellings.remarks(column, _task_flag)))
     is_text = roles["target"][0].levels is not None and cells.declares_text(names["target"][0])
     schema, code_page = Schema.infer(typed.values()), cells.options.code_page
-    read = read._replace(schema=schema, code_page=code_page, notes=notes, has_text_target=is_text)
+    read = read._replace(schema=schema, code_page=code_page, notes=tuple(notes), has_text_target=is_text)
     # A file of text cannot say that a target is classes, so a target of numbers is always a quantity.
-    return _with_classes(read, set(_listed(names)) - {*task.target, *_types(task)}, like)
+    return _with_classes(read, set(spec.role_columns) - {*spec.target, *spec.declared_types}, like)
 
 
 def read_arrays(path: str, keys: Sequence[str], optional: Sequence[str] = ()) -> dict[str, np.ndarray]:
@@ -232,12 +174,12 @@ def read_arrays(path: str, keys: Sequence[str], optional: Sequence[str] = ()) ->
 
 
 def finite_rows(name: str, array: np.ndarray) -> Column:
-    """A column that is missing wherever an example has a value that is not finite."""
+    """Return a column that is missing wherever an example has a value that is not finite."""
     return columns.number(name, np.where(np.isfinite(array).reshape(len(array), -1).all(axis=1), 0, np.nan))
 
 
 def input_array(name: str, array: np.ndarray, shape: Sequence[int] | None = None) -> np.ndarray:
-    """With at least two axes, and with examples of the `shape` that a model takes."""
+    """Return the array with at least two axes. Refuse it unless its examples have the `shape` that a model takes."""
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold numbers, not {array.dtype}")
     array = array[:, None] if array.ndim == 1 else array
@@ -252,17 +194,17 @@ def key_arrays(arrays: Mapping[str, np.ndarray], names: Sequence[str]) -> dict[s
     return {name: arrays[name].ravel() for name in names}
 
 
-def from_arrays(task: Any, path: str, like: Examples | None = None) -> Examples:
-    """As `from_table`."""
-    names, described = _role_names(task), _listed(_design_names(task))
-    if len(task.inputs) != 1:
+def from_arrays(spec: FileSpec, path: str, like: Examples | None = None) -> Examples:
+    """Read an `.npz` to train on, or one to score on, whose arrays are then typed `like` the first's."""
+    names, described = spec.roles, _listed(spec.design())
+    if len(spec.inputs) != 1:
         raise ValueError("task.inputs must name one array")
-    (key,) = task.inputs
-    loaded = read_arrays(path, [key, *_listed(names), *(() if like else described)], described)
-    design, types = _design_names(task, loaded if like else None), _types(task)
+    (key,) = spec.inputs
+    loaded = read_arrays(path, [key, *spec.role_columns, *(() if like else described)], described)
+    design, types = spec.design(loaded if like else None), spec.declared_types
     flat = key_arrays(loaded, _listed(design))
 
-    typed = {n: columns.from_values(n, loaded[n], labels=types.get(n, "number") != "number") for n in _listed(names)}
+    typed = {n: columns.from_values(n, loaded[n], labels=types.get(n, "number") != "number") for n in spec.role_columns}
     used = [column for found in typed.values() for column in found]
     if like and [column.name for column in used] != list(like.schema.names):
         raise ValueError(f"{', '.join(typed)} must have the columns that they have in {like.path}")
@@ -272,7 +214,7 @@ def from_arrays(task: Any, path: str, like: Examples | None = None) -> Examples:
     roles["time"] = as_time([columns.from_values(name, flat[name])[0] for name in design["time"]])
     roles["weights"] = [columns.from_values(name, flat[name])[0] for name in design["weights"]]
     inputs = input_array(key, loaded[key], None if like is None else np.asarray(like.inputs).shape[1:])
-    read = _complete(task, path, inputs, roles, {n: flat[n] for r in ("keys", "groups", "time") for n in design[r]})
+    read = _complete(spec, path, inputs, roles, {n: flat[n] for r in ("keys", "groups", "time") for n in design[r]})
     read = read._replace(schema=Schema.infer(used), has_text_target=loaded[names["target"][0]].dtype.kind == "U")
     undeclared = {
         c.name for n, found in typed.items() if loaded[n].dtype.kind in "iu" and n not in types for c in found

@@ -179,11 +179,7 @@ def _recognised(name: str, data: Any) -> Batch | Stream | Source:
 def _checked_weights(weights: Any, train: Any) -> np.ndarray:
     if not isinstance(train, Batch):
         raise ValueError("weights are for the rows of a Batch, and train is a stream or a simulator")
-    values = np.asarray(weights)
-    if values.dtype.kind not in "biuf" or values.ndim != 1 or not (np.isfinite(values) & (values >= 0)).all():
-        raise ValueError("weights must be one finite number for each row, and not negative")
-    checks.same_length(train=train.target, weights=values)
-    return values.astype(float)
+    return checks.weights("weights", weights, len(train.target))
 
 
 def _origin(train: Any, groups: Any, time: Any, weights: Any) -> Origin | None:

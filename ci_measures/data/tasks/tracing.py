@@ -17,7 +17,7 @@ def _cannot_change(node: Any) -> bool:
 
 
 def for_one_run(jitted: Any, *parts: Any) -> Callable[..., Any]:
-    """`jitted`, an `eqx.filter_jit`, or a compilation of its own if `parts` hold a user's code or an opaque object.
+    """Return `jitted`, an `eqx.filter_jit`, or a fresh compilation if `parts` hold a user's code or an opaque object.
 
     JAX knows those by their identity, so after a change to what they hold it would run the old trace. Between calls
     of the result, only arrays may differ.

@@ -11,20 +11,13 @@ from ci_measures.data.tables import columns
 from ci_measures.data.tasks import encoding, examples, splitting
 from ci_measures.data.tasks.encoding import Encoding
 from ci_measures.data.tasks.examples import ROLES, Examples
+from ci_measures.data.tasks.file_spec import FileSpec
 from ci_measures.data.tasks.origin import Origin
 from ci_measures.data.tasks.task import Task, digest
 from ci_measures.datasets.batch import Batch, Rows
 from ci_measures.system import files
 
 _SCALED_CELLS, _SCALED_EXAMPLES = 2**24, 256  # enough for an array's centre and scale, in little memory
-
-
-def _check_split_fields(task: Any) -> None:
-    for field in ("test_values", "validation_values"):
-        if task[field] and not task.split:
-            raise ValueError(f"task.{field} names values of the split column, but task.split is not set")
-    if task.split_by != "auto" and not task[task.split_by]:
-        raise ValueError(f"task.split_by is {task.split_by}, but task.{task.split_by} is not set")
 
 
 def _raw(read: Examples) -> Batch:
@@ -35,17 +28,17 @@ def _raw(read: Examples) -> Batch:
     return Batch(inputs, *(matrix(read.roles[role]) for role in ROLES))
 
 
-def _split(task: Any, read: Examples, seed: int) -> splitting.Sets:
-    shares = {"test": task.test_fraction, "validation": task.validation_fraction}
+def _split(spec: FileSpec, read: Examples, seed: int) -> splitting.Sets:
+    shares = {"test": spec.test_fraction, "validation": spec.validation_fraction}
 
     def drawn(rows: Any, shares: Mapping[str, float]) -> splitting.Sets:
         origin = read.origin.take(rows)
-        groups = None if task.split_by == "time" else origin.groups
+        groups = None if spec.split_by == "time" else origin.groups
         return splitting.drawn(_raw(read).take(rows), groups, origin.time, shares, seed)
 
-    if not task.split:
+    if not spec.split:
         return drawn(slice(None), shares)
-    held_out = {"test": task.test_values, "validation": task.validation_values}
+    held_out = {"test": spec.test_values, "validation": spec.validation_values}
     sets = splitting.as_marked(read.roles["split"][0], held_out, seed)
     if "validation" in sets:
         return sets
@@ -53,14 +46,14 @@ def _split(task: Any, read: Examples, seed: int) -> splitting.Sets:
     return {"test": sets["test"], **{name: sets["train"][rows] for name, rows in within.items()}}
 
 
-def _shared_groups(task: Any, origins: Mapping[str, Origin]) -> Iterator[str]:
+def _shared_groups(spec: FileSpec, origins: Mapping[str, Origin]) -> Iterator[str]:
     seen = origins["train"].groups
-    for name in splitting.SHARES if task.split_by != "time" else ():
+    for name in splitting.SHARES if spec.split_by != "time" else ():
         held = origins[name].groups
         if seen is not None and held is not None and (shared := len(np.intersect1d(seen, held))):
             yield (
-                f"{task.split} puts {shared:,} of the {name} set's {origins[name].group_count:,} groups in training "
-                f"too, so its figures do not hold for a new {', '.join(task.groups)}."
+                f"{spec.split} puts {shared:,} of the {name} set's {origins[name].group_count:,} groups in training "
+                f"too, so its figures do not hold for a new {', '.join(spec.groups)}."
             )
 
 
@@ -81,14 +74,14 @@ def _ood_names(paths: Sequence[str]) -> list[str]:
     return names
 
 
-def _ood_notes(task: Any, read: Examples, encodings: Sequence[Encoding]) -> Iterator[str]:
+def _ood_notes(spec: FileSpec, read: Examples, encodings: Sequence[Encoding]) -> Iterator[str]:
     yield from (f"{read.path}: {note}" for note in read.notes)
     if read.dropped:
         yield f"{read.dropped:,} rows of {read.path} were dropped for missing values."
-    if len(read.roles["groups"]) < len(task.groups):
+    if len(read.roles["groups"]) < len(spec.groups):
         yield f"{read.path} lacks the groups' columns, so its intervals may be too narrow."
-    if task.weights and read.origin.weights is None:
-        yield f"{read.path} lacks the column {task.weights}, so its rows count equally."
+    if spec.weights and read.origin.weights is None:
+        yield f"{read.path} lacks the column {spec.weights}, so its rows count equally."
     for column, known in zip(read.inputs, encodings, strict=True) if isinstance(read.inputs, list) else ():
         yield from (f"{read.path}: {warning}" for warning in encoding.unfamiliar(column, known))
 
@@ -114,7 +107,7 @@ def _check_sets(read: Examples, sets: splitting.Sets) -> None:
 
 
 def _learned(read: Examples, rows: np.ndarray) -> dict[str, list[Encoding]]:
-    """The encodings of the inputs and of each role, from the training `rows`."""
+    """Return the encodings of the inputs and of each role, from the training `rows`."""
     encodings = {role: [encoding.learn(column, rows) for column in read.roles[role]] for role in ROLES}
     encodings["target"][0] |= {"is_text": True} if read.has_text_target else {}
     if isinstance(read.inputs, list):
@@ -151,12 +144,12 @@ def _description(read: Examples) -> str:
     return f"{rows} rows {dropped}, {len(read.inputs)} input columns; read as categories: {categories or 'none'}"
 
 
-def from_file(task: Any, seed: int, sort_classes: bool) -> Task:
-    """Return the task that a config's `task` section describes. Unless sorted, classes are numbered as they appear."""
-    reader = examples.from_table if task.name == "table" else examples.from_arrays
-    _check_split_fields(task)
-    read = reader(task, task.path)
-    sets = _split(task, read, seed)
+def from_file(spec: FileSpec, seed: int, sort_classes: bool) -> Task:
+    """Return the task that `spec` describes. Unless sorted, classes are numbered as they appear."""
+    reader = examples.from_table if spec.name == "table" else examples.from_arrays
+    spec.check()
+    read = reader(spec, spec.path)
+    sets = _split(spec, read, seed)
     _check_columns(read)
     _check_sets(read, sets)
     encodings = _learned(read, sets["train"])
@@ -167,20 +160,20 @@ def from_file(task: Any, seed: int, sort_classes: bool) -> Task:
     whole = _encoded(read, encodings)
     batches = {name: whole.take(rows) for name, rows in sets.items()}
     origins = {name: read.origin.take(sets[name]) for name in ("train", "validation", "test")}
-    notes = [*read.notes, *_shared_groups(task, origins), *_absent_classes(read.roles["target"][0], sets)]
+    notes = [*read.notes, *_shared_groups(spec, origins), *_absent_classes(read.roles["target"][0], sets)]
     # The seed alone settles a split that no column has a say in.
     digested: list[Sequence[Any]] = [
         whole,
-        [read.origin.groups, read.origin.time, read.origin.weights, *(sets.values() if task.split else ())],
+        [read.origin.groups, read.origin.time, read.origin.weights, *(sets.values() if spec.split else ())],
     ]
-    for name, path in zip(_ood_names(task.ood), task.ood, strict=True):
+    for name, path in zip(_ood_names(spec.ood), spec.ood, strict=True):
         try:
-            other = reader(task, path, read)
+            other = reader(spec, path, read)
             checks.count("the number of complete rows", len(other.origin.rows), splitting.MIN_SPLIT_ROWS)
             batches[name], origins[name] = _encoded(other, encodings), other.origin
         except ValueError as error:
             raise ValueError(f"in task.ood, {path}: {error}") from error
-        notes += _ood_notes(task, other, encodings["inputs"])
+        notes += _ood_notes(spec, other, encodings["inputs"])
         digested += [batches[name], [other.origin.groups, other.origin.time, other.origin.weights]]
     train = batches.pop("train")
     record = {
@@ -188,7 +181,7 @@ def from_file(task: Any, seed: int, sort_classes: bool) -> Task:
         "targets": encodings["target"],
         "code_page": read.code_page,
         "data_sha256": digest(digested),
-        "input_sha256": {path: files.digest(path) for path in (task.path, *task.ood)},
+        "input_sha256": {path: files.digest(path) for path in (spec.path, *spec.ood)},
     }
     return Task(
         Rows(train),

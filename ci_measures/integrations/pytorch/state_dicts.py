@@ -16,6 +16,7 @@ from jax.flatten_util import ravel_pytree
 from ci_measures.integrations.pytorch.autograd import torch
 from ci_measures.penalties import CirceConstraint, storage
 from ci_measures.penalties.constraint.circe import ConstraintState
+from ci_measures.records import migrations
 
 _LENGTH = np.dtype("<i8")
 # A state's size is unknown until the first batch, so this many numbers are kept for it: 4 MB.
@@ -38,19 +39,10 @@ def _read(values: np.ndarray) -> Any:
     return storage.read(io.BytesIO(np.rint(values).astype(np.uint8).tobytes()), "the state_dict")
 
 
-def _from_bytes(values: np.ndarray) -> tuple[CirceConstraint, ConstraintState | None, int | None]:
-    """The first release stored both as the bytes of one file, and its state had fewer fields."""
-    constraint, state = _read(values)
-    if state is None:
-        return constraint, None, None
-    columns, fields = len(state.moments.variance), {k: v for k, v in state._asdict().items() if v is not None}
-    return constraint, first_state(constraint, columns)._replace(**fields), columns
-
-
 def unpack(tensor: Any) -> tuple[CirceConstraint, ConstraintState | None, int | None]:
     values = tensor.cpu().double().numpy()
     if tensor.dtype == torch.uint8:
-        return _from_bytes(values)
+        return migrations.torch_state(*_read(values))
     (length,) = np.rint(values[: _LENGTH.itemsize]).astype(np.uint8).view(_LENGTH)
     stored, numbers = np.split(values[_LENGTH.itemsize :], [length])
     constraint, weight = _read(stored), numbers[0]

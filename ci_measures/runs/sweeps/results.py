@@ -18,9 +18,6 @@ _PRINTED_WARNINGS = 6
 
 def figures(summary: Mapping[str, Any]) -> dict[str, Any]:
     """Return a summary's numbers, the ends of its intervals, its method, its verdicts and its warnings."""
-    if test := summary.get("ci_test"):  # of what follows, an earlier release's summary has no more than this
-        of_test = {"test_effect_size_interval": test["effect_interval"], "test_trustworthy": test["trustworthy"]}
-        summary = {**summary, **of_test, "warnings": summary.get("warnings", test["warnings"])}
     row: dict[str, Any] = {}
     for key, value in summary.items():
         if key == "method" or (isinstance(value, int | float) and key != "format_version"):
@@ -58,7 +55,7 @@ def as_text(value: Any) -> str:
 def methods(table: pd.DataFrame) -> pd.Series:
     """Return each run's method. Two of a user's that have the same name are told apart by their files."""
     names = table.get("regularizer.name", pd.Series("penalty", table.index))
-    titles = table.get("method", names).fillna(names)  # the first release stored no method
+    titles = table.get("method", names).fillna(names)  # a failed run has no method
     is_ambiguous = names.str.contains(":") & (names.groupby(titles).transform("nunique") > 1)
     return titles.mask(is_ambiguous, names).mask(names == "none", UNPENALISED)
 

@@ -15,8 +15,9 @@ import pandas as pd
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from ci_measures.runs import overrides, run_folder
+from ci_measures.records import run_folder
 from ci_measures.runs.sweeps import executors, paper_tables, results
+from ci_measures.system import overrides
 from ci_measures.system.files import check_local, check_not_read
 
 Grid = Mapping[str, Sequence[Any]]

@@ -28,8 +28,8 @@ def _draw_point(axes: Any, runs: pd.DataFrame, error: str, **style: Any) -> tupl
     axes.plot([x_low, x_high, np.nan, x, x], [y, y, np.nan, y_low, y_high], color=style["color"], lw=0.9, alpha=0.45)
     if len(runs) > 1:
         axes.scatter(runs[_DEPENDENCE], runs[error], s=6, color=style["color"], alpha=0.5, linewidths=0)
-    is_doubted = (optional(runs, "test_trustworthy") == 0).any()
-    axes.plot(x, y, linestyle="none", zorder=3, markerfacecolor="white" if is_doubted else style["color"], **style)
+    is_untrusted = (optional(runs, "test_trustworthy") == 0).any()
+    axes.plot(x, y, linestyle="none", zorder=3, markerfacecolor="white" if is_untrusted else style["color"], **style)
     return x, y
 
 

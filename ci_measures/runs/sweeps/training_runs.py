@@ -1,41 +1,45 @@
-"""What a sweep of training runs needs beyond a grid: a check of its data, and unpenalised runs to compare with."""
+"""A sweep of training runs: the grid, unpenalised runs to compare with, the chosen settings, tables and a plot."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from ml_collections import ConfigDict
 
+from ci_measures.data.tables.writing import write_csv
+from ci_measures.data.tasks.file_spec import FILE_TASKS
 from ci_measures.data.tasks.task import Task
-from ci_measures.runs import as_begun, configured_task, run_folder, training_run
+from ci_measures.records import migrations, run_folder
+from ci_measures.runs import configured_task, training_run
 from ci_measures.runs.config import default_config
-from ci_measures.runs.sweeps import sweep
+from ci_measures.runs.sweeps import choice, paper_tables, results, sweep, tradeoff
 from ci_measures.runs.sweeps.sweep import Job
 from ci_measures.training.folder import check_data
 from ci_measures.training.scoring import evaluation
 
 
 def _task(config: ConfigDict, workdir: Path) -> Task:
-    with as_begun.splitting(config, workdir):
-        return configured_task.build_task(as_begun.config(config, workdir))
+    with migrations.as_begun(config, workdir) as begun:
+        return configured_task.build_task(begun)
 
 
-def check_unchanged_data(jobs: Sequence[Job]) -> None:
+def _check_unchanged_data(jobs: Sequence[Job]) -> None:
     """Refuse the sweep, before anything runs, if a run of it was begun on other data."""
     records: dict[str, dict[str, Any]] = {}
     for _, config, workdir in jobs:
         if (workdir / "model.json").exists() and "data_sha256" in run_folder.read(workdir / "model.json"):
             # A file is read once for each split, but a user's function may look at the whole config.
-            is_file = config.task.name in configured_task.FILE_TASKS
+            is_file = config.task.name in FILE_TASKS
             settings = (config.task, config.seed, config.regularizer.criterion) if is_file else config
-            key = repr((settings, sorted(as_begun.missing_fields(config, workdir))))
+            key = repr((settings, sorted(migrations.missing_fields(config, workdir))))
             records[key] = records.get(key) or _task(config, workdir).record
             check_data(workdir, records[key], configured_task.data_name(config.task))
 
 
-def summary_of(job: Job) -> dict[str, Any]:
+def _summary_of(job: Job) -> dict[str, Any]:
     """Return a finished run's summary, with the best constant's figures if an earlier release stored none."""
-    summary = sweep.stored_summary(job)
+    summary = migrations.summary(sweep.stored_summary(job))
     if "validation_constant_mse" in summary:
         return summary
     task = _task(job.config, job.workdir)
@@ -43,11 +47,11 @@ def summary_of(job: Job) -> dict[str, Any]:
     return summary | constants
 
 
-def is_unpenalised(job: Job) -> bool:
+def _is_unpenalised(job: Job) -> bool:
     return job.config.regularizer.name == "none" or job.config.regularizer.gamma == 0
 
 
-def missing_baselines(jobs: Sequence[Job], workdir: Path) -> list[Job]:
+def _missing_baselines(jobs: Sequence[Job], workdir: Path) -> list[Job]:
     """If the regularizer is swept, return an unpenalised run for each setting of the other fields that has none."""
     swept = dict.fromkeys(field for job in jobs for field in job.changes)
     others = [field for field in swept if not field.startswith("regularizer.")]
@@ -55,9 +59,40 @@ def missing_baselines(jobs: Sequence[Job], workdir: Path) -> list[Job]:
     for job in jobs if len(others) < len(swept) else ():
         alike.setdefault(repr([job.config.get(field) for field in others]), []).append(job)
     baselines = []
-    for first in (group[0] for group in alike.values() if not any(map(is_unpenalised, group))):
+    for first in (group[0] for group in alike.values() if not any(map(_is_unpenalised, group))):
         has_weight = first.config.regularizer.gamma is not None  # at weight 0, it shares the others' compilation
         off = {"regularizer.gamma": 0} if has_weight else {"regularizer.name": "none", "regularizer.tolerance": 0}
         grid = {field: [value] for field, value in (first.changes | off).items()}
         baselines += sweep.plan(first.config, [grid], workdir, training_run.checked, default_config())
     return baselines
+
+
+def _write_tables(table: pd.DataFrame, fields: list[str], workdir: Path) -> None:
+    paper_tables.write(paper_tables.of_sweep(table, fields), workdir / "means")
+    if len(chosen := table[results.optional(table, "chosen") == 1]):
+        paper_tables.write(paper_tables.of_sweep(chosen, fields), workdir / "chosen")
+    else:  # an earlier grid's choice must not pass for this one's
+        for suffix in (".md", ".tex"):
+            (workdir / "chosen").with_suffix(suffix).unlink(missing_ok=True)
+
+
+def execute(
+    run: sweep.Run, jobs: list[Job], fields: list[str], workdir: Path, with_baselines: bool, **how: Any
+) -> tuple[pd.DataFrame, list[str]]:
+    """Return the grid's table, and remarks on the choice. The other outputs include any unpenalised runs it lacked."""
+    added = _missing_baselines(jobs, workdir / "unpenalised") if with_baselines else []
+    _check_unchanged_data(jobs + added)
+    whole = sweep.execute(run, jobs + added, summary_of=_summary_of, **how)
+    remarks: list[str] = []
+    if (whole["status"] == "ok").any():
+        whole["method"] = results.methods(whole).mask(whole.index >= len(jobs), results.UNPENALISED)
+        settings = list(dict.fromkeys(field for job in jobs + added for field in job.changes))
+        if any(map(choice.is_setting, fields)):
+            whole["chosen"], remarks = choice.choose(whole, settings)
+        _write_tables(whole, fields, workdir)
+        tradeoff.plot(whole, fields, workdir / "tradeoff.png")
+    if added:
+        write_csv(whole[len(jobs) :], workdir / "unpenalised" / "results.csv")
+    table, switched_off = whole[: len(jobs)], {field for job in added for field in job.changes}
+    unused = [c for c in table if c not in fields and (c in switched_off or table[c].isna().all())]
+    return table.drop(columns=unused), remarks

@@ -19,14 +19,14 @@ from ci_measures.methods.validity import UNNAMED_STRUCTURE, ValidityWarning
 
 
 def _classes(task: Task, codes: np.ndarray, prefix: str = "") -> Column:
-    """With sorted labels, so that the positive class is the last whatever the order of a file's rows."""
+    """Return the classes as a column with sorted labels, so that the positive one is last in any file."""
     target = frames.targets(task.record)[0]
     order = np.argsort(encoding.labels(target))
     return Column(prefix + target["name"], np.argsort(order)[codes], tuple(target["levels"][code] for code in order))
 
 
 def _predictions(task: Task, outputs: np.ndarray) -> dict[str, Any]:
-    """In the target's units, so that the gaps are too."""
+    """Return the predictions for `judge`, in the target's units so that the gaps are too."""
     frame = frames.predicted(outputs, frames.targets(task.record))
     if task.classes:
         decisions = _classes(task, outputs.argmax(axis=1), "predicted ")
@@ -35,7 +35,7 @@ def _predictions(task: Task, outputs: np.ndarray) -> dict[str, Any]:
 
 
 def protected(task: Task, name: str) -> list[Column]:
-    """Z's columns in a scored set, or in "train". Rows that lack a protected value are NaN."""
+    """Return Z's columns in a scored set, or in "train". Rows that lack a protected value are NaN."""
     batch, found = task.fit_rows if name == "train" else task.splits[name], []
     for column, values in frames.protected(task, name, batch).items():
         if values.dtype.kind == "f":
@@ -48,19 +48,19 @@ def protected(task: Task, name: str) -> list[Column]:
 
 
 def _with_training_groups(column: Column, in_training: Column) -> Column:
-    """A group that a held-out set happens to lack is an empty cell, and has not been shown to be within the margin."""
+    """Return the column with training's other groups as empty levels, so that the verdict cannot pass them."""
     lacking = tuple(level for level in in_training.levels or () if level not in (column.levels or ()))
     return column if column.levels is None else dataclasses.replace(column, levels=column.levels + lacking)
 
 
 def _as_codes(name: str, codes: np.ndarray) -> Column:
-    """A task does not keep the labels of Y's categories, and a bare code could be mistaken for one."""
+    """Return a column with the levels "code 0" and so on, since a task does not keep the labels of Y's categories."""
     column = coded(name, codes)
     return dataclasses.replace(column, levels=tuple(f"code {level}" for level in column.levels or ()))
 
 
 def _given(task: Task, name: str, criterion: str) -> list[Column]:
-    """The target's classes come first, under their own names."""
+    """Return Y's columns. The target's classes come first, under their own names."""
     batch = task.splits[name]
     names, are_labels = frames.column_names("y", task.y_names, batch.y), np.broadcast_to(task.y_labels, len(batch.y.T))
     given = [
@@ -75,7 +75,7 @@ def _given(task: Task, name: str, criterion: str) -> list[Column]:
 
 
 def _warnings(result: Result, task: Task) -> tuple[str, ...]:
-    """Units and time that a task does not name spoil its split as well as the test, so they have their own advice."""
+    """Return the test's warnings with the trainer's advice, since unnamed units and time spoil its split as well."""
     groups, time = (
         f"--config.task.{role}" if "targets" in task.encodings else f"make_task({role}=)" for role in ("groups", "time")
     )
@@ -108,7 +108,7 @@ def held_out_test(task: Task, name: str, outputs: np.ndarray, margin: float, cri
 
 
 def details(result: Result, name: str) -> dict[str, Any]:
-    """What a summary keeps of a set's verdict."""
+    """Return what a summary keeps of a set's verdict."""
     record = result.to_dict()
     kept = ("margin", "reason", "rows_needed", "effect_size", "effect_interval", "warnings")
     return {

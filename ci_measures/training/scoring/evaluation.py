@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import scipy.special
 from flax import nnx
 
@@ -13,18 +14,18 @@ from ci_measures.data.tables import columns
 from ci_measures.data.tasks import frames
 from ci_measures.data.tasks.task import Task
 from ci_measures.inference.held_out import in_groups
-from ci_measures.training.scoring import dependence, error_rates, intervals
+from ci_measures.training.scoring import dependence, intervals
 from ci_measures.training.step import predictor, task_loss
 
 
 def row_weights(task: Task, name: str) -> np.ndarray:
-    """Those of a scored set, with a mean of 1."""
+    """Return the weights of a scored set's rows, with a mean of 1."""
     origin = task.origin(name)
     return np.ones(len(origin.rows)) if origin.weights is None else origin.weights / origin.weights.mean()
 
 
 def squared_errors(task: Task, name: str, prediction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Row by row in a scored set, the model's, and those of the constant that is best on these very rows.
+    """Return each row's squared error under the model, and under the constant that is best on this set.
 
     For classes they are the errors of the probabilities, whose mean is the Brier score.
     """
@@ -40,7 +41,7 @@ def squared_errors(task: Task, name: str, prediction: np.ndarray) -> tuple[np.nd
 
 
 def constants(task: Task, name: str) -> dict[str, float]:
-    """The figures of the best constant prediction for one set."""
+    """Return the figures of the best constant prediction for one set."""
     target, weights = task.splits[name].target, row_weights(task, name)
     losses = squared_errors(task, name, np.zeros((len(target), task.outputs)))[1]
     figures = {"constant_mse": float(np.average(losses, weights=weights))}
@@ -61,20 +62,46 @@ def _errors(task: Task, name: str, prediction: np.ndarray) -> dict[str, Any]:
 
 
 def _error_rates(task: Task, name: str, prediction: np.ndarray) -> list[dict[str, Any]]:
-    """Of the rows that have every protected value."""
-    protected, weights = dependence.protected(task, name), row_weights(task, name)
-    rows = np.flatnonzero(columns.complete_rows(protected, True, "") & (weights > 0))
-    groups = [
-        in_groups(column.take(rows), in_training.values[~np.isnan(in_training.values)])
-        for column, in_training in zip(protected, dependence.protected(task, "train"), strict=True)
-    ]
-    classes, class_names = task.splits[name].target[rows, 0], frames.targets(task.record)[0]["levels"]
-    wrong = prediction[rows].argmax(axis=1) != classes
-    return error_rates.measure(wrong, classes, class_names, groups, task.origin(name).units[rows], weights[rows])
+    """Return a record for each group and true class, and one whose class is None for the whole group.
+
+    Only rows that have every protected value count.
+    """
+    protected, weights, units = dependence.protected(task, name), row_weights(task, name), task.origin(name).units
+    usable = np.flatnonzero(columns.complete_rows(protected, True, "") & (weights > 0))
+    classes, class_names = task.splits[name].target[:, 0], frames.targets(task.record)[0]["levels"]
+    wrong = prediction.argmax(axis=1) != classes
+
+    def figures(rows: np.ndarray) -> dict[str, Any]:
+        low, high = intervals.of_rate(wrong[rows], units[rows], weights[rows])
+        rate = float(np.average(wrong[rows], weights=weights[rows]))
+        return {"rows": len(rows), "error_rate": rate, "low": low, "high": high}
+
+    records = []
+    for column, in_training in zip(protected, dependence.protected(task, "train"), strict=True):
+        groups = in_groups(column.take(usable), in_training.values[~np.isnan(in_training.values)])
+        for group, members in pd.Series(usable).groupby(groups.values):
+            rows, place = members.to_numpy(), {"column": groups.name, "group": (groups.levels or ())[int(group)]}
+            records.append({**place, "class": None, **figures(rows)})
+            for code in np.unique(classes[rows]):
+                records.append({**place, "class": class_names[code], **figures(rows[classes[rows] == code])})
+    return records
+
+
+def _over_cells(records: list[dict[str, Any]]) -> dict[str, float | None]:
+    """Return the least and the mean accuracy of a group in a class, and the equalised-odds gap."""
+    if not records:
+        return dict.fromkeys(("worst_group_accuracy", "mean_group_accuracy", "error_gap"))
+    cells = pd.DataFrame(records).dropna(subset="class")
+    rates = cells.groupby(["column", "class"])["error_rate"]
+    return {
+        "worst_group_accuracy": float(1 - cells["error_rate"].max()),
+        "mean_group_accuracy": float(1 - cells["error_rate"].mean()),
+        "error_gap": float((rates.max() - rates.min()).max()),
+    }
 
 
 def _own_figures(task: Task, model: nnx.Module, predictions: dict[str, np.ndarray]) -> dict[str, float | None]:
-    """The task's loss and metrics. One that is not finite is None, as JSON has no NaN."""
+    """Return the task's own loss and metrics. One that is not finite is None, as JSON has no NaN."""
     figures = {name: metric(predictor(model)) for name, metric in task.model_metrics.items()}
     for split, batch in task.splits.items():
         if task.loss is not None:
@@ -94,7 +121,7 @@ def _own_figures(task: Task, model: nnx.Module, predictions: dict[str, np.ndarra
 def score(
     task: Task, model: nnx.Module, predictions: dict[str, np.ndarray], margin: float, criterion: str, seed: int
 ) -> dict[str, Any]:
-    """The summary's figures, from the predictions for each scored set."""
+    """Return the summary's figures, from the predictions for each scored set."""
     summary: dict[str, Any] = {"test_mse": None, "ood_mse": None}
     rates, results = [], {}
     sets: dict[str, Any] = {name: {"rows": len(o.rows), "groups": o.group_count} for name, o in task.origins.items()}
@@ -105,11 +132,12 @@ def score(
         if task.classes:
             records = _error_rates(task, name, predictions[name])
             rates += [{"set": name, **record} for record in records]
-            figures |= error_rates.over_cells(records)
+            figures |= _over_cells(records)
         summary |= {f"{name}_{key}": value for key, value in figures.items()}
     for name in task.splits:
         result = results[name] = dependence.held_out_test(task, name, predictions[name], margin, criterion, seed)
         summary |= {f"{name}_{key}": getattr(result, key) for key in ("pvalue", "effect_size", "trustworthy")}
+        summary[f"{name}_effect_size_interval"] = list(result.effect_interval)
         rows = len(predictions[name])
         sets.setdefault(name, {"rows": rows, "groups": None})
         sets[name] |= {"labelled_rows": rows - result.dropped_rows, "verdict": dependence.details(result, name)}

@@ -11,19 +11,19 @@ def _unit_sums(values: np.ndarray, units: np.ndarray) -> np.ndarray:
 
 
 def _effective_count(weights: np.ndarray) -> float:
-    """Kish's: how many rows of equal weight these are worth."""
+    """Return Kish's effective sample size."""
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
-def _worth(units: np.ndarray, weights: np.ndarray | None) -> tuple[float, float]:
-    """The effective numbers of units and of rows."""
+def _effective_counts(units: np.ndarray, weights: np.ndarray | None) -> tuple[float, float]:
+    """Return the effective numbers of units and of rows."""
     weights = np.ones(len(units)) if weights is None else weights
     mean_weights = _unit_sums(weights, units) / _unit_sums(np.ones(len(units)), units)
     return _effective_count(mean_weights), _effective_count(weights)
 
 
 def standard_error(values: np.ndarray, units: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """Of the mean, by the jackknife over units. A single unit says nothing of the others, and gives infinity."""
+    """Return the standard error of the mean, by the jackknife over units. With one unit it is infinite."""
     weights = np.ones(len(values)) if weights is None else weights
     sums, sizes = (_unit_sums(weights * v, units) for v in (values - np.average(values, weights=weights), 1.0))
     sums, sizes = sums[sizes > 0], sizes[sizes > 0]
@@ -33,23 +33,23 @@ def standard_error(values: np.ndarray, units: np.ndarray, weights: np.ndarray | 
 
 
 def of_loss(losses: np.ndarray, units: np.ndarray, weights: np.ndarray | None = None) -> list[float] | None:
-    """For the mean of non-negative, skewed values, so it is symmetric on a log scale."""
+    """Return an interval for the mean loss. Losses are skewed, so it is symmetric on a log scale."""
     mean, error = float(np.average(losses, weights=weights)), standard_error(losses, units, weights)
     if not np.isfinite(error):
         return None
-    quantile = scipy.special.stdtrit(max(_worth(units, weights)[0] - 1, 1), _UPPER_TAIL)
+    quantile = scipy.special.stdtrit(max(_effective_counts(units, weights)[0] - 1, 1), _UPPER_TAIL)
     factor = float(np.exp(quantile * error / (mean or 1)))
     return [mean / factor, mean * factor]
 
 
 def of_rate(events: np.ndarray, units: np.ndarray, weights: np.ndarray | None = None) -> list[float]:
-    """Wilson's, on as many independent rows as these are worth (Korn and Graubard, 1998)."""
+    """Return Wilson's interval at the effective sample size (Korn and Graubard, 1998)."""
     rate, error = float(np.average(events, weights=weights)), standard_error(events.astype(float), units, weights)
-    normal, (count, most) = float(scipy.special.ndtri(_UPPER_TAIL)), _worth(units, weights)
+    normal, (count, most) = float(scipy.special.ndtri(_UPPER_TAIL)), _effective_counts(units, weights)
     rows = min(count, most)
     if 1 < count < most and 0 < rate < 1:  # otherwise nothing shows that a unit is worth more than a row
-        doubt = (scipy.special.stdtrit(count - 1, _UPPER_TAIL) / normal) ** 2
-        rows = float(np.clip(rate * (1 - rate) / (doubt * error**2 + 1e-300), count, most))
+        widening = (scipy.special.stdtrit(count - 1, _UPPER_TAIL) / normal) ** 2
+        rows = float(np.clip(rate * (1 - rate) / (widening * error**2 + 1e-300), count, most))
     centre = (rate + normal**2 / (2 * rows)) / (1 + normal**2 / rows)
     half = normal * (rate * (1 - rate) / rows + normal**2 / (4 * rows**2)) ** 0.5 / (1 + normal**2 / rows)
     return [min(max(centre - half, 0.0), rate), max(min(centre + half, 1.0), rate)]

@@ -12,7 +12,6 @@ from ci_measures.inference.gaps import Gap
 from ci_measures.inference.verdict import WORST_FIRST
 from ci_measures.system.plots import literal, log_if_wide, new_figure, save, whole_ticks
 from ci_measures.training.metrics import Curves
-from ci_measures.training.scoring.evaluation import row_weights, squared_errors
 
 _SHOWN_LINES = 12  # of gaps or error rates; the summary's file has them all
 
@@ -22,7 +21,7 @@ def _sizes(summary: dict[str, Any]) -> str:
         f"{name} {size['rows']:,}"
         + (f" in {size['groups']:,} groups" if size["groups"] else "")
         + (f" ({size['labelled_rows']:,} with Z)" if size.get("labelled_rows", size["rows"]) < size["rows"] else "")
-        for name, size in summary.get("sets", {}).items()
+        for name, size in summary["sets"].items()
     )
 
 
@@ -39,7 +38,7 @@ def _first_few(title: str, lines: list[str], place: str) -> list[str]:
 
 
 def _groups(summary: dict[str, Any]) -> list[str]:
-    rates = [rate for rate in summary.get("error_rates", ()) if rate["set"] == "test" and rate["class"] is not None]
+    rates = [rate for rate in summary["error_rates"] if rate["set"] == "test" and rate["class"] is not None]
     rates.sort(key=lambda rate: -rate["low"] if len(rates) > _SHOWN_LINES else 0)
     rate_line = "{column}={group}, class {class}, {rows:,} rows: {error_rate:.3f} ({low:.3f} to {high:.3f})"
     gaps = [str(Gap(**gap)) for gap in summary["ci_test"].get("gaps", ())]
@@ -50,8 +49,8 @@ def _groups(summary: dict[str, Any]) -> list[str]:
 
 
 def _closing(summary: dict[str, Any]) -> list[str]:
-    """The worst verdict, after its set's warnings. Among equals, the validation rows say least."""
-    if not (verdicts := summary.get("verdicts")):
+    """Return the worst verdict, after its set's warnings. A tie goes to the test set, and last to validation."""
+    if not (verdicts := summary["verdicts"]):
         return [summary["finding"]]
     name = min(verdicts, key=lambda name: (WORST_FIRST.index(verdicts[name]), name != "test", name == "validation"))
     details = summary["sets"][name]["verdict"]
@@ -60,15 +59,15 @@ def _closing(summary: dict[str, Any]) -> list[str]:
 
 
 def describe(summary: dict[str, Any]) -> str:
-    """The closing summary. One that an earlier release stored may lack its method, constants, warnings and verdicts."""
+    """Return the text that a run ends with."""
     test = summary["ci_test"]
-    setting = "" if summary.get("tolerance") is None else f", tolerance {summary['tolerance']:g}"
+    setting = "" if summary["tolerance"] is None else f", tolerance {summary['tolerance']:g}"
     setting += "" if summary["gamma"] is None else f", γ = {summary['gamma']:g}"
-    if summary.get("gamma_unit") not in (None, 1):
+    if summary["gamma_unit"] not in (None, 1):
         setting += f" × the best constant's loss, {summary['gamma_unit']:.3g}"
-    own = summary.get("task_figures", ())
-    method = "no penalty" if summary["penalty"] == "none" else f"{summary.get('method', summary['penalty'])}{setting}"
-    entries = {**summary.get("parts", {}), "rows": _sizes(summary)}
+    own = summary["task_figures"]
+    method = "no penalty" if summary["penalty"] == "none" else f"{summary['method']}{setting}"
+    entries = {**summary["parts"], "rows": _sizes(summary)}
     for name, value in summary.items():
         is_shown = name in own or (name.endswith(("mse", "accuracy", "error_gap", "vcf")) and "_constant_" not in name)
         if is_shown and value is not None:
@@ -76,15 +75,15 @@ def describe(summary: dict[str, Any]) -> str:
     low, high = test["effect_interval"]
     effect = f"effect size {test['effect_size']:.2f} ({low:.2f} to {high:.2f}), p = {test['pvalue']:.3g}"
     entries["held-out dependence"] = effect
-    entries["verdicts"] = ", ".join(f"{name} {verdict}" for name, verdict in summary.get("verdicts", {}).items())
+    entries["verdicts"] = ", ".join(f"{name} {verdict}" for name, verdict in summary["verdicts"].items())
     lines = [f"{summary['data']}; {method}, {summary['steps']:,} steps"]
     lines += [f"  {name:{max(map(len, entries))}}  {text}" for name, text in entries.items() if text]
     lines += _groups(summary)
-    lines += [f"Warning: {warning}" for warning in summary.get("warnings", test["warnings"])]
+    lines += [f"Warning: {warning}" for warning in summary["warnings"]]
     return "\n".join(line.rstrip() for line in lines + _closing(summary))
 
 
-def plot(path: Path, task: Task, predictions: dict[str, np.ndarray], curves: Curves) -> None:
+def plot(path: Path, summary: dict[str, Any], task: Task, predictions: dict[str, np.ndarray], curves: Curves) -> None:
     shown = [name for name in predictions if name != "validation"]
     figure, (loss_axes, penalty_axes, *panels) = new_figure(2 + len(shown))
     watched = "dependence" if "dependence" in curves[-1] else "penalty"
@@ -110,13 +109,9 @@ def plot(path: Path, task: Task, predictions: dict[str, np.ndarray], curves: Cur
         figure.colorbar(points, ax=axes, label=literal(column_names("z", task.z_names, batch.z)[0]))
         units = " (standardised)" if targets and not task.classes else ""
         title = {"test": "held out", "ood": "out of distribution"}.get(name, literal(name))
-        weights = row_weights(task, name)
         if task.classes:
             whole_ticks(axes)
-            is_right = predictions[name].argmax(axis=1) == batch.target[:, 0]
-            score = f"accuracy {np.average(is_right, weights=weights):.3f}"
-        else:
-            score = f"MSE {np.average(squared_errors(task, name, predictions[name])[0], weights=weights):.3g}"
+        score = f"accuracy {summary[f'{name}_accuracy']:.3f}" if task.classes else f"MSE {summary[f'{name}_mse']:.3g}"
         axes.set(
             title=f"{title}: {score}",
             xlabel=target_name + units,

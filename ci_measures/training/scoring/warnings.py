@@ -70,7 +70,7 @@ def _z_gives_y_away(task: Task) -> Iterator[str]:
 
 
 def warnings(summary: dict[str, Any], task: Task, prediction: np.ndarray, curves: Curves) -> list[str]:
-    """`prediction` is the test set's."""
+    """Return all of a run's warnings. `prediction` is the test set's."""
     is_constraint = summary["tolerance"] is not None  # its term is no estimate of dependence, and has either sign
     return [
         *task.notes,

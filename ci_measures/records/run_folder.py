@@ -9,9 +9,9 @@ from typing import Any
 import filelock
 from ml_collections import ConfigDict
 
-from ci_measures.runs.migrations import with_method_named
-from ci_measures.runs.overrides import flatten, is_open
+from ci_measures.records.migrations import is_same_value, with_method_named
 from ci_measures.system.files import PARTIAL_PREFIX, check_local, check_not_read, digest, read_json, write_json
+from ci_measures.system.overrides import flatten, is_open
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
@@ -42,15 +42,6 @@ def stored_fields(workdir: Path, defaults: ConfigDict | None) -> dict[str, Any]:
     return comparable(defaults or ConfigDict()) | with_method_named(dict(flatten(read_json(workdir / "config.json"))))
 
 
-def difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
-    """Return the first field in which a stored config differs from the wanted one, if there is any."""
-    for field in sorted(stored.keys() | set(filter(is_open, wanted))):
-        was_text = stored.get(field) == "true" and wanted.get(field) is True  # as release 1 read that flag
-        if stored.get(field) != wanted.get(field) and not was_text:
-            return field
-    return None
-
-
 def check_owner(workdir: Path, config: ConfigDict, defaults: ConfigDict | None = None) -> None:
     """Refuse a folder that holds anything other than a run of this very config.
 
@@ -59,7 +50,9 @@ def check_owner(workdir: Path, config: ConfigDict, defaults: ConfigDict | None =
     check_local(workdir)
     if (workdir / "config.json").exists():
         stored, wanted = stored_fields(workdir, defaults), comparable(config)
-        if field := difference(stored, wanted):
+        fields = stored.keys() | set(filter(is_open, wanted))
+        if changed := [field for field in fields if not is_same_value(stored.get(field), wanted.get(field))]:
+            field = min(changed)
             raise ValueError(
                 f"{workdir} belongs to another config ({field} is {stored.get(field)!r} there and "
                 f"{wanted.get(field)!r} here); choose another --workdir"

@@ -1,0 +1,1 @@
+"""What a run stores: its folder, and every migration of what earlier releases stored."""
