@@ -28,7 +28,9 @@ def deal(wanted: np.ndarray, available: np.ndarray, rng: np.random.Generator, wh
 
 
 def sets(inputs: np.ndarray, y: np.ndarray, z: np.ndarray, sizes: Sizes) -> dict[str, Batch]:
-    """Cut rows that are in the order of `labels` into their sets."""
-    rows = Batch(inputs, y[:, None].astype(np.int32), z[:, None].astype(np.float32), y[:, None].astype(np.float32))
+    """Cut rows that are in the order of `labels` into their sets. The first set's rows standardise the inputs."""
     ends = np.cumsum([2 * sum(size) for size in sizes.values()])
+    inputs = inputs - inputs[: ends[0]].mean(axis=0)
+    inputs /= inputs[: ends[0]].std()  # one scale for all columns, since some are nearly constant
+    rows = Batch(inputs, y[:, None].astype(np.int32), z[:, None].astype(np.float32), y[:, None].astype(np.float32))
     return dict(zip(sizes, map(rows.take, np.split(np.arange(len(y)), ends[:-1])), strict=True))

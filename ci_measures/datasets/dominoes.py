@@ -19,7 +19,7 @@ SIZES = {
 
 
 def sets(photographs: Photographs, rng: np.random.Generator) -> dict[str, Batch]:
-    """Return images of 14×28 pixels. Y is the class of the left half, and Z that of the right."""
+    """Return standardised images of 14×28 pixels. Y is the class of the left half, and Z that of the right."""
     y, z = cells.labels(SIZES, rng)
     halves = [cells.deal(classes, photographs.labels, rng, "photographs") for classes in (_LEFT[y], _RIGHT[z])]
     return cells.sets(np.concatenate([photographs.images[half] for half in halves], axis=2), y, z, SIZES)

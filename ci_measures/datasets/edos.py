@@ -72,7 +72,4 @@ def sets(path: Path, cache: Path, rng: np.random.Generator) -> dict[str, Batch]:
     # Every seed deals the same posts into its sets, so that they are embedded once.
     used = cells.deal(np.sort(2 * y + z), cell, np.random.default_rng(0), "posts")
     embeddings = _cached_embeddings(posts[used].tolist(), cache)
-    raw = cells.sets(embeddings[cells.deal(2 * y + z, cell[used], rng, "posts")], y, z, SIZES)
-    centre = raw["train"].inputs.mean(axis=0)
-    scale = (raw["train"].inputs - centre).std()  # one for all columns, since a few of the encoder's are constant
-    return {name: rows._replace(inputs=(rows.inputs - centre) / scale) for name, rows in raw.items()}
+    return cells.sets(embeddings[cells.deal(2 * y + z, cell[used], rng, "posts")], y, z, SIZES)

@@ -15,15 +15,17 @@ def cell_counts(batch):
 
 def test_dominoes_pair_the_right_photographs_and_use_none_twice(rng):
     labels = np.arange(60_000) % 10
-    numbered = Photographs(np.broadcast_to(np.arange(60_000)[:, None, None], (60_000, 1, 1)), labels)
+    numbered = Photographs((labels + np.arange(60_000) / 1e6)[:, None, None], labels)
     sets = dominoes.sets(numbered, rng)
     assert cell_counts(sets["train"]) == [1900, 100, 100, 1900]
     assert cell_counts(sets["ood"]) == [1000] * 4
+    assert sets["train"].inputs.mean() == pytest.approx(0, abs=1e-9)
+    assert sets["train"].inputs.std() == pytest.approx(1)
     for batch in sets.values():
-        np.testing.assert_array_equal(labels[batch.inputs[:, 0, 0]], 2 + 2 * batch.target[:, 0])
-        np.testing.assert_array_equal(labels[batch.inputs[:, 0, 1]], 7 + batch.z[:, 0])
-    used = np.concatenate([batch.inputs for batch in sets.values()])
-    assert len(np.unique(used)) == used.size
+        np.testing.assert_array_equal(batch.inputs[:, 0, 0] > 0, batch.target[:, 0])
+        np.testing.assert_array_equal(batch.inputs[:, 0, 1] > 0, batch.z[:, 0])
+    for half in np.concatenate([batch.inputs for batch in sets.values()])[:, 0].T:
+        assert len(np.unique(half)) == len(half)
     with pytest.raises(ValueError, match="needs 6,000 photographs"):
         dominoes.sets(Photographs(numbered.images[:500], labels[:500]), rng)
 
