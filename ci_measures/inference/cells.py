@@ -15,9 +15,9 @@ from ci_measures.inference.gaps import coded, typed
 from ci_measures.inference.query import MIN_GROUPS, Query, units_of
 from ci_measures.inference.rates import Design, Differences, Event
 from ci_measures.methods.default.gaps import MOST_GROUPS, MOST_TARGETS
-from ci_measures.methods.default.transforms import LARGE_ENTRIES
 from ci_measures.methods.report import Remainders
 from ci_measures.regression.groups import Groups, subset
+from ci_measures.residuals.features import LARGE_ENTRIES
 
 FEWEST_UNITS = MIN_GROUPS  # of a cell: with fewer, its variance cannot be estimated
 FEW_VALUES = 10  # numbers with no more are codes or grades

@@ -13,11 +13,12 @@ import numpy as np
 
 from ci_measures.methods import Auto
 from ci_measures.methods.base import Progress
-from ci_measures.methods.default.residuals import Condition, Residuals, offering, scaled_targets
+from ci_measures.methods.default.sides import Condition, offering, scaled_targets
 from ci_measures.methods.report import Report
 from ci_measures.methods.sample import Sample
 from ci_measures.regression import Additive
 from ci_measures.regression.additive.covariates import Covariates
+from ci_measures.residuals.residualize import Residuals
 
 FEWEST_COLUMNS = 16  # with fewer, a search costs little more than this test
 APPROXIMATION = "this column showed no sign of dependence in a quick test, so its regressions made no search"

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from ci_measures.inference.cells import Cell
 from ci_measures.inference.gaps import Gap
 from ci_measures.inference.profiles import Profile
-from ci_measures.methods.report import Kernels, Regression
+from ci_measures.methods.report import Kernels
 from ci_measures.methods.validity import SUSPECT_PVALUE, ValidityWarning
+from ci_measures.residuals.residualize import Regression
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

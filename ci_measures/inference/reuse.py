@@ -11,9 +11,10 @@ import numpy as np
 from ci_measures.core.variables import Variable
 from ci_measures.methods import Auto
 from ci_measures.methods.base import Progress
-from ci_measures.methods.default.residuals import Condition, Residuals, both_residuals
+from ci_measures.methods.default.sides import Condition, both_residuals
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.additive.covariates import Covariates
+from ci_measures.residuals.residualize import Residuals
 
 _CACHE_BYTES = 2**29
 _ENTRY_BYTES_PER_ROW = 1200  # a regression holds about a hundred columns, in double and in single precision

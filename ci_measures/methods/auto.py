@@ -13,12 +13,13 @@ from ci_measures.core.arrays import as_rows, is_traced
 from ci_measures.methods import effect, row_order, running
 from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
 from ci_measures.methods.default import fit_warnings, gaps, statistic
-from ci_measures.methods.default.residuals import Residuals, alike, both_residuals
-from ci_measures.methods.default.transforms import all_weights
+from ci_measures.methods.default.sides import alike, both_residuals
+from ci_measures.methods.default.weights import all_weights
 from ci_measures.methods.report import Remainders, Report, degenerate
 from ci_measures.methods.sample import Sample, as_matrices
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.kernel_ridge import from_options
+from ci_measures.residuals.residualize import Residuals
 
 
 class Auto(BuiltIn):

@@ -22,9 +22,8 @@ from ci_measures.kernels.base import Kernel, as_float, describe, listed
 from ci_measures.kernels.defaults import default_kernel
 from ci_measures.methods import diagnostics, effect, row_order, split_rule
 from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
-from ci_measures.methods.default.fit_checks import is_step_function
-from ci_measures.methods.default.residuals import Condition
-from ci_measures.methods.default.transforms import y_weights
+from ci_measures.methods.default.sides import Condition
+from ci_measures.methods.default.weights import y_weights
 from ci_measures.methods.regressions import Regressed, SideRegression
 from ci_measures.methods.report import Kernels, Report, degenerate, untested
 from ci_measures.methods.rng import KeyGenerator, Rng
@@ -34,6 +33,7 @@ from ci_measures.methods.validity import ValidityWarning
 from ci_measures.regression import kernel_ridge
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import subset
+from ci_measures.residuals.checks import is_step_function
 
 _CLIP = 20  # robust deviations; least squares cannot recover from a wild value
 _NEIGHBOUR_ROWS = 256  # enough for a mean cosine, and cheap beside a test

@@ -6,19 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ci_measures.methods.validity import ValidityWarning
+from ci_measures.residuals.residualize import Regression
 
 NO_NULL = "none"  # the null distribution of a test that had nothing to test
-
-
-@dataclasses.dataclass(frozen=True)
-class Regression:
-    """The quality of one regression on Y."""
-
-    target: tuple[str, ...]
-    kernel: str
-    rows: int
-    r_squared: float  # on rows, or groups, that were left out
-    degrees_of_freedom: float | None  # unknown for a regressor from outside the library
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,12 +11,12 @@ from ci_measures.core.scales import standardize
 from ci_measures.core.variables import Variable
 from ci_measures.features import weighted_sum
 from ci_measures.methods import serial
-from ci_measures.methods.default.transforms import squashed
 from ci_measures.methods.sample import Sample
 from ci_measures.methods.validity import ValidityWarning
 from ci_measures.regression.additive import learned
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.smoother import principal_components
+from ci_measures.residuals.features import bounded_noise
 from ci_measures.system import sharding
 
 _Sample = TypeVar("_Sample", bound=Sample)
@@ -36,7 +36,9 @@ def _pilot_residuals(variable: Variable, covariates: Covariates) -> np.ndarray:
     targets = standardize(variable.with_indicators()).clip(-_PILOT_CLIP, _PILOT_CLIP)
     targets, rows = principal_components(targets, _PILOT_COLUMNS), sample_indices(len(targets), _PILOT_ROWS)
     fit = learned.first_fit(covariates.take(rows), targets[rows])
-    return squashed(targets - sharding.map_over_rows(weighted_sum, (fit.basis, fit.coefficients), covariates.values))
+    return bounded_noise(
+        targets - sharding.map_over_rows(weighted_sum, (fit.basis, fit.coefficients), covariates.values)
+    )
 
 
 def in_blocks(sample: _Sample) -> _Sample:

@@ -6,8 +6,8 @@ import numpy as np
 
 from ci_measures.methods import effect, row_order
 from ci_measures.methods.base import BuiltIn, Method, Outcome, Progress
-from ci_measures.methods.default.residuals import alike, both_residuals
-from ci_measures.methods.default.transforms import y_weights
+from ci_measures.methods.default.sides import alike, both_residuals
+from ci_measures.methods.default.weights import y_weights
 from ci_measures.methods.report import Kernels, Report, untested
 from ci_measures.methods.sample import Sample
 from ci_measures.system.threads import blas_threads

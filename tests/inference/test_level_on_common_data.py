@@ -7,8 +7,9 @@ import scipy.stats
 
 from ci_measures import ValidityWarning, ci_test
 from ci_measures.core.variables import Variable
-from ci_measures.methods.default import residuals, selection, transforms
 from ci_measures.regression.additive.covariates import Covariates
+from ci_measures.residuals import features, selection
+from ci_measures.residuals.residualize import residualize
 
 pytestmark = pytest.mark.usefixtures("unchecked_shapes")
 
@@ -53,7 +54,7 @@ def test_a_narrow_band_that_the_selection_sample_misses_is_fitted(rng, binary):
     is_inside = abs(y[:, 0] - 40) < 0.2
     x = np.sin(y / 10) + 6 * is_inside[:, None] + rng.normal(size=y.shape)
     side, sample = Variable(1.0 * (x > 2) if binary else x, (binary,), ("x",)), np.flatnonzero(~is_inside)[:400]
-    found = residuals.residualize(side, Covariates.from_columns(y, [False]), ("y",), None, sample)
+    found = residualize(side, Covariates.from_columns(y, [False]), ("y",), None, sample)
     assert abs(found.values[is_inside, 0].mean()) < 0.5 and np.isfinite(found.misfit)
 
 
@@ -210,7 +211,7 @@ def test_too_many_levels_on_both_sides_are_refused_before_any_regression(rng):
 
 
 def test_levels_beyond_memory_share_features_and_the_result_says_so(rng, monkeypatch):
-    monkeypatch.setattr(transforms, "LARGE_ENTRIES", 2000 * 70)
+    monkeypatch.setattr(features, "LARGE_ENTRIES", 2000 * 70)
     level, (y, noise) = rng.integers(100, size=2000), rng.normal(size=(2, 2000))
     names = np.char.add("k", level.astype(str))
     found = ci_test(y + noise + rng.normal(size=100)[level] / 2, names, y)

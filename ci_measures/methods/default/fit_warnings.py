@@ -4,8 +4,8 @@ A false rejection needs errors that the two regressions share, so every rule ask
 """
 
 from ci_measures.methods.default.learning_curve import Bias
-from ci_measures.methods.default.residuals import Residuals
 from ci_measures.methods.validity import SUSPECT_PVALUE, ValidityWarning
+from ci_measures.residuals.residualize import Residuals
 
 # These warn on the hostile laws of `datasets.laws`, and on at most 1% of the calibration laws' results.
 _MISFIT_BOTH, _MISFIT_SUM = 1.5, 5.0  # normal scores

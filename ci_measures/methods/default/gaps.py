@@ -8,10 +8,10 @@ import numpy as np
 import scipy.special
 
 from ci_measures.core.variables import Variable
-from ci_measures.methods.default.residuals import Residuals
-from ci_measures.methods.default.transforms import LARGE_ENTRIES
 from ci_measures.methods.sample import Sample
 from ci_measures.regression.groups import Groups
+from ci_measures.residuals.features import LARGE_ENTRIES
+from ci_measures.residuals.residualize import Residuals
 
 MOST_TARGETS, MOST_GROUPS = 16, 200  # beyond, a table of gaps is no summary
 _LEAST_OVERLAP = 0.4  # rows' worth of a group that Y does not give away; a group of one row has about 1

@@ -17,11 +17,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ci_measures.core.arrays import fixed_generator
-from ci_measures.methods.default.residuals import LocationFit, Residuals
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
 from ci_measures.regression.mixture import likelihood
 from ci_measures.regression.mixture.kernels import NAMES, Coordinates, Metric, Scaling, own_grams, shared_grams
+from ci_measures.residuals.residualize import LocationFit, Residuals
 from ci_measures.system.threads import concurrently
 
 # An error that falls as rows^−β is 1 / (2^β − 1) times what it gains on half of the rows. This is for β near a half.

@@ -9,8 +9,8 @@ import scipy.optimize
 import scipy.special
 from scipy.spatial import KDTree
 
-from ci_measures.methods.default.residuals import Residuals
 from ci_measures.regression.groups import Groups
+from ci_measures.residuals.residualize import Residuals
 
 NULL = "matched draws of the rare events"
 

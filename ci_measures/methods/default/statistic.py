@@ -15,13 +15,15 @@ from ci_measures.features import row_blocks
 from ci_measures.methods import nulls, tails
 from ci_measures.methods.default import learning_curve, rare
 from ci_measures.methods.default.learning_curve import Bias
-from ci_measures.methods.default.residuals import Condition, Residuals
-from ci_measures.methods.default.transforms import LARGE_ENTRIES, Weights, indicator_count, y_weights
+from ci_measures.methods.default.sides import Condition
+from ci_measures.methods.default.weights import Weights, y_weights
 from ci_measures.methods.report import Kernels
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.methods.validity import SUSPECT_PVALUE
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
+from ci_measures.residuals.features import LARGE_ENTRIES, indicator_count
+from ci_measures.residuals.residualize import Residuals
 from ci_measures.system.threads import in_threads
 
 # (features of one side, of the other, weights along Y): its share of the level.

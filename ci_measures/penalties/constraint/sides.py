@@ -15,6 +15,7 @@ from ci_measures.features import Landmarks
 from ci_measures.kernels import Gaussian
 from ci_measures.penalties.base import HeldOut
 from ci_measures.penalties.constraint.encoding import Encoding, landmarks, mean_given
+from ci_measures.residuals.whitening import Whitening, squashed
 
 _LANDMARKS = 64  # of each kernel: about twice the components that are kept of it
 _Y_WIDTH, _Y_WIDTH_POWER = 0.6, 0.75  # wider than √columns, or with many columns a feature would be a bump on one row
@@ -34,17 +35,10 @@ _NO_VARIANCE = 1e-6
 _PADDING = 4  # widths come in steps, so that runs on other rows share a compilation
 
 
-def _squashed(values: Array, bound: float) -> Array:
-    return bound * namespace(values).tanh(values / bound)
-
-
 def _whitening(values: np.ndarray, weakest: float, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The map to the leading principal components at variance 1, and the weight that each deserves."""
-    variances, vectors = np.linalg.eigh(values.T @ values / len(values))
-    top = max(variances[-1], _NO_VARIANCE)
-    kept = np.flatnonzero(variances > max(weakest * top, _NO_VARIANCE))[::-1][:count]
-    shares = variances[kept] / top
-    return vectors[:, kept] / np.sqrt(variances[kept]), (1 + _HALF_STRENGTH) * shares / (shares + _HALF_STRENGTH)
+    whitening = Whitening.fit(values.T @ values / len(values), weakest, count, _NO_VARIANCE)
+    return whitening.matrix, whitening.strengths(_HALF_STRENGTH)
 
 
 def _padded(matrix: np.ndarray, after: int = 0) -> np.ndarray:
@@ -99,7 +93,7 @@ class YSide(Module):
     def __call__(self, y: Array) -> tuple[Array, Array]:
         """The basis, which is orthonormal on the fitted rows, and χ. The first column of each is 1."""
         terms = _y_terms(self.encoding, self.smooth, y) - self.centre
-        weights = _squashed(matmul(terms, self.to_weights), _Y_BOUND) * self.weight_scales
+        weights = squashed(matmul(terms, self.to_weights), _Y_BOUND) * self.weight_scales
         return _with_constant(matmul(terms, self.to_basis)), _with_constant(weights)
 
 
@@ -122,7 +116,7 @@ class ZNoise(Module):
         encoded, numbers = self.encoding(z), self.encoding.numbers
         if self.location is None:
             return encoded
-        noise = _squashed((encoded[:, :numbers] - self.location(encoded_y)) / self.scale, _Z_BOUND)
+        noise = squashed((encoded[:, :numbers] - self.location(encoded_y)) / self.scale, _Z_BOUND)
         return namespace(z).concatenate([noise, encoded[:, numbers:]], axis=1)
 
 

@@ -1,4 +1,4 @@
-"""One side of the default test: features of X (or Z), less their mean given Y.
+"""Features of X (or Z), less their mean given Y.
 
 Nothing here sees the other side, so no choice can depend on the association that is being tested.
 
@@ -9,8 +9,7 @@ however small. A second regression removes the features' own conditional mean.
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,34 +18,38 @@ from ci_measures.core.ridge import with_floor
 from ci_measures.core.scales import centre_and_scale, normal_scores, rescaled, robust_scale, standardize
 from ci_measures.core.variables import Variable
 from ci_measures.features import weighted_sum
-from ci_measures.methods.default import fit_checks, transforms
-from ci_measures.methods.default.selection import first_rows, missed_rows
-from ci_measures.methods.regressions import SideRegression
-from ci_measures.methods.report import Regression
-from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression import design
 from ci_measures.regression.additive import learned
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit, Moments, gram_of, term_weights
 from ci_measures.regression.additive.terms import Basis, in_design_order
-from ci_measures.regression.smoother import Smoother, principal_components
+from ci_measures.regression.smoother import Smoother
+from ci_measures.residuals import checks
+from ci_measures.residuals.features import bounded_noise, has_atom, indicator_count, indicators, shape_features
+from ci_measures.residuals.selection import missed_rows
+from ci_measures.residuals.whitening import locations_then_shapes
 from ci_measures.system import sharding
-from ci_measures.system.threads import concurrently
 
 _UNDERSMOOTHING = (10.0, 3.0, 1.0)  # bias, unlike noise, does not average out of the statistic
 _MOST_SATURATION = 0.25  # degrees of freedom per row, beyond which undersmoothing would leave too little residual
-_SIDE_BY_SIDE_ROWS = 250_000  # more keep the cores busy by themselves, and two regressions would double the memory
 _LEVERAGE_UNITS, _LEVERAGE_ENTRIES = 50_000, 60_000_000  # beyond, leverage is negligible and its array large
 _LARGEST_FLOOR = 1e4  # of a term's weight, so that all rows can overrule what a sample suggested
 _SHAPE_WEIGHT = 0.6  # in the effect size, so that for normal data it stays near the partial correlation
-_LEADING_LOCATIONS, _LEADING_SHAPES = 4, 2
+LEADING_LOCATIONS, _LEADING_SHAPES = 4, 2
 _NO_VARIANCE = 1e-10
 _CURVE_ROWS = 3000  # on which the learning curve is measured
 _ATTEMPTS = 2  # the second adds the rows that the first sample's fit missed
-_LARGEST_TARGET = 20  # robust deviations; least squares cannot recover from a wild value
-_OFFERED_PREDICTIONS = 4  # principal components; each is one more column for the learner to search
-# Of the leave-out error without them. Rough predictions can displace the learner's finer terms, and leave a bias.
-_CLEARLY_BETTER = 0.9
+
+
+@dataclasses.dataclass(frozen=True)
+class Regression:
+    """The quality of one regression on Y."""
+
+    target: tuple[str, ...]
+    kernel: str
+    rows: int
+    r_squared: float  # on rows, or groups, that were left out
+    degrees_of_freedom: float | None  # unknown for a regressor from outside the library
 
 
 class LocationFit(NamedTuple):
@@ -84,9 +87,9 @@ class Residuals:
     def leading(self) -> list[int] | slice:
         """Few features of each kind, so that a change of shape along Y is not lost among many."""
         stop = min(self.location + _LEADING_SHAPES, self.values.shape[1])
-        if self.location <= _LEADING_LOCATIONS:
+        if self.location <= LEADING_LOCATIONS:
             return slice(stop)  # which copies nothing
-        return [*range(_LEADING_LOCATIONS), *range(self.location, stop)]
+        return [*range(LEADING_LOCATIONS), *range(self.location, stop)]
 
     @functools.cached_property
     def order(self) -> tuple[bool, float, float]:
@@ -193,32 +196,32 @@ def _residualize(
     n, values = len(covariates), variable.values
     selection = covariates.take(rows)
     is_label = np.array(variable.categorical)
-    is_discrete = is_label | [transforms.has_atom(column) for column in values.T]
-    determined = [fit_checks.is_step_function(column[rows], selection) for column in values.T[is_discrete]]
+    is_discrete = is_label | [has_atom(column) for column in values.T]
+    determined = [checks.is_step_function(column[rows], selection) for column in values.T[is_discrete]]
 
     first, noise, unexplained, means = None, np.zeros((n, 0)), np.zeros(0), np.zeros((len(rows), 0))
     if not is_discrete.all():
         numbers = standardize(values[:, ~is_discrete])
         first, noise = _remove_location(numbers, covariates, selection, rows, search)
-        exact, unexplained = fit_checks.is_function_of_y(first, numbers[rows]), _unexplained(first)
+        exact, unexplained = checks.is_function_of_y(first, numbers[rows]), _unexplained(first)
         determined += exact.tolist()
         del numbers  # on millions of rows, each copy counts
-        if fit_checks.is_round_off(noise).all() and not is_discrete.any():
+        if checks.is_round_off(noise).all() and not is_discrete.any():
             kernel, degrees = learned.describe(first, y_names), first.smoother.degrees_of_freedom
             return Residuals(
                 noise[:, :0], 0, None, Regression(variable.names, kernel, n, 1.0, degrees), degenerate=True
             )
         # Beside a column with noise, one that seems a function of Y would only add the errors of its fit.
-        is_noisy = ~(fit_checks.is_round_off(noise) if all(determined) else exact)
+        is_noisy = ~(checks.is_round_off(noise) if all(determined) else exact)
         means = ((first.targets - first.residuals) / robust_scale(noise))[:, is_noisy]
-        noise = transforms.squashed(noise[:, is_noisy])
+        noise = bounded_noise(noise[:, is_noisy])
         means *= robust_scale(noise)
     scores = [normal_scores(column)[:, None] for column in values.T[is_discrete & ~is_label]]
-    features = joined_columns([noise, *scores, *map(transforms.indicators, values.T[is_label])])
+    features = joined_columns([noise, *scores, *map(indicators, values.T[is_label])])
     continuous, location = noise.shape[1], features.shape[1]
     del noise, scores
     if variable.categorical != (True,):  # one category's indicators say all there is to say
-        features = joined_columns([features, transforms.shape_features(features)])
+        features = joined_columns([features, shape_features(features)])
 
     fit = learned.learn(selection, np.asfortranarray(features[rows]), start=first, search=search)
     centres, scales = (None, None) if plain is None else centre_and_scale(plain)
@@ -231,20 +234,20 @@ def _residualize(
     if len(rows) < n:
         approximations.append(f"the kernel on Y was chosen on {len(rows):,} rows, then fitted on all {n:,}")
     for name, codes in zip(np.array(variable.names)[is_label], values.T[is_label], strict=True):
-        if 1 < (count := transforms.indicator_count(codes)) <= codes.max():
+        if 1 < (count := indicator_count(codes)) <= codes.max():
             approximations.append(f"the levels of {name} share {count} random features, which costs some power")
     if smoother is None:
         approximations.append("leverage is not corrected for: it is the degrees of freedom over the rows")
     expected = np.column_stack([(features[:, i] - residuals[:, i]).astype(np.float32) for i in first_features])
     del features, targets
-    whitening, whitened_location = transforms.whitening(residuals, location)
+    whitening, whitened_location = locations_then_shapes(residuals, location)
     return Residuals(
         matmul(residuals, whitening),
         whitened_location,
         smoother,
         Regression(variable.names, learned.describe(fit, y_names), n, float(r_squared), degrees),
         degenerate=all(determined) or bool((residuals[:, :location].var(axis=0) < _NO_VARIANCE).all()),
-        misfit=fit_checks.misfit(fit, location),
+        misfit=checks.misfit(fit, location),
         saturation=_saturation(fit, n),
         approximations=tuple(approximations),
         events=_events(values[:, 0]) if is_discrete.tolist() == [True] else None,
@@ -276,79 +279,3 @@ def residualize(
             rows = np.union1d(rows, missed)
             del found
     return dataclasses.replace(found, misfit=np.inf)
-
-
-class Condition(NamedTuple):
-    """What the default test needs of Y, which sides with the same Y can share."""
-
-    covariates: Covariates
-    names: tuple[str, ...]
-
-    @classmethod
-    def from_side(cls, side: Side) -> Self:
-        y = side.y.varying()
-        return cls(Covariates.from_columns(y.values, y.categorical, side.groups), y.names)
-
-    def residualize(self, side: Side, plain: np.ndarray | None = None, search: bool = True) -> Residuals:
-        return residualize(
-            side.values.varying(), self.covariates, self.names, plain, first_rows(self.covariates), search
-        )
-
-
-def scaled_targets(side: Side) -> np.ndarray:
-    return standardize(side.values.varying().with_indicators()).clip(-_LARGEST_TARGET, _LARGEST_TARGET)
-
-
-def offering(side: Side, predictions: np.ndarray, source: str) -> Side:
-    """Return the side with predictions of it as further columns of Y, for its learner to use or ignore."""
-    offered, y = principal_components(predictions, _OFFERED_PREDICTIONS), side.y
-    names = tuple(f"{source}[{i}]" for i in range(offered.shape[1]))
-    widened = Variable(np.hstack([y.values, offered]), y.categorical + (False,) * len(names), y.names + names)
-    return dataclasses.replace(side, y=widened)
-
-
-def _with_predictions(side: Side, regressor: Any, rng: np.random.Generator) -> Side:
-    """The predictions are cross-fitted, so they are a function of Y and of other rows."""
-    targets = scaled_targets(side)
-    predictions = targets - SideRegression(side, targets, regressor).cross_fitted(np.arange(len(targets)), rng)
-    return offering(side, predictions, type(regressor).__name__)
-
-
-def both_residuals(
-    sample: Sample,
-    progress: Callable[[str], object] = str,
-    regressor: Any = None,
-    seed: int = 0,
-    plain: tuple[Any, Any] = (None, None),
-    condition: Callable[[Side], Condition] = Condition.from_side,
-    regress: Callable[[Condition, Side, np.ndarray | None], Residuals] = Condition.residualize,
-) -> tuple[Residuals, Residuals, Covariates]:
-    """The residuals of X and of Z, and the covariates of the tested rows."""
-    units = sample.groups if sample.timeline is None else None
-    shared, rng, found = condition(Side(sample.y, sample.y, units)), np.random.default_rng(seed), []
-    sides = list(zip((sample.x, sample.z), plain, strict=True))
-    jobs = [
-        (shared if not sample.has_extras(side) and side.groups is units else condition(side), side, further)
-        for side, further in sides
-    ]
-    # Devices must be sent their work in one order.
-    rows = max(len(side.y.values) for side, _ in sides)
-    in_turn = sharding.uses_devices(rows) or rows > _SIDE_BY_SIDE_ROWS or not shared.covariates.repays_threads
-    progress("regressing X on Y")
-    for residuals in (map if in_turn else concurrently)(lambda job: regress(*job), jobs):
-        found.append(residuals)
-        if len(found) == 1:
-            progress("regressing Z on Y")
-    for index, ((side, further), residuals) in enumerate(zip(sides, found, strict=True)):
-        if regressor is not None and sample.y.names and not residuals.degenerate:
-            widened = _with_predictions(side, regressor, rng)
-            helped = regress(condition(widened), widened, further)
-            if 1 - helped.regression.r_squared < _CLEARLY_BETTER * (1 - residuals.regression.r_squared):
-                found[index] = helped
-    return found[0], found[1], shared.covariates
-
-
-def alike(x: Residuals, z: Residuals, rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The two sides' leading locations, and their leading shapes."""
-    parts = [np.hsplit(side.values[:rows, side.leading], [min(side.location, _LEADING_LOCATIONS)]) for side in (x, z)]
-    return list(zip(*parts, strict=True))

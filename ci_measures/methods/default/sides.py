@@ -1,0 +1,100 @@
+"""The default test's two regressions, with any help from a user's regressor."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ci_measures.core.scales import standardize
+from ci_measures.core.variables import Variable
+from ci_measures.methods.regressions import SideRegression
+from ci_measures.methods.sample import Sample, Side
+from ci_measures.regression.additive.covariates import Covariates
+from ci_measures.regression.smoother import principal_components
+from ci_measures.residuals.residualize import LEADING_LOCATIONS, Residuals, residualize
+from ci_measures.residuals.selection import first_rows
+from ci_measures.system import sharding
+from ci_measures.system.threads import concurrently
+
+_SIDE_BY_SIDE_ROWS = 250_000  # more keep the cores busy by themselves, and two regressions would double the memory
+_LARGEST_TARGET = 20  # robust deviations; least squares cannot recover from a wild value
+_OFFERED_PREDICTIONS = 4  # principal components; each is one more column for the learner to search
+# Of the leave-out error without them. Rough predictions can displace the learner's finer terms, and leave a bias.
+_CLEARLY_BETTER = 0.9
+
+
+class Condition(NamedTuple):
+    """What the default test needs of Y, which sides with the same Y can share."""
+
+    covariates: Covariates
+    names: tuple[str, ...]
+
+    @classmethod
+    def from_side(cls, side: Side) -> Self:
+        y = side.y.varying()
+        return cls(Covariates.from_columns(y.values, y.categorical, side.groups), y.names)
+
+    def residualize(self, side: Side, plain: np.ndarray | None = None, search: bool = True) -> Residuals:
+        return residualize(
+            side.values.varying(), self.covariates, self.names, plain, first_rows(self.covariates), search
+        )
+
+
+def scaled_targets(side: Side) -> np.ndarray:
+    return standardize(side.values.varying().with_indicators()).clip(-_LARGEST_TARGET, _LARGEST_TARGET)
+
+
+def offering(side: Side, predictions: np.ndarray, source: str) -> Side:
+    """Return the side with predictions of it as further columns of Y, for its learner to use or ignore."""
+    offered, y = principal_components(predictions, _OFFERED_PREDICTIONS), side.y
+    names = tuple(f"{source}[{i}]" for i in range(offered.shape[1]))
+    widened = Variable(np.hstack([y.values, offered]), y.categorical + (False,) * len(names), y.names + names)
+    return dataclasses.replace(side, y=widened)
+
+
+def _with_predictions(side: Side, regressor: Any, rng: np.random.Generator) -> Side:
+    """The predictions are cross-fitted, so they are a function of Y and of other rows."""
+    targets = scaled_targets(side)
+    predictions = targets - SideRegression(side, targets, regressor).cross_fitted(np.arange(len(targets)), rng)
+    return offering(side, predictions, type(regressor).__name__)
+
+
+def both_residuals(
+    sample: Sample,
+    progress: Callable[[str], object] = str,
+    regressor: Any = None,
+    seed: int = 0,
+    plain: tuple[Any, Any] = (None, None),
+    condition: Callable[[Side], Condition] = Condition.from_side,
+    regress: Callable[[Condition, Side, np.ndarray | None], Residuals] = Condition.residualize,
+) -> tuple[Residuals, Residuals, Covariates]:
+    """The residuals of X and of Z, and the covariates of the tested rows."""
+    units = sample.groups if sample.timeline is None else None
+    shared, rng, found = condition(Side(sample.y, sample.y, units)), np.random.default_rng(seed), []
+    sides = list(zip((sample.x, sample.z), plain, strict=True))
+    jobs = [
+        (shared if not sample.has_extras(side) and side.groups is units else condition(side), side, further)
+        for side, further in sides
+    ]
+    # Devices must be sent their work in one order.
+    rows = max(len(side.y.values) for side, _ in sides)
+    in_turn = sharding.uses_devices(rows) or rows > _SIDE_BY_SIDE_ROWS or not shared.covariates.repays_threads
+    progress("regressing X on Y")
+    for residuals in (map if in_turn else concurrently)(lambda job: regress(*job), jobs):
+        found.append(residuals)
+        if len(found) == 1:
+            progress("regressing Z on Y")
+    for index, ((side, further), residuals) in enumerate(zip(sides, found, strict=True)):
+        if regressor is not None and sample.y.names and not residuals.degenerate:
+            widened = _with_predictions(side, regressor, rng)
+            helped = regress(condition(widened), widened, further)
+            if 1 - helped.regression.r_squared < _CLEARLY_BETTER * (1 - residuals.regression.r_squared):
+                found[index] = helped
+    return found[0], found[1], shared.covariates
+
+
+def alike(x: Residuals, z: Residuals, rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The two sides' leading locations, and their leading shapes."""
+    parts = [np.hsplit(side.values[:rows, side.leading], [min(side.location, LEADING_LOCATIONS)]) for side in (x, z)]
+    return list(zip(*parts, strict=True))
