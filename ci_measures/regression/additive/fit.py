@@ -140,10 +140,6 @@ class Fit:
     def coordinates(self) -> np.ndarray:
         return with_projections(self.covariates.values, self.directions)
 
-    @functools.cached_property
-    def _by_term(self) -> list[np.ndarray]:
-        return self.basis.split(self.coefficients)
-
     def remember(self, key: Hashable, axes: Sequence[int], compute: Callable[[], _T]) -> _T:
         """`Covariates.remember`, which also keeps work on projections for as long as they stand."""
         moving = [axis - len(self.directions) for axis in axes if axis >= len(self.directions)]
@@ -168,17 +164,14 @@ class Fit:
         tuned = [index for index in self.tuned if len(self.directions) + index in used]
         if not tuned:
             return 0.0
-        noise = np.sqrt((self.residuals**2).mean(axis=0) + 1e-300)
-        parts = [
-            (self.slopes(len(self.directions) + i) / noise, self.covariates.values[:, self.directions[:, i] != 0])
-            for i in tuned
-        ]
+        slopes = self.slopes([len(self.directions) + index for index in tuned]) / self.noise
+        parts = zip(slopes, (self.covariates.values[:, self.directions[:, index] != 0] for index in tuned), strict=True)
         # For each column, its tangent for every output.
         tangents = joined_columns([row_products(columns, slopes) for slopes, columns in parts])
         unabsorbed = self.smoother.residuals(tangents).T.reshape(-1, self.residuals.size)
         gram = unabsorbed @ unabsorbed.T
         inverse = ridge.inverse_root(gram, _TANGENT_RIDGE * np.trace(gram) / len(gram) + 1e-12)
-        leverage = squared_lengths(matmul(unabsorbed.T, inverse)).reshape(len(noise), -1).T
+        leverage = squared_lengths(matmul(unabsorbed.T, inverse)).reshape(len(self.noise), -1).T
         left = 1 - self.smoother.leverage[:, None]
         return np.minimum(leverage / left.clip(1e-8), _MOST_LEVERAGE)
 
@@ -188,8 +181,13 @@ class Fit:
         return float(np.log((np.abs(self.left_out) ** _ERROR_POWER).mean(axis=0) + 1e-30).mean() * 2 / _ERROR_POWER)
 
     @functools.cached_property
+    def noise(self) -> np.ndarray:
+        """The root mean square of each target's residuals."""
+        return np.sqrt((self.residuals**2).mean(axis=0) + 1e-300)
+
+    @functools.cached_property
     def unit_residuals(self) -> np.ndarray:
-        return self.residuals / np.sqrt((self.residuals**2).mean(axis=0) + 1e-300)
+        return self.residuals / self.noise
 
     @functools.cached_property
     def design_effect(self) -> float:
@@ -210,26 +208,27 @@ class Fit:
         first = self.covariates.values.shape[1]
         return [*range(self.covariates.columns), *range(first, first + self.directions.shape[1])]
 
-    def slopes(self, axis: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """The derivative of the fit along one axis, with the other axes held."""
-        here = self.coordinates[rows]
-        there = here + _SLOPE_STEP * (np.arange(here.shape[1]) == axis)
-        change = np.zeros((len(here), self.targets.shape[1]))
-        for term, coefficients in zip(self.terms, self._by_term, strict=True):
-            if axis in term.spec.axes and term.spec.kind == "linear":
-                change += _SLOPE_STEP * coefficients[term.spec.axes.index(axis)]
-            elif axis in term.spec.smooth_axes:
-                change += term.features.weighted_sum(there[:, term.spec.axes], coefficients)
-                change -= term.values[rows] @ coefficients
-        return change / _SLOPE_STEP
+    def slopes(self, axes: Sequence[int], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return the fit's partial derivatives along some axes, as (axes, rows, outputs)."""
+        here, places = self.coordinates[rows], {axis: place for place, axis in enumerate(axes)}
+        slopes = np.zeros((len(axes), len(here), self.targets.shape[1]))
+        for term, coefficients in zip(self.terms, self.basis.split(self.coefficients), strict=True):
+            own, moved = np.array(term.spec.axes, int), [axis for axis in term.spec.smooth_axes if axis in places]
+            wanted = [places[axis] for axis in moved]
+            if moved and term.spec.kind == "linear":
+                slopes[wanted] += coefficients[np.isin(own, moved), None]
+            elif moved:
+                there = here[:, own] + _SLOPE_STEP * np.equal.outer(moved, own)[:, None]
+                values = term.features.weighted_sum(there.reshape(-1, len(own)), coefficients)
+                change = values.reshape(len(moved), len(here), -1) - term.values[rows] @ coefficients
+                slopes[wanted] += change / _SLOPE_STEP
+        return slopes
 
     @functools.cached_property
     def relevance(self) -> dict[int, float]:
         """Per numeric axis, the root mean square slope of the fit, in units of the noise."""
-        rows, noise = sample_indices(len(self.targets), _SLOPE_ROWS), np.sqrt((self.residuals**2).mean(axis=0) + 1e-300)
-        unwarped, relevance = self.covariates.unwarped_of, {}
-        for axis in self.axes:
-            if not self.covariates.is_category(axis):
-                slopes = self.slopes(axis, rows) + (self.slopes(unwarped[axis], rows) if axis in unwarped else 0)
-                relevance[axis] = float(np.sqrt(((slopes / noise) ** 2).mean()))
-        return relevance
+        covariates, rows = self.covariates, sample_indices(len(self.targets), _SLOPE_ROWS)
+        axes = [axis for axis in self.axes if not covariates.is_category(axis)]
+        slopes, unwarped = np.split(self.slopes(axes + covariates.unwarped, rows) / self.noise, [len(axes)])
+        slopes[: len(unwarped)] += unwarped
+        return dict(zip(axes, np.sqrt((slopes**2).mean(axis=(1, 2))).tolist(), strict=True))

@@ -133,14 +133,13 @@ def search(fit: Fit) -> np.ndarray | None:
 
 def refined(fit: Fit) -> np.ndarray:
     """All the directions after one Gauss–Newton step on the whole fit."""
-    covariates, noise = fit.covariates, np.sqrt((fit.residuals**2).mean(axis=0) + 1e-300)
-    directions = fit.directions.copy()
+    covariates, directions = fit.covariates, fit.directions.copy()
     for columns in (covariates.numeric, covariates.unwarped):
         moved = np.flatnonzero(directions[columns].any(axis=0)).tolist()
         if not len(moved):
             continue
-        slopes = np.stack([fit.slopes(len(directions) + index) / noise for index in moved], axis=1)
-        flat = slopes.reshape(-1, len(noise))
+        slopes = fit.slopes([len(directions) + index for index in moved]).swapaxes(0, 1) / fit.noise
+        flat = slopes.reshape(-1, len(fit.noise))
         mixing = np.linalg.eigh(flat.T @ flat)[1][:, -_OUTPUTS:]
         y, cells = covariates.values[:, columns], np.ix_(columns, moved)
         step = _gauss_newton(y, slopes @ mixing, fit.unit_residuals @ mixing, fit.smoother.root)
