@@ -52,8 +52,8 @@ class Regression:
     degrees_of_freedom: float | None  # unknown for a regressor from outside the library
 
 
-class LocationFit(NamedTuple):
-    """The regression of the whitened location features, without undersmoothing, on some of its rows."""
+class FeatureFit(NamedTuple):
+    """The regression of the whitened features, without undersmoothing, on some of its rows."""
 
     rows: np.ndarray  # sorted
     root: np.ndarray  # of the hat matrix
@@ -80,7 +80,7 @@ class Residuals:
     approximations: tuple[str, ...] = ()
     events: np.ndarray | None = None  # for one discrete column, the rows without its commonest value
     expected: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)))  # of the first features
-    location_fit: LocationFit = LocationFit(*np.zeros((4, 0)))  # noqa: RUF009
+    feature_fit: FeatureFit = FeatureFit(*np.zeros((4, 0)))  # noqa: RUF009
     plain: np.ndarray | None = None  # the residuals of further targets, in their own units
 
     @property
@@ -90,6 +90,15 @@ class Residuals:
         if self.location <= LEADING_LOCATIONS:
             return slice(stop)  # which copies nothing
         return [*range(LEADING_LOCATIONS), *range(self.location, stop)]
+
+    def columns(self, kind: str) -> list[int] | slice:
+        """Return the columns of the "location", "shape" or "leading" features."""
+        if kind == "leading":
+            return self.leading
+        return slice(self.location) if kind == "location" else slice(self.location, None)
+
+    def has(self, kind: str) -> bool:
+        return self.values[:1, self.columns(kind)].size > 0
 
     @functools.cached_property
     def order(self) -> tuple[bool, float, float]:
@@ -176,12 +185,12 @@ def _saturation(fit: Fit, rows: int) -> float:
     return of_curves + of_levels * _design_effect(fit, rows) / rows
 
 
-def _location_fit(fit: Fit, rows: np.ndarray, means: np.ndarray, whitening: np.ndarray) -> LocationFit:
+def _feature_fit(fit: Fit, rows: np.ndarray, means: np.ndarray, whitening: np.ndarray) -> FeatureFit:
     """`means` were removed from the first features before `fit`, and are put back."""
-    targets = fit.targets[:, : len(whitening)] @ whitening + means @ whitening[: means.shape[1]]
+    targets = fit.targets @ whitening + means @ whitening[: means.shape[1]]
     kept = sample_indices(len(rows), _CURVE_ROWS)
     parts = fit.smoother.root[kept], targets[kept], fit.smoother.residuals(targets)[kept]
-    return LocationFit(rows[kept], *(part.astype(np.float32) for part in parts))
+    return FeatureFit(rows[kept], *(part.astype(np.float32) for part in parts))
 
 
 def _residualize(
@@ -252,7 +261,7 @@ def _residualize(
         approximations=tuple(approximations),
         events=_events(values[:, 0]) if is_discrete.tolist() == [True] else None,
         expected=expected,
-        location_fit=_location_fit(fit, rows, means, whitening[:location, :whitened_location]),
+        feature_fit=_feature_fit(fit, rows, means, whitening),
         plain=None if plain is None else further * scales,
     )
 

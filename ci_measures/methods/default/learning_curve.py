@@ -21,7 +21,7 @@ from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
 from ci_measures.regression.mixture import likelihood
 from ci_measures.regression.mixture.kernels import NAMES, Coordinates, Metric, Scaling, own_grams, shared_grams
-from ci_measures.residuals.residualize import LocationFit, Residuals
+from ci_measures.residuals.residualize import FeatureFit, Residuals
 from ci_measures.system.threads import concurrently
 
 # An error that falls as rows^−β is 1 / (2^β − 1) times what it gains on half of the rows. This is for β near a half.
@@ -69,7 +69,7 @@ def _weights(grams: np.ndarray, noise: np.ndarray, targets: np.ndarray) -> np.nd
     return weights
 
 
-def _processes(fits: list[LocationFit], block: Coordinates, earlier: Sequence[_Process]) -> list[_Process]:
+def _processes(fits: list[FeatureFit], block: Coordinates, earlier: Sequence[_Process]) -> list[_Process]:
     """Return each side's process on a block. The metric and the weights are learned only if there is no earlier one."""
     shared = shared_grams(block, block)
     if earlier:
@@ -105,7 +105,7 @@ def _extrapolated_correlation(x: _Process, z: _Process) -> float:
 
 def _blocks(x: Residuals, z: Residuals, rows: int, groups: Groups | None) -> list[np.ndarray]:
     """Return blocks of the rows that both sides kept, with one row to a unit, which a process would memorise."""
-    kept = fixed_generator().permutation(np.intersect1d(x.location_fit.rows, z.location_fit.rows))
+    kept = fixed_generator().permutation(np.intersect1d(x.feature_fit.rows, z.feature_fit.rows))
     kept = kept[kept < rows]
     if groups is not None:
         kept = kept[np.sort(np.unique(groups.codes[kept], return_index=True)[1])]
@@ -113,21 +113,28 @@ def _blocks(x: Residuals, z: Residuals, rows: int, groups: Groups | None) -> lis
     return [kept[start * _BLOCK_ROWS :][:_BLOCK_ROWS] for start in range(count)]
 
 
-def bias(x: Residuals, z: Residuals, covariates: Covariates, groups: Groups | None) -> Bias:
-    """Return the bias along the two sides' most correlated location features."""
+def _most_correlated(x: Residuals, z: Residuals, kinds: tuple[str, str], rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each side's combination of those kinds of feature, such that the two have the largest covariance."""
+    of_x, of_z = (np.eye(side.values.shape[1])[:, side.columns(kind)] for side, kind in zip((x, z), kinds, strict=True))
+    left, _, right = np.linalg.svd(of_x.T @ (x.values[:rows].T @ z.values[:rows]) @ of_z, full_matrices=False)
+    return of_x @ left[:, 0], of_z @ right[0]
+
+
+def bias(x: Residuals, z: Residuals, kinds: tuple[str, str], covariates: Covariates, groups: Groups | None) -> Bias:
+    """Return the bias along the two sides' most correlated features of those kinds."""
     n = len(covariates)
     if not (blocks := _blocks(x, z, n, groups)):
         return Bias()
-    left, sizes, right = np.linalg.svd(x.values[:n, : x.location].T @ z.values[:n, : z.location] / n, False)
-    r, s = x.values[:n, : x.location] @ left[:, 0], z.values[:n, : z.location] @ right[0]
+    left, right = _most_correlated(x, z, kinds, n)
+    r, s = x.values[:n] @ left, z.values[:n] @ right
     y = covariates.values[np.concatenate(blocks), : covariates.columns].astype(np.float32)
     scaling, excesses, processes = Scaling.fit(y, covariates.categorical), [], list[_Process]()
     for rows, given in zip(blocks, np.split(y, len(blocks)), strict=True):
-        fits = [x.location_fit.on(rows, left[:, 0]), z.location_fit.on(rows, right[0])]
+        fits = [x.feature_fit.on(rows, left), z.feature_fit.on(rows, right)]
         processes = _processes(fits, scaling(given), processes)
         observed = r[rows] @ s[rows] / (np.linalg.norm(r[rows]) * np.linalg.norm(s[rows]) + 1e-300)
         excesses.append(observed - _extrapolated_correlation(*processes))
     # A bias adds in squares to the noise of a correlation, so one that is small beside that noise costs almost nothing.
     noise = _TYPICAL_NOISE / np.sqrt(len(y))
     covariance = float((np.hypot(max(np.mean(excesses), 0), noise) - noise) * r.std() * s.std())
-    return Bias(covariance, covariance / (sizes[0] + 1e-300))
+    return Bias(covariance, covariance / (r @ s / n + 1e-300))

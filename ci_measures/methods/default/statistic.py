@@ -57,11 +57,6 @@ class Significance(NamedTuple):
     approximations: tuple[str, ...] = ()
 
 
-def _blocks(values: np.ndarray, side: Residuals) -> dict[str, np.ndarray]:
-    location = side.location
-    return {"location": values[:, :location], "shape": values[:, location:], "leading": values[:, side.leading]}
-
-
 def _cross(a: np.ndarray, b: Any) -> Any:
     return sum(in_threads(lambda rows: a[rows].T @ b[rows], row_blocks(len(a), b.shape[1])))
 
@@ -104,9 +99,18 @@ class _Statistics(NamedTuple):
     scales: np.ndarray  # which put the squared lengths on the scale of the draws
     norms: nulls.Norms
     shares: np.ndarray
+    kinds: list[tuple[str, str]]  # of X's features and of Z's
+
+    def _observed(self, bias: float) -> np.ndarray:
+        return (self.lengths - bias).clip(0) ** 2 * self.scales
 
     def test(self, bias: float) -> Significance:
-        return _smallest_pvalue((self.lengths - bias).clip(0) ** 2 * self.scales, self.norms, self.shares)
+        return _smallest_pvalue(self._observed(bias), self.norms, self.shares)
+
+    def strongest(self, bias: float) -> tuple[str, str]:
+        """Return the kinds of feature that give the most evidence."""
+        evidence = nulls.minus_log_pvalues(self._observed(bias), self.norms.draws) + np.log(self.shares)
+        return self.kinds[evidence.argmax()]
 
 
 def _by_signs(
@@ -127,11 +131,6 @@ def _by_signs(
     elif smoother is not None:
         groups = smoother.groups  # with the extra pairs
     noise = flipped.values[:n] if smoother is None else smoother.studentized(flipped.values)
-    residuals, noises, others = (
-        _blocks(flipped.values[:n], flipped),
-        _blocks(noise, flipped),
-        _blocks(other.values[:n], other),
-    )
     along_y = {"constant": None, "smooth": weights.smooth, "coarse": weights.smooth[:, :_COARSE_WEIGHTS]}
     plan = [(first, second, along_y[along], share) for (first, second, along), share in _SHARES.items()]
     plan += [("leading", "leading", along, _COLUMNS_SHARE / len(weights.by_column)) for along in weights.by_column]
@@ -140,20 +139,22 @@ def _by_signs(
 
     def component(entry: tuple[str, str, np.ndarray | None, float]) -> tuple[nulls.Factors, float, float, float]:
         first, second, along, share = entry
-        b: Any = others[second] if along is None else lazy_products(others[second], along)
+        own, b = flipped.columns(first), other.values[:n, other.columns(second)]
+        b = b if along is None else lazy_products(b, along)
         b = b if smoother is None and n > nulls.GRAM_ROWS else b[:n]
-        length = np.linalg.norm(_cross(residuals[first], b)) / n
+        length = np.linalg.norm(_cross(flipped.values[:n, own], b)) / n
         if smoother is not None:
             b = smoother.residuals(np.pad(b, ((0, len(noise) - n), (0, 0))) if len(noise) > n else b)
-        shortfall = _variance_shortfall(noises[first], b, weights.smooth, inverse_gram)
-        return (noises[first], b), float(length), n**2 / inflation / shortfall, share
+        shortfall = _variance_shortfall(noise[:, own], b, weights.smooth, inverse_gram)
+        return (noise[:, own], b), float(length), n**2 / inflation / shortfall, share
 
-    plan = [(a, b, along, share) for a, b, along, share in plan if residuals[a].size and others[b].size]
+    plan = [entry for entry in plan if flipped.has(entry[0]) and other.has(entry[1])]
     plan = [entry for entry in plan if entry[2] is None or entry[2].size]
+    kinds = [(a, b) if flipped is x else (b, a) for a, b, *_ in plan]
     components, lengths, scales, shares = zip(*in_threads(component, plan), strict=True)
     norms = nulls.squared_norms(components, groups, draws, rng)
     norms = norms._replace(spectra=functools.cache(norms.spectra))
-    return _Statistics(np.array(lengths), np.array(scales), norms, np.array(shares))
+    return _Statistics(np.array(lengths), np.array(scales), norms, np.array(shares), kinds)
 
 
 def check_size(sample: Sample, draws: int) -> None:
@@ -186,9 +187,12 @@ def run(
     statistics, bias = _by_signs(x, z, weights, groups, inflation, draws, rng), Bias()
     found = statistics.test(0.0)
     # The charge only raises a p-value, so a large one is spared its cost. One column leaves the search little to miss.
-    if found.pvalue <= SUSPECT_PVALUE and covariates.columns > 1:
-        bias = learning_curve.bias(x, z, covariates, groups)
-        found = statistics.test(bias.covariance)
+    # It is measured on the locations, and then on any other features that the evidence rests on.
+    kinds, measured = ("location", "location"), [("leading", "leading")]  # those vary along Y, and have no curve
+    while found.pvalue <= SUSPECT_PVALUE and covariates.columns > 1 and kinds not in measured:
+        bias = max(bias, learning_curve.bias(x, z, kinds, covariates, groups))
+        measured.append(kinds)
+        found, kinds = statistics.test(bias.covariance), statistics.strongest(bias.covariance)
     matched = None if groups and groups.reach else rare.pvalue(x, z, len(covariates), groups, rng)
     if matched is not None:
         smaller = max(min(matched, found.pvalue), tails.SMALLEST)

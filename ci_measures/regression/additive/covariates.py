@@ -18,6 +18,7 @@ _T = TypeVar("_T")
 _NEIGHBOURS, _QUERIES = 4, 2048  # enough pairs for a score that is good to 0.02 in correlation
 _CLASS_DISTANCE = 10  # between two classes, so that a neighbour is of the same class if any row is
 _TIE_BREAK = 1e-6
+_BENT = 0.02  # the mean change of a column, in deviations; the warp of a normal one is far smaller
 _THREADED_WORK = 40_000  # rows · columns², below which threads only wait on each other for the interpreter
 _LEAF_ROWS, _SLACK = 24, 0.5  # a search that may miss by half the distance is twice as quick, and seldom misses
 _TREE_AXES = 12  # with more, a tree visits every row, and a matrix product does that faster
@@ -101,6 +102,12 @@ class Covariates:
     @property
     def unwarped_of(self) -> dict[int, int]:
         return dict(zip(self.numeric, self.unwarped, strict=True))
+
+    @functools.cached_property
+    def bent(self) -> list[int]:
+        """The numeric columns that the warp changed by enough to matter."""
+        changes = np.abs(self.values[:, self.numeric] - self.values[:, self.unwarped]).mean(axis=0)
+        return [column for column, change in zip(self.numeric, changes, strict=True) if change > _BENT]
 
     def levels(self, column: int) -> int:
         return self.remember("levels", [column], lambda: len(np.unique(self.values[:, column])))

@@ -33,7 +33,6 @@ _LEVEL_WIDTH, _LEVEL_STRETCH = screening.WIDTHS[3], 0.15  # narrow enough to tel
 _ROWS_PER_SMOOTH, _MOST_SMOOTHS = 80, 24  # with more columns, a smooth term must be earned through a screen
 _RESERVE_AXES, _RESERVE_PAIR_COLUMNS = 32, 3  # beyond, reserve terms would use up the degrees of freedom
 _FREE_PARAMETER_COST, _THRESHOLD_COST = 3, 3  # a little above AIC's 2; a threshold or a period is the best of many
-_FEATURE_COST = 0.1  # of rivals that fit about as well, the smaller wins; the other can still win the next round
 _MANY_OUTPUTS = 16
 _REFIT_DESIGN_EFFECT = 1.5  # a smaller change hardly moves the weights
 
@@ -55,8 +54,8 @@ def _first_terms(covariates: Covariates, precise: bool) -> list[Term]:
     terms = [term(Spec("constant"), floor=_INTERCEPT_WEIGHT)]
     if covariates.numeric:
         terms.append(term(Spec("linear", tuple(covariates.unwarped)), floor=1 / len(covariates)))
-        if not np.allclose(covariates.values[:, covariates.numeric], covariates.values[:, covariates.unwarped]):
-            terms.append(term(Spec("linear", tuple(covariates.numeric))))
+    if covariates.bent:
+        terms.append(term(Spec("linear", tuple(covariates.bent))))
     few = (
         len(covariates.numeric) <= max(2, len(covariates) / _ROWS_PER_SMOOTH)
         and len(covariates.numeric) <= _MOST_SMOOTHS
@@ -160,8 +159,7 @@ def _winner(fit: Fit, tried: set[Spec], screens: Sequence[Any], *others: Callabl
     """The best rival's fit. Its proposals join `tried`, as do those that were of no help."""
     attempts: list[Any] = [*(functools.partial(_screened, screen, fit, tried) for screen in screens), *others]
     rivals = list((concurrently if fit.covariates.repays_threads else map)(lambda attempt: attempt(), attempts))
-    helpful = [rival for rival in rivals if rival.fit is not fit] or rivals
-    best = min(helpful, key=lambda rival: rival.fit.error + _FEATURE_COST * len(rival.fit.gram) / len(fit.targets))
+    best = min(rivals, key=lambda rival: rival.fit.error)
     tried.update(*(rival.specs for rival in rivals if rival is best or rival.fit is fit))
     return best.fit
 
@@ -219,23 +217,19 @@ def learn(
     if start is None:
         fit = _with_trend(fit)
 
-    idle = 0
     for _ in range(_ROUNDS):
         fit = _sharpened(_without_outliers(fit, targets) if robust else fit)
         if not search:
             break
-        before, tried_before = fit, len(tried)
+        before = fit
         searches = () if start else (patterns.bands, patterns.cycles, patterns.levels)
         fit = _winner(fit, tried, (screening.along_axes, screening.steps, *searches))
-        if fit is not before or not idle:
-            # An interaction can pass for a projection and the other way round, so they compete.
-            screens = screening.in_pairs, screening.jointly, patterns.slopes
-            fit = _winner(fit, tried, screens, functools.partial(_with_projection, fit, fixed))
-        idle = 0 if fit is not before else idle + 1
-        if not idle:
-            fit = _polished(fit, fixed)
-        elif len(tried) == tried_before or idle > 1:
+        # An interaction can pass for a projection and the other way round, so they compete.
+        screens = screening.in_pairs, screening.jointly, patterns.slopes
+        fit = _winner(fit, tried, screens, functools.partial(_with_projection, fit, fixed))
+        if fit is before:
             break
+        fit = _polished(fit, fixed)
     return fit
 
 

@@ -15,32 +15,25 @@ _BINS, _BINNED_RANGE = 12, 4.5  # a rough first look along each start, over this
 _BUMPS, _BUMP_RANGE, _BUMP_RIDGE = 12, 2.6, 0.1  # a ridge function, out to the 99% range of a projection
 _FARTHEST_SQUARED = 100  # bump widths²; beyond, exp would give subnormal numbers
 _FEWEST_STARTS, _MOST_STARTS = 6, 96  # random ones, doubling with each column
-_WHITENING_RIDGE = 1e-3  # of the leading variance, so that collinear columns give no wild start
+_WHITENING_RIDGE = 1e-3  # so that collinear columns give no wild start
 _DESCENTS, _LEAST_SCORE = 3, 2.5  # the best starts, if they stand out by this normal score
 _DESCENT_STEPS, _LEAST_PROGRESS = 8, 1.01
 _DAMPING = 1e-6  # of Gauss–Newton, whose matrix is singular along a direction's own length
 _CHANCE_PER_COLUMN, _CHANCE_PER_BUMP = 3.0, 1.5  # the sum of squares that a search explains of pure noise
 _FEWEST_FOR_TREND = 3  # columns; on two, a term on the pair follows any curve
-_WARPED = 0.05  # mean change of a column, in deviations, from which its two forms are searched apart
 
 
 def _unit(y: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """Directions scaled so that the projections have unit variance."""
-    centred = y - y.mean(axis=0)
-    variances = ((centred.T @ centred @ directions) * directions).sum(axis=0) / len(y)
-    return directions / (np.sqrt(variances.clip(0)) + 1e-12)
+    return directions / ((y @ directions).std(axis=0) + 1e-12)
 
 
-def _starts(y: np.ndarray, targets: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """The linear trends, the principal Hessian directions (Li, 1992), and random directions."""
-    n, d = y.shape
-    values, vectors = np.linalg.eigh(y.T @ y / n)
-    whitening = vectors / np.sqrt(values + _WHITENING_RIDGE * values[-1] + 1e-12)
-    white = y @ whitening
-    hessians = [np.linalg.eigh((white * column[:, None]).T @ white)[1][:, [0, -1]] for column in residuals.T]
-    cubic = white.T @ (residuals * (white**2).sum(axis=1, keepdims=True))
-    random = fixed_generator().normal(size=(d, min(_FEWEST_STARTS * 2 ** (d - 1), _MOST_STARTS)))
-    return _unit(y, whitening @ np.hstack([white.T @ targets, *hessians, cubic, random]))
+def _starts(y: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Return the targets' linear trends and random directions, both taken in whitened coordinates."""
+    rows, columns = y.shape
+    whitening = ridge.inverse_root(y.T @ y / rows, _WHITENING_RIDGE)
+    random = fixed_generator().normal(size=(columns, min(_FEWEST_STARTS * 2 ** (columns - 1), _MOST_STARTS)))
+    return _unit(y, whitening @ np.hstack([whitening.T @ (y.T @ targets), random]))
 
 
 def _binned_scores(y: np.ndarray, starts: np.ndarray, residuals: np.ndarray) -> np.ndarray:
@@ -111,15 +104,14 @@ def search(fit: Fit) -> np.ndarray | None:
     rows = sample_indices(len(covariates), _SEARCH_ROWS)
     residuals = leading(fit.unit_residuals, _OUTPUTS)[rows] / np.sqrt(fit.design_effect)
     values = covariates.values[rows]
-    # An index may be linear in the warped columns or in the original ones.
-    differ = np.abs(values[:, covariates.numeric] - values[:, covariates.unwarped]).mean(axis=0).max() > _WARPED
     best, best_direction = (
         _CHANCE_PER_COLUMN * len(covariates.numeric) + _CHANCE_PER_BUMP * _BUMPS * residuals.shape[1],
         None,
     )
-    for columns in [covariates.numeric, covariates.unwarped][: 1 + differ]:
+    # An index may be linear in the warped columns or in the original ones.
+    for columns in [covariates.numeric, covariates.unwarped][: 1 + bool(covariates.bent)]:
         y = values[:, columns] - values[:, columns].mean(axis=0)
-        starts = _starts(y, leading(fit.targets - fit.targets.mean(axis=0), _OUTPUTS)[rows], residuals)
+        starts = _starts(y, leading(fit.targets - fit.targets.mean(axis=0), _OUTPUTS)[rows])
         scores = _binned_scores(y, starts, residuals)
         for start in np.argsort(-scores)[:_DESCENTS]:
             if scores[start] < _LEAST_SCORE:

@@ -36,7 +36,7 @@ _JOINT_SIZES, _JOINT_LABELS = (2, 3, 4, 6), 3  # neighbours mean little along mo
 _NOISE_WINDOW = 41  # rows, which give a local variance to about a quarter
 _EDGE_ROWS, _STEP_SPACING = 4, 12  # a step needs rows on both sides, and is a twelfth of the rows from the next
 _LEAST_UNABSORBED = 0.5  # rows' worth of a step that the fit cannot already follow
-_ROUGH_PLACES, _ROUGH_SHARE = 256, 0.5  # a first look interpolates between so many places, and must reach half the bar
+_ROUGH_PLACES, _ROUGH_SHARE = 64, 0.5  # a first look interpolates between so many places, and must reach half the bar
 _NO_VARIANCE = 1e-6
 
 
