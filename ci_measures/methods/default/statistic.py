@@ -46,7 +46,7 @@ KERNELS = Kernels(
 _VARIANCE_FLOOR = 0.75  # of what independence predicts; chance alone seldom takes the variance lower
 _COARSE_WEIGHTS = 4
 _MOST_PRODUCTS = 4 * LARGE_ENTRIES
-_REFUTED = 0.002  # a function of Y is independent of everything, so such a p-value shows that a side is none
+_REFUTED = 0.001  # a function of Y is independent of everything, so such a p-value shows that a side is none
 
 
 class Significance(NamedTuple):
