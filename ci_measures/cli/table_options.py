@@ -15,6 +15,7 @@ from ci_measures.data.schema import Schema, parse_types
 from ci_measures.data.tables import files, spellings
 from ci_measures.data.tables.columns import Column
 from ci_measures.inference import api
+from ci_measures.methods.base import DRAWS
 from ci_measures.system import plugins
 from ci_measures.system.files import check_not_read, digest
 
@@ -44,7 +45,7 @@ def parse(parser: Parser, arguments: Sequence[str], plot_file: str) -> argparse.
     parser.add_argument("--drop-missing", action="store_true", help="drop rows with a missing value")
     parser.add_argument("--method", default="auto", help=", ".join([*api.METHODS, "FILE.py:Name"]))
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--draws", type=int, help=f"from the null; default {api.DRAWS}, or what a correction needs")
+    parser.add_argument("--draws", type=int, help=f"from the null; default {DRAWS}, or what a correction needs")
     parser.add_argument("--json", action="store_true", help="print JSON instead of text")
     parser.add_argument("--plot", type=Path, nargs="?", const=Path(plot_file), metavar="FILE", help="PNG, PDF or SVG")
     reading = parser.add_argument_group("reading the file (detected by default)")

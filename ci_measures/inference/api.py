@@ -14,7 +14,6 @@ from ci_measures.inference.profiles import profiles
 from ci_measures.inference.query import Query
 from ci_measures.inference.result import MARGIN, Result, with_warnings
 from ci_measures.methods import Method, running
-from ci_measures.methods.base import DRAWS  # noqa: F401
 from ci_measures.methods.published import Conditional
 from ci_measures.methods.report import Report
 from ci_measures.methods.splits import GivenRows

@@ -6,7 +6,7 @@ time or power, and cannot raise the false discovery rate.
 """
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import numpy as np
@@ -28,6 +28,8 @@ class FirstPass(Auto):
     """`Auto` with no search, for the target as X and one screened column as Z."""
 
     predict_without: Callable[[str], np.ndarray] = eqx.field(static=True, kw_only=True)
+
+    _is_charged: ClassVar[bool] = False  # only small p-values are charged, and those go on to the full test
 
     @classmethod
     def fit(cls, sample: Sample, draws: int) -> Self:

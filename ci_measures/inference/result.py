@@ -11,7 +11,7 @@ from ci_measures.inference.gaps import Gap
 from ci_measures.inference.profiles import Profile
 from ci_measures.methods.report import Kernels
 from ci_measures.methods.validity import SUSPECT_PVALUE, ValidityWarning
-from ci_measures.residuals.residualize import Regression
+from ci_measures.regression.base import Regression
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,7 +1,7 @@
 """The default test."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -39,6 +39,8 @@ class Auto(BuiltIn):
     regressor: Any = None
     draws: int = eqx.field(static=True, default=DRAWS)
 
+    _is_charged: ClassVar[bool] = True
+
     def __check_init__(self) -> None:
         checks.draws(self.draws)
         if self.regressor is not None:
@@ -73,7 +75,8 @@ class Auto(BuiltIn):
         groups, inflation, factor = (
             sample.timeline.memory(pairs, is_scaled=True) if sample.timeline else (sample.groups, 1.0, 1.0)
         )
-        tested = statistic.run(x, z, covariates, weights, groups, inflation, self.draws, seed)
+        is_charged = self._is_charged and covariates.columns > 1  # one column leaves the search little to miss
+        tested = statistic.run(x, z, covariates, weights, groups, inflation, self.draws, seed, is_charged)
         if tested is None:
             return degenerate((x if x.degenerate else z).regression.target, sample.rows)
         found, bias = tested

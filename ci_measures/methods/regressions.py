@@ -9,10 +9,9 @@ from ci_measures.kernels.base import Kernel, describe
 from ci_measures.methods import splits
 from ci_measures.methods.rng import Rng
 from ci_measures.methods.sample import Side
-from ci_measures.regression.base import ConditionalMean, KernelRegressor
+from ci_measures.regression.base import ConditionalMean, KernelRegressor, Regression
 from ci_measures.regression.foreign import fit_any
 from ci_measures.regression.groups import subset
-from ci_measures.residuals.residualize import Regression
 
 _FOLDS = 5
 _SPECTRUM_ROWS = 1024

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ci_measures.methods.validity import ValidityWarning
-from ci_measures.residuals.residualize import Regression
+from ci_measures.regression.base import Regression
 
 NO_NULL = "none"  # the null distribution of a test that had nothing to test
 

@@ -1,6 +1,7 @@
 """What a regressor is, and what the library's own ones share."""
 
 import abc
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -76,6 +77,17 @@ class ConditionalMean(Module):
         features = self.features.padded()
         weights = np.pad(self.weights, ((0, features.rank - len(self.weights)), (0, 0)))
         return ConditionalMean(**{**vars(self), "features": features, "weights": weights})
+
+
+@dataclasses.dataclass(frozen=True)
+class Regression:
+    """The quality of one regression on Y."""
+
+    target: tuple[str, ...]
+    kernel: str
+    rows: int
+    r_squared: float  # on rows, or groups, that were left out
+    degrees_of_freedom: float | None  # unknown for a regressor from outside the library
 
 
 class Problem(NamedTuple):

@@ -23,6 +23,7 @@ from ci_measures.regression.additive import learned
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit, Moments, gram_of, term_weights
 from ci_measures.regression.additive.terms import Basis, in_design_order
+from ci_measures.regression.base import Regression
 from ci_measures.regression.smoother import Smoother
 from ci_measures.residuals import checks
 from ci_measures.residuals.features import bounded_noise, has_atom, indicator_count, indicators, shape_features
@@ -39,17 +40,6 @@ LEADING_LOCATIONS, _LEADING_SHAPES = 4, 2
 _NO_VARIANCE = 1e-10
 _CURVE_ROWS = 3000  # on which the learning curve is measured
 _ATTEMPTS = 2  # the second adds the rows that the first sample's fit missed
-
-
-@dataclasses.dataclass(frozen=True)
-class Regression:
-    """The quality of one regression on Y."""
-
-    target: tuple[str, ...]
-    kernel: str
-    rows: int
-    r_squared: float  # on rows, or groups, that were left out
-    degrees_of_freedom: float | None  # unknown for a regressor from outside the library
 
 
 class FeatureFit(NamedTuple):

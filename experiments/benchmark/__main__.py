@@ -32,6 +32,7 @@ _PLAN: dict[str, list[tuple[dict[str, Any], list[str]]]] = {
         *(({"rows": rows}, ["ours", "rcit"]) for rows in (10_000, 100_000, 1_000_000)),
     ],
     "levels": [({"rows": 20_000, "levels": levels}, ["ours"]) for levels in (100, 1000)],
+    "screen": [({"rows": 2000, "columns": 100}, ["ours", "lightgbm"])],
     "parquet": [({"rows": rows}, ["ours"]) for rows in (1_000_000, 10_000_000)],
     "splitkci": [({"rows": 2000, "split": 0.5}, ["ours", "authors"])],
     "simulation": [

@@ -53,6 +53,31 @@ def levels(who: str, rows: int, levels: int) -> Call:
     return lambda: ci_test(x, z, labels)
 
 
+def _boosted_gcm(target: np.ndarray, table: np.ndarray, column: int) -> float:
+    """Return the p-value of the generalised covariance measure, with LightGBM cross-fitted in five folds."""
+    from lightgbm import LGBMRegressor
+    from scipy.special import ndtr
+    from sklearn.model_selection import cross_val_predict
+
+    others, model = np.delete(table, column, axis=1), LGBMRegressor(verbose=-1, n_jobs=0)
+    products = np.prod([side - cross_val_predict(model, others, side) for side in (target, table[:, column])], axis=0)
+    return float(2 * ndtr(-abs(products.mean()) / products.std() * len(products) ** 0.5))
+
+
+def screen(who: str, rows: int, columns: int) -> Call:
+    """Neighbouring columns have a correlation of 0.6, and every sixteenth one adds a curve to the target."""
+    from scipy.signal import lfilter
+
+    rng = np.random.default_rng(0)
+    table = lfilter([0.8], [1, -0.6], rng.normal(size=(rows, columns)))
+    target = (np.tanh(table) / 3 + np.cos(1.5 * table) / 2)[:, 8::16].sum(axis=1) + rng.normal(size=rows)
+    if who == "lightgbm":
+        return lambda: [_boosted_gcm(target, table, column) for column in range(columns)]
+    import ci_measures
+
+    return lambda: ci_measures.screen(target, table, progress=False)
+
+
 def parquet(who: str, rows: int) -> Call:
     """The command, from reading the file to printing the result."""
     import pyarrow as pa
@@ -213,6 +238,5 @@ def step(who: str, batch: int, steps: int) -> Call:
     return lambda: jax.block_until_ready(advance(state, 0, steps))
 
 
-CASES: dict[str, Callable[..., Call]] = {
-    case.__name__: case for case in (test, levels, parquet, splitkci, simulation, penalty, constraint, fit, step)
-}
+_CASES = test, levels, screen, parquet, splitkci, simulation, penalty, constraint, fit, step
+CASES: dict[str, Callable[..., Call]] = {case.__name__: case for case in _CASES}

@@ -11,7 +11,7 @@ from pathlib import Path
 from experiments.benchmark.cases import CASES
 
 _WARM_SECONDS, _FEWEST_CALLS, _MOST_CALLS = 3.0, 3, 50
-_LONG_CALLS = {"simulation": 1, "parquet": 1, "splitkci": 1}  # warm calls, where one is long enough to time
+_LONG_CALLS = {"simulation": 1, "screen": 1, "parquet": 1, "splitkci": 1}  # warm calls, where one is enough
 _TURNS = 30
 
 

@@ -175,6 +175,7 @@ def run(
     inflation: float,
     draws: int,
     seed: int,
+    is_charged: bool,
 ) -> tuple[Significance, Bias] | None:
     """Return the test and the bias that it was charged, or None if a side is a function of Y.
 
@@ -186,12 +187,12 @@ def run(
     rng = np.random.default_rng(seed)
     statistics, bias = _by_signs(x, z, weights, groups, inflation, draws, rng), Bias()
     found = statistics.test(0.0)
-    # The charge only raises a p-value, so a large one is spared its cost. One column leaves the search little to miss.
-    # It is measured on the locations, and then on any other features that the evidence rests on.
-    kinds, measured = ("location", "location"), [("leading", "leading")]  # those vary along Y, and have no curve
-    while found.pvalue <= SUSPECT_PVALUE and covariates.columns > 1 and kinds not in measured:
+    # The charge only raises a p-value, so a large one is spared its cost. It is measured on the locations, and then on
+    # any shapes that the evidence rests on. The leading features are weighted along Y, so they have no one curve.
+    kinds, done = ("location", "location"), [("leading", "leading")]
+    while is_charged and found.pvalue <= SUSPECT_PVALUE and kinds not in done:
         bias = max(bias, learning_curve.bias(x, z, kinds, covariates, groups))
-        measured.append(kinds)
+        done.append(kinds)
         found, kinds = statistics.test(bias.covariance), statistics.strongest(bias.covariance)
     matched = None if groups and groups.reach else rare.pvalue(x, z, len(covariates), groups, rng)
     if matched is not None:

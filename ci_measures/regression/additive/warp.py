@@ -19,9 +19,8 @@ _QUANTILE_ROWS = 8192
 _CENTRAL_RANGE = (0.05, 0.95)  # quantiles that a few wild values cannot move
 
 
-def _bend(column: np.ndarray) -> tuple[float, float, float]:
-    """The side of a standardised column's long tail (0 for none), and the shift and knee of its logarithm."""
-    low, high = np.quantile(column[sample_indices(len(column), _QUANTILE_ROWS)], _CENTRAL_RANGE)
+def _bend(low: float, high: float) -> tuple[float, float, float]:
+    """Return the side of the long tail (0 for none) and the shift and knee of its logarithm, for a central range."""
     if low >= 0 or high <= 0 or 1 / _SKEWED < high / -low < _SKEWED:
         return 0.0, 0.0, 1.0
     short, long = sorted((-low, high))
@@ -52,7 +51,8 @@ class Warp(Module):
         numbers = y[:, np.flatnonzero(np.logical_not(categorical))]
         before = np.array(centre_and_scale(numbers))
         standard = rescaled(numbers, *before)
-        bends = np.reshape([_bend(column) for column in standard.T], (-1, 3)).T
+        ranges = np.quantile(standard[sample_indices(len(y), _QUANTILE_ROWS)], _CENTRAL_RANGE, axis=0)
+        bends = np.reshape(list(map(_bend, *ranges)), (-1, 3)).T
         return cls(before, bends, np.array(centre_and_scale(_unskewed(standard, bends))), tuple(categorical))
 
     def __call__(self, y: Float[Array, "rows columns"]) -> Float[Array, "rows columns_and_numbers"]:
