@@ -194,15 +194,16 @@ def test_sparse_matrices_and_bfloat16():
     assert built(LOANS["rate"], LOANS["gender"], torch.tensor(dense, requires_grad=True).bfloat16()) == expected
 
 
-def test_columns_out_of_use_are_not_held(tmp_path, monkeypatch):
-    (tmp_path / "t.csv").write_text("a,b\n" + "".join(f"{row},{'x' * 1000}\n" for row in range(3000)))
-    monkeypatch.setattr(files, "_BATCH_CELLS", 200)
+def test_columns_out_of_use_are_not_held(tmp_path):
+    unused = f",{'x' * 60}" * 40
+    header = ",".join(["a", *(f"b{index}" for index in range(40))])
+    (tmp_path / "t.csv").write_text(f"{header}\n" + "".join(f"{row}{unused}\n" for row in range(24_000)))
     table = files.read_table(tmp_path / "t.csv")
     tracemalloc.start()
     column = table.column("a")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert column.values[-1] == 2999 and peak < (tmp_path / "t.csv").stat().st_size / 3
+    assert column.values[-1] == 23_999 and peak < (tmp_path / "t.csv").stat().st_size / 3
 
 
 def test_a_run_reads_labels_as_it_stored_them(tmp_path):

@@ -112,9 +112,8 @@ def test_the_tolerance_holds_on_rows_outside_the_pool(rng):
     assert (1 - (feature_map(rows) ** 2).sum(axis=1)).max() <= 1.01e-6
 
 
-def test_a_rank_beyond_the_limit_is_refused_not_truncated(rng, monkeypatch):
-    monkeypatch.setattr(features.landmarks, "MAX_RANK", 200)
-    with pytest.raises(ValueError, match="more than 50 features"):
+def test_a_rank_beyond_the_limit_is_refused_not_truncated(rng):
+    with pytest.raises(ValueError, match="more than 2048 features"):
         features.factorize(k.Gaussian(), rng.normal(size=(9000, 10)))
 
 

@@ -5,8 +5,6 @@ import numpy as np
 import pytest
 
 import ci_measures as cim
-from ci_measures import estimators
-from ci_measures.penalties import base
 from ci_measures.penalties.baselines import Cdcor
 
 
@@ -30,12 +28,10 @@ def padded(arrays, mask):
         (cim.Hscic, {"ridge": 0.01}, True),
     ],
 )
-def test_padding_changes_no_value_and_no_gradient(cls, options, is_large, rng, monkeypatch):
-    if is_large:
-        monkeypatch.setattr(estimators, "BLOCK_ENTRIES", 1000)
-        monkeypatch.setattr(base, "_DENSE_BATCH", 10)
-    (_, z, y), (x, batch_z, batch_y) = draw(rng, 200), draw(rng, 45)
-    penalty, mask = cls.fit(z=z, y=y, **options), rng.permutation(80) < 45
+def test_padding_changes_no_value_and_no_gradient(cls, options, is_large, rng):
+    rows, real = (1100, 600) if is_large else (80, 45)  # a large batch is taken in blocks, and its regression factored
+    (_, z, y), (x, batch_z, batch_y) = draw(rng, 200), draw(rng, real)
+    penalty, mask = cls.fit(z=z, y=y, **options), rng.permutation(rows) < real
     batch = np.hstack([x, batch_y**2]), batch_z, batch_y
     call = jax.jit(jax.value_and_grad(lambda x, z, y, mask: penalty(x, z=z, y=y, mask=mask)))
     (expected, slopes), (value, gradient) = call(*batch, None), call(*padded(batch, mask), mask)

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import ci_measures as cim
-from ci_measures import estimators
 from ci_measures.kernels import Delta, Gaussian
 from ci_measures.penalties.baselines import Cdcor
 
@@ -51,9 +50,8 @@ def test_penalties_match_the_authors(reference, exact, tolerance):
 
 
 @pytest.mark.parametrize(("centered", "biased"), FORMS)
-def test_blocked_circe_matches_the_dense_formula_outside_the_fitted_range(centered, biased, rng, float64, monkeypatch):
-    monkeypatch.setattr(estimators, "BLOCK_ENTRIES", 1000)
-    (pairs, _, _), (batch, x, _) = draw(rng, 200), draw(rng, 150)
+def test_blocked_circe_matches_the_dense_formula_outside_the_fitted_range(centered, biased, rng, float64):
+    (pairs, _, _), (batch, x, _) = draw(rng, 200), draw(rng, 1100)  # above 1,024 rows, a batch is taken in blocks
     batch["z"][:5] += 9
     residuals = dense.residual_gram(batch["z"], batch["y"], pairs["z"], pairs["y"], 0.9, 1.1, 0.01)
     expected = dense.pairing(
