@@ -112,7 +112,8 @@ def finish():
     return wait
 
 
-@pytest.fixture
-def unplotted(monkeypatch):
-    """Skips each run's training.png, which takes half the time of a small run. test_training.py draws it."""
-    monkeypatch.setattr("ci_measures.training.scoring.report.plot", lambda *arguments: None)
+@pytest.fixture(autouse=True)
+def unplotted(request, monkeypatch):
+    """Skips each run's training.png, which takes half the time of a small run, unless the test is marked `plotted`."""
+    if not request.node.get_closest_marker("plotted"):
+        monkeypatch.setattr("ci_measures.training.scoring.report.plot", lambda *arguments: None)

@@ -207,7 +207,7 @@ def test_a_users_penalty_is_saved_and_must_be_defined_to_load(tmp_path):
     assert type(loaded) is Covariance
     np.testing.assert_allclose(evaluate(loaded, X, B), [penalty(x, z=Z, y=Y) for x in (X, B)], rtol=1e-3, atol=1e-6)
     Covariance.__name__ = "Renamed"
-    with pytest.raises(ValueError, match=r"Covariance\(mean\), from test_own_parts.py"):
+    with pytest.raises(ValueError, match=r"Covariance\(mean\), from test_custom_parts.py"):
         cim.Penalty.load(tmp_path / "saved")
 
 

@@ -1,6 +1,7 @@
 """Every public argument is documented. `mkdocs.yml` loads `AsImported` from here, to render what is checked."""
 
 import dataclasses
+import enum
 import importlib
 import inspect
 import re
@@ -39,7 +40,8 @@ def public(module):
     for obj in (getattr(module, name) for name in getattr(module, "__all__", defined) if not name.startswith("_")):
         if inspect.isclass(obj):
             bases = own_bases(obj)
-            is_constructed = not (getattr(obj, "_is_protocol", False) or is_fitted(obj))
+            has_no_arguments = issubclass(obj, enum.Enum | Warning) or getattr(obj, "_is_protocol", False)
+            is_constructed = not (has_no_arguments or is_fitted(obj))
             yield obj, arguments(obj) if is_constructed else [], bases
             for name in {name for base in bases for name in vars(base) if name == "__call__" or name[0] != "_"}:
                 versions = [inspect.unwrap(getattr(base, name, None)) for base in bases if name in vars(base)]

@@ -14,8 +14,6 @@ from ci_measures.runs import training_run
 from ci_measures.training import Batch, make_task, train_and_evaluate
 from ci_measures.training.scoring import intervals
 
-pytestmark = pytest.mark.usefixtures("unplotted")
-
 QUICK = {"steps": 50, "regularizer": {"name": "none"}, "model": {"kwargs": {"hidden": ()}}}
 QUICK["optimizer"] = {"learning_rate": 0.1, "weight_decay": 0}
 

@@ -123,8 +123,10 @@ def test_ages_are_a_quantity_as_in_a_test_and_many_codes_are_classes(rng):
     assert cim.ci_test(z, z**2, age) == cim.ci_test(z, z**2, 1.0 * age)
     with pytest.warns(UserWarning, match="read as a quantity"):
         assert eqx.tree_equal(cim.Circe.fit(z=z, y=age), cim.Circe.fit(z=z, y=1.0 * age))
+    with pytest.warns(UserWarning, match="read as a quantity"):  # counting from 0 does not make them classes
+        assert isinstance(cim.Circe.fit(z=z, y=age - age.min()).kernel_y, Gaussian)
     with pytest.warns(UserWarning, match="read as unordered classes"):
-        assert isinstance(cim.Circe.fit(z=z, y=age - age.min()).kernel_y, Delta)
+        assert isinstance(cim.Circe.fit(z=rng.normal(size=600), y=101 + np.arange(600) % 24).kernel_y, Delta)
     assert isinstance(cim.Circe.fit(z=z, y=age, y_labels=True).kernel_y, Delta)
 
 

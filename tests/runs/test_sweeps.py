@@ -17,8 +17,6 @@ from ci_measures.training import default_config, step
 from experiments.figures.__main__ import run as figures
 from experiments.figures.drawing import DRAWINGS
 
-pytestmark = pytest.mark.usefixtures("unplotted")
-
 SMALL = ["--config.steps=30", "--config.batch_size=32", "--config.task.holdout=100", "--config.task.eval_size=100"]
 SMALL += ["--config.model.kwargs.hidden=()"]
 

@@ -66,8 +66,7 @@ def figures(workdir):
 
 
 @pytest.mark.usefixtures("unchecked_shapes")
-def test_training_and_the_large_test_agree_and_resume_elsewhere(tmp_path, start, finish, monkeypatch):
-    monkeypatch.setattr(report, "save", lambda *_: None)
+def test_training_and_the_large_test_agree_and_resume_elsewhere(tmp_path, start, finish):
     one, four, two, moved = (tmp_path / name for name in ("one", "four", "two", "moved"))
     simulated = start(__file__, four, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
     expected, found = everything(one), [finish(simulated)]
@@ -87,5 +86,5 @@ def test_training_and_the_large_test_agree_and_resume_elsewhere(tmp_path, start,
 
 
 if __name__ == "__main__":
-    report.save = lambda *_: None  # drawing would take an eighth of the time
+    report.plot = lambda *_: None  # as the fixture `unplotted` does
     print(json.dumps(everything(Path(sys.argv[1]), *sys.argv[2:])))

@@ -22,8 +22,6 @@ from ci_measures.training import Batch, Stream, default_config, make_task, predi
 from ci_measures.training.memorising import shrunk
 from ci_measures.training.strength import describe
 
-pytestmark = pytest.mark.usefixtures("unplotted")
-
 IDEA = """
 import jax.numpy as jnp, numpy as np, optax
 import ci_measures as cim

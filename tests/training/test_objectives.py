@@ -13,8 +13,6 @@ from ci_measures.runs import training_run, warm_start
 from ci_measures.training import Batch, make_task, train, train_and_evaluate
 from ci_measures.training.folder import Folder
 
-pytestmark = pytest.mark.usefixtures("unplotted")
-
 SGD = optax.sgd(0.1)
 
 

@@ -69,6 +69,7 @@ def test_the_cpu_convolution_equals_the_native_one(shape, rng):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3 * np.abs(theirs).max())
 
 
+@pytest.mark.plotted
 def test_circe_removes_the_shortcut_on_dsprites(tmp_path, optimised):
     real = SHARED / "data/dsprites/dsprites_subset.npz"
     task = {"holdout": 1000, "eval_size": 256, "real_sprites": str(real) if real.exists() else ""}
@@ -94,7 +95,7 @@ def test_circe_removes_the_shortcut_on_dsprites(tmp_path, optimised):
     ],
     ids=lambda regularizer: regularizer["name"],
 )
-def test_each_penalty_lowers_the_vcf(regularizer, tmp_path, unplotted):
+def test_each_penalty_lowers_the_vcf(regularizer, tmp_path):
     settings = {**SMALL, "optimizer.learning_rate": 0.01, **{f"regularizer.{k}": v for k, v in regularizer.items()}}
     assert main(flags(tmp_path, settings)) == 0
     result = summary(tmp_path)
@@ -102,7 +103,7 @@ def test_each_penalty_lowers_the_vcf(regularizer, tmp_path, unplotted):
     assert result["test_mse"] < 0.7 * result["test_constant_mse"]  # the best fair predictor's is a third of it
 
 
-def test_a_killed_run_resumes_to_the_same_result(tmp_path, start, unplotted):
+def test_a_killed_run_resumes_to_the_same_result(tmp_path, start):
     settings = {**SMALL, "steps": 600, "checkpoint_every": 200, "tensorboard": True, "model.kwargs.hidden": "(8,)"}
     process = start("-m", "experiments.train", *flags(tmp_path / "killed", settings)[1:])
     while len(metrics.read(tmp_path / "killed")) < 9:
@@ -122,7 +123,7 @@ def test_a_tolerance_beside_a_penalty_is_refused(tmp_path, refused):
     refused(flags(tmp_path, {"regularizer.tolerance": 0.1, "regularizer.gamma": 1}), "name=constraint and no gamma")
 
 
-def test_folders_are_never_overwritten(tmp_path, refused, unplotted):
+def test_folders_are_never_overwritten(tmp_path, refused):
     settings = {**SMALL, "regularizer.name": "none"}
     (tmp_path / "notes.txt").write_text("mine")
     refused(flags(tmp_path, settings), "not a run folder")
@@ -217,6 +218,7 @@ def test_an_outlier_and_a_constant_condition_do_not_break_training(table, tmp_pa
     assert summary(tmp_path / "run")["test_mse"] < table["=outcome$"].var()
 
 
+@pytest.mark.plotted
 def test_own_model_classifies_with_a_penalty_on_a_layer(table, tmp_path):
     (tmp_path / "net.py").write_text(OWN_MODEL)
     table["=outcome$"] = np.where(table["=outcome$"] > 100, "high", "low")
@@ -229,7 +231,7 @@ def test_own_model_classifies_with_a_penalty_on_a_layer(table, tmp_path):
         "optimizer.learning_rate": 0.01,
     }
     assert main(flags(tmp_path / "run", {**settings, "regularizer.gamma": 3})) == 0
-    assert summary(tmp_path / "run")["test_accuracy"] > 0.8
+    assert summary(tmp_path / "run")["test_accuracy"] > 0.8 and (tmp_path / "run" / "training.png").exists()
     first, again = (predict(tmp_path / "run", tmp_path / "data.parquet") for _ in range(2))
     assert first.equals(again) and (first["=outcome$"] == table["=outcome$"]).mean() > 0.8
 
