@@ -37,7 +37,7 @@ def _options_of(method: Any) -> list[str]:
 
 
 def build_method(method: str | Method, seed: int, draws: int | None, options: dict[str, Any]) -> Method:
-    """The test that a name or an object stands for, with `options` laid over it."""
+    """Return the test that a name or an object stands for, with `options` laid over it."""
     checks.count("seed", seed, least=0)
     options = options if draws is None else {**options, "draws": draws}
     if isinstance(method, str):
@@ -125,12 +125,12 @@ def ci_test(
         query, report = unnamed.examine(test, query, seed, progress)
     else:
         report = running.examine(test, query, seed, progress)
-    comparison = cells.compare(query, report.remainders, margin)
+    comparison = cells.compare(query, report.raw_residuals, margin)
     return verdict.decide(unjudged(query, test.name, seed, report), comparison, margin, report.effect.is_linear)
 
 
 def unjudged(query: Query, method: str, seed: int, report: Report) -> Result:
-    """The result, but for its verdict."""
+    """Return the result, but for its verdict."""
     groups = None if query.groups is None else len(query.groups.sizes)
     units = report.blocks or groups or query.rows
     few = [_FEW.format(units)] if units < _FEW_UNITS else []

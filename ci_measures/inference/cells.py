@@ -15,7 +15,7 @@ from ci_measures.inference.gaps import coded, typed
 from ci_measures.inference.query import MIN_GROUPS, Query, units_of
 from ci_measures.inference.rates import Design, Differences, Event
 from ci_measures.methods.default.gaps import MOST_GROUPS, MOST_TARGETS
-from ci_measures.methods.report import Remainders
+from ci_measures.methods.report import RawResiduals
 from ci_measures.regression.groups import Groups, subset
 from ci_measures.residuals.features import LARGE_ENTRIES
 
@@ -98,43 +98,43 @@ def _class_columns(query: Query) -> list[Column]:
 
 
 def needs_regression(query: Query) -> bool:
-    """Whether Y holds numbers, for which the gaps must be adjusted."""
+    """Return whether Y holds numbers, for which the gaps must be adjusted."""
     return len(_class_columns(query)) < len(query.y.names)
 
 
-def _split(remainders: np.ndarray | None, widths: Sequence[int]) -> Sequence[np.ndarray | None]:
-    return [None] * len(widths) if remainders is None else np.hsplit(remainders, np.cumsum(widths)[:-1])
+def _split(raw_residuals: np.ndarray | None, widths: Sequence[int]) -> Sequence[np.ndarray | None]:
+    return [None] * len(widths) if raw_residuals is None else np.hsplit(raw_residuals, np.cumsum(widths)[:-1])
 
 
-def _events(column: Column, remainders: np.ndarray | None, rows: np.ndarray) -> Iterator[Event]:
-    """Those that one column of X gives in one class."""
+def _events(column: Column, raw_residuals: np.ndarray | None, rows: np.ndarray) -> Iterator[Event]:
+    """Yield the events that one column of X gives in one class."""
     values = column.values[rows]
     if column.levels is None:
-        values = values if remainders is None else remainders[rows, 0]
+        values = values if raw_residuals is None else raw_residuals[rows, 0]
         for threshold in np.unique(np.quantile(values, _THRESHOLDS, method="lower")):
-            name = column.name if remainders is None else f"{column.name}'s residual"
+            name = column.name if raw_residuals is None else f"{column.name}'s residual"
             yield Event(f"{name} above {threshold:.3g}", values > threshold, values > threshold)
         return
-    # Of two levels, one says it all.
+    # Of two levels, one determines the other.
     codes = [column.levels.index(max(column.levels))] if len(column.levels) == 2 else np.unique(values).astype(int)
     for code in codes:
-        remainder = values == code if remainders is None else remainders[rows, code]
-        yield Event(f"{column.name}={column.levels[code]}", values == code, remainder)
+        residual = values == code if raw_residuals is None else raw_residuals[rows, code]
+        yield Event(f"{column.name}={column.levels[code]}", values == code, residual)
 
 
-def _x_remainders(query: Query, x: list[Column], remainders: np.ndarray | None) -> Iterator[np.ndarray | None]:
-    """For each column of X. Two-valued numbers were regressed as they stand, and get a column for each level."""
-    parts = _split(remainders, [len(levels) or 1 for levels in query.x_levels])
+def _x_residuals(query: Query, x: list[Column], raw_residuals: np.ndarray | None) -> Iterator[np.ndarray | None]:
+    """Yield the residuals of each column of X. A two-valued number gets a column for each level."""
+    parts = _split(raw_residuals, [len(levels) or 1 for levels in query.x_levels])
     for column, part, values in zip(x, parts, query.x.values.values.T, strict=True):
         is_recoded = part is not None and part.shape[1] < len(column.levels or ())
         yield part * [-1, 1] / np.ptp(values) if is_recoded and part is not None else part
 
 
-def _units(query: Query, classes: Groups, remainders: Remainders | None) -> tuple[Groups | None, float]:
-    """What is taken as independent, and the factor by which that understates a variance."""
+def _units(query: Query, classes: Groups, raw_residuals: RawResiduals | None) -> tuple[Groups | None, float]:
+    """Return the units that are taken as independent, and the factor by which that understates a variance."""
     if query.timeline is None:
         return query.groups, 1.0
-    sides = remainders or [side.values.with_indicators() for side in (query.x, query.z)]
+    sides = raw_residuals or [side.values.with_indicators() for side in (query.x, query.z)]
     x, z = (values - (classes.sum(values) / classes.sizes[:, None])[classes.codes] for values in sides)
     x, z = (values / (values.std(axis=0) + 1e-12) for values in (x, z))
     return query.timeline.memory([(x, z), (np.abs(x), z)])[:2]
@@ -147,7 +147,7 @@ def _cells(column: Column, given: str, members: np.ndarray, design: Design) -> l
 
 
 def _with_worst_gaps(stratum: _Stratum, comparisons: int, margin: float) -> Iterator[Cell]:
-    """For each cell, the gap that is furthest beyond the margin, or else the one that may be largest."""
+    """Yield each cell with the gap that is furthest beyond the margin, or else the one that may be largest."""
     differences = stratum.differences
     (low, high), (own_low, own_high) = differences.limits(_TAIL / comparisons), differences.limits(_TAIL)
     least, bound = np.maximum(low, -high), np.maximum(-own_low, own_high)
@@ -166,7 +166,7 @@ def _with_worst_gaps(stratum: _Stratum, comparisons: int, margin: float) -> Iter
 
 
 def worst_first(cells: Sequence[Cell], margin: float) -> tuple[Cell, ...]:
-    """Cells beyond the margin, then those too small to compare, then the rest. Of a pair, the smaller cell."""
+    """Return the cells beyond the margin, then those too small to compare, then the rest."""
 
     def rank(cell: Cell) -> tuple[float, int, str]:
         badness = 3 + cell.least if cell.least > margin else 2 if cell.bound is None else cell.bound
@@ -176,9 +176,9 @@ def worst_first(cells: Sequence[Cell], margin: float) -> tuple[Cell, ...]:
 
 
 def compare(
-    query: Query, remainders: Remainders | None, margin: float, weights: np.ndarray | None = None
+    query: Query, raw_residuals: RawResiduals | None, margin: float, weights: np.ndarray | None = None
 ) -> Comparison:
-    """`remainders` are read only if Y holds numbers. `weights` are in the order of the query's rows."""
+    """Compare Z's groups within Y's classes. `raw_residuals` are read only if Y holds numbers."""
     z = [column for column in typed(query.z.values, query.z_levels, query.rows) if column.levels]
     widths = [len(column.levels or ()) for column in z]
     if max(widths, default=0) < 2:
@@ -190,16 +190,16 @@ def compare(
         return Comparison(obstacle=f"{count:,} cells of a class and a group are too many to compare; merge some")
     if len(x) > MOST_TARGETS:
         return Comparison(obstacle=f"groups are compared in at most {MOST_TARGETS} columns of X")
-    if is_adjusted and remainders is None:
+    if is_adjusted and raw_residuals is None:
         return Comparison(
             obstacle=f"given numbers, only the default test compares groups, up to {MOST_GROUPS} of them in "
             f"{MOST_TARGETS} columns or levels of X"
         )
 
-    remainders = remainders if is_adjusted else None
-    x_parts = list(_x_remainders(query, x, remainders and remainders.x))
-    z_parts = _split(remainders and remainders.groups, widths)
-    units, inflation = _units(query, classes, remainders)
+    raw_residuals = raw_residuals if is_adjusted else None
+    x_parts = list(_x_residuals(query, x, raw_residuals and raw_residuals.x))
+    z_parts = _split(raw_residuals and raw_residuals.groups, widths)
+    units, inflation = _units(query, classes, raw_residuals)
     weights = np.ones(query.rows) if weights is None else weights
     uncompared, strata = [], []
     for rows in np.split(classes.order, classes.starts[1:]):

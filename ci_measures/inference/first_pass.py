@@ -33,7 +33,7 @@ class FirstPass(Auto):
 
     @classmethod
     def fit(cls, sample: Sample, draws: int) -> Self:
-        """The sample's X is the target, and its Z and Y are all the other columns between them."""
+        """Fit the sample's X, which is the target, on its Z and Y together."""
         parts = sample.z.values, sample.y
         values, names = np.hstack([part.values for part in parts]), parts[0].names + parts[1].names
         labels = parts[0].categorical + parts[1].categorical
@@ -47,12 +47,12 @@ class FirstPass(Auto):
         return cls(draws=draws, predict_without=predict_without)
 
     def _residuals(
-        self, sample: Sample, progress: Progress, seed: int, plain: tuple[Any, Any]
+        self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]
     ) -> tuple[Residuals, Residuals, Covariates]:
         target = offering(sample.x, self.predict_without(sample.z.values.names[0]), "the fit on all columns")
         of_target, of_column = Condition.from_side(target), Condition.from_side(sample.z)
-        x = of_target.residualize(target, plain[0], search=False)
-        return x, of_column.residualize(sample.z, plain[1], search=False), of_column.covariates
+        x = of_target.residualize(target, raw[0], search=False)
+        return x, of_column.residualize(sample.z, raw[1], search=False), of_column.covariates
 
     def _examine(self, sample: Sample, seed: int, progress: Progress) -> Report:
         report = super()._examine(sample, seed, progress)

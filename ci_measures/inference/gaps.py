@@ -38,13 +38,13 @@ class Gap:
 
 
 def coded(name: str, numbers: np.ndarray) -> Column:
-    """Numbers as a category, whose levels are in their order."""
+    """Return numbers as a category, whose levels are in their order."""
     values, codes = np.unique(numbers, return_inverse=True)
     return Column(name, codes, tuple(f"{value:.15g}" for value in values))
 
 
 def typed(variable: Variable, names_of_codes: tuple[tuple[str, ...], ...], rows: int) -> list[Column]:
-    """The first `rows` of each column, with two-valued numbers as categories."""
+    """Return the first `rows` of each column, with two-valued numbers as categories."""
     found = []
     for name, values, levels in zip(variable.names, variable.values.T, names_of_codes, strict=True):
         column = coded(name, values) if not levels and has_two_values(values) else Column(name, values, levels or None)
@@ -53,12 +53,12 @@ def typed(variable: Variable, names_of_codes: tuple[tuple[str, ...], ...], rows:
 
 
 def named(gaps: np.ndarray | None, query: Query) -> tuple[Gap, ...]:
-    """From `methods.default.gaps.measure`, the most certain first."""
+    """Return the gaps of `methods.default.gaps.measure` with their names, the most certain first."""
     if gaps is None:
         return ()
     targets: list[str | None] = []
     for name, levels in zip(query.x.values.names, query.x_levels, strict=True):
-        # Of two levels, one says it all.
+        # Of two levels, one determines the other.
         targets += [None if len(levels) == 2 and v == min(levels) else f"{name}={v}" for v in levels] or [name]
     groups = [
         (column.name, level, int((column.values == code).sum()))

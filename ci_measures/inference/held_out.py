@@ -41,7 +41,7 @@ class _Table(NamedTuple):
 
 
 def in_groups(column: Column, reference: np.ndarray) -> Column:
-    """Labels and codes are groups as they stand. Other numbers are cut at the quartiles of `reference`."""
+    """Return the column as groups. Numbers that are not codes are cut at the quartiles of `reference`."""
     if column.levels is not None:
         return column
     if len(np.unique(np.append(reference, column.values))) <= FEW_VALUES:
@@ -55,7 +55,7 @@ def in_groups(column: Column, reference: np.ndarray) -> Column:
 
 
 def _typed(role: str, values: Any, labels: bool | Sequence[bool]) -> list[Column]:
-    """Levels are sorted, unless they came in a `Column`."""
+    """Return typed columns, whose levels are sorted unless they came in a `Column`."""
     if isinstance(values, list) and all(isinstance(column, Column) for column in values):
         return values
     found = queries.resolve(role, values, None)
@@ -80,7 +80,7 @@ def _checked_weights(weights: Any, rows: int) -> np.ndarray:
 
 
 def _positive_class(y: list[Column]) -> tuple[np.ndarray, str]:
-    """Its rows, and its name. A single class may be either, so none of its rows count."""
+    """Return the positive class's rows and its name. A single class may be either, so it gives no rows."""
     if not y or len(np.unique(y[0].values)) > 2:
         raise ValueError("equal_opportunity needs two classes")
     column = y[0] if y[0].levels else coded(y[0].name, y[0].values)
@@ -88,7 +88,7 @@ def _positive_class(y: list[Column]) -> tuple[np.ndarray, str]:
 
 
 def _resampled(table: _Table, weights: np.ndarray, seed: int) -> _Table:
-    """Rows that follow the weighted law. A row's copies are one unit; rows in time are thinned, and never copied."""
+    """Resample the rows by weight. A row's copies are one unit; rows in time are thinned, and never copied."""
     if np.ptp(weights) == 0:
         return table
     expected = weights / (weights.max() if table.time else weights.mean())
@@ -99,7 +99,7 @@ def _resampled(table: _Table, weights: np.ndarray, seed: int) -> _Table:
 
 
 def _examined(table: _Table, weights: np.ndarray, seed: int) -> tuple[Query, Report]:
-    """Unlike `ci_test`, this only warns of units and time that were not named: the split has ignored them too."""
+    """Run the default test. It only warns of unnamed units and time, since the split has ignored them too."""
     query = _resampled(table, weights, seed).query()
     return query, running.examine(Auto(), query, seed)
 
@@ -107,7 +107,7 @@ def _examined(table: _Table, weights: np.ndarray, seed: int) -> tuple[Query, Rep
 def _tested(
     table: _Table, scores: list[Column], weights: np.ndarray, margin: float, seed: int
 ) -> tuple[Result, Comparison]:
-    """The test of the scores, and the gaps in the predictions."""
+    """Return the test of the scores, and the gaps in the predictions."""
     query, report = _examined(table._replace(x=scores), weights, seed)
     result = api.unjudged(query, Auto().name, seed, report)
     is_cut = table.x[0].levels is not None and any(column.levels is None for column in table.z)
@@ -121,7 +121,7 @@ def _tested(
         if is_cut or scores is not table.x:
             query, report = _examined(table, weights, seed)
             result = with_warnings(result, *report.validity_warnings)
-        comparison = cells.compare(query, report.remainders, margin)
+        comparison = cells.compare(query, report.raw_residuals, margin)
     return result, comparison._replace(is_complete=comparison.is_complete and scores is table.x and not is_cut)
 
 
@@ -199,7 +199,7 @@ def judge(
         queries.resolve_time(time, None),
     )
     scores = _typed("probability", probabilities, False)
-    scores = scores[1:] if len(scores) == 2 else scores  # of two probabilities, one says it all
+    scores = scores[1:] if len(scores) == 2 else scores  # two probabilities sum to 1
     others = [*table.x, *scores, *table.y, *table.groups, *table.time]
     checks.same_length(**{column.name: column for column in (*table.z, *others)})
     columns.complete_rows(others, False, "a filter of your own")

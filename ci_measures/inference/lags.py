@@ -17,7 +17,7 @@ _WEEK = 7
 
 
 def _moments(times: np.ndarray) -> np.ndarray:
-    """Each time as a count of steps from the first. Times that follow no regular step are counted one by one."""
+    """Return each time as a count of steps from the first. Irregular times are counted one by one."""
     distinct, places = np.unique(times, return_inverse=True)
     if len(distinct) < 2:
         return places
@@ -34,7 +34,7 @@ def _moments(times: np.ndarray) -> np.ndarray:
 
 
 def _earlier_rows(units: np.ndarray, moments: np.ndarray, lags: list[int]) -> list[np.ndarray]:
-    """For each lag, the row of the same unit that many moments before, or -1."""
+    """Return, for each lag, the row of the same unit that many steps before, or -1."""
     keys = units * (moments.max() + 1) + moments
     order = np.argsort(keys)
     if repeats := np.count_nonzero(np.diff(keys[order]) == 0):
@@ -46,7 +46,7 @@ def _earlier_rows(units: np.ndarray, moments: np.ndarray, lags: list[int]) -> li
 def lagged(
     values: Any, lags: int | Iterable[int] = 1, *, data: Any = None, time: Any = None, groups: Any = None
 ) -> Any:
-    """A pandas frame of past values, with the rows in the order that they came.
+    """Return a pandas frame of past values, with the rows in the order that they came.
 
     Lags count time, in steps of the usual gap between times. A value is missing where its series has no row at that
     time, as at its start or after an absent day: pass `drop_missing=True` to `ci_test`. A day of the week that no row

@@ -29,7 +29,7 @@ def adjust(pvalues: Sequence[float], correction: str) -> list[float]:
 
 
 def enough_draws(method: Method, tests: int) -> int | None:
-    """For a test whose p-value stops at 1 / draws; None for any other."""
+    """Return the draws that so many tests need if their p-values stop at 1 / draws, and otherwise None."""
     return max(method.draws, _DRAWS_PER_TEST * tests - 1) if isinstance(method, Published) else None
 
 
@@ -52,7 +52,7 @@ def table(heading: str, results: Mapping[str, Result], adjusted: Mapping[str, fl
 
 
 def warnings(results: Mapping[str, Result]) -> list[str]:
-    """Each warning once, with the tests that it falls on."""
+    """Return each warning once, with the tests that it applies to."""
     names = collections.defaultdict(list)
     for name, result in results.items():
         for text in result.warnings:

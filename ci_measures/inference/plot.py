@@ -14,7 +14,7 @@ _SHOWN_GAPS, _PANELS = 12, 3
 
 
 def _draw_gaps(axes: Any, gaps: Sequence[Gap]) -> None:
-    """Those in the units of the first."""
+    """Draw the gaps that are in the same units as the first."""
     shown = [(gap, gap.interval) for gap in gaps if gap.target == gaps[0].target and gap.interval][:_SHOWN_GAPS]
     for row, (gap, (low, high)) in enumerate(shown):
         colour = "0.5" if low <= 0 <= high else "C3"
@@ -66,7 +66,7 @@ def plot_effects(
     level: float,
     path: str | os.PathLike[str] | None,
 ) -> Figure:
-    """One effect size and interval for each of several tests' `Result`s."""
+    """Plot one effect size and interval for each of several tests' `Result`s."""
     figure, (axes,) = new_figure(1)
     figure.set_size_inches(8, 1.7 + 0.25 * len(results))
     for row, (name, result) in enumerate(results.items()):

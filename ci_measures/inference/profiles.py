@@ -23,7 +23,7 @@ class Profile:
 
 
 def profiles(effect: Effect, query: Query) -> tuple[Profile, ...]:
-    """The squared effect size within bins, for the columns of Y along which it varies most."""
+    """Return the squared effect size within bins, for the columns of Y along which it varies most."""
     found = []
     for column, name, levels in zip(query.y.values[effect.rows].T, query.y.names, query.y_levels, strict=True):
         edges = np.unique(

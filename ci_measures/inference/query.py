@@ -40,7 +40,7 @@ class Query(Sample):
 
 
 def _names(value: Any, data: Any) -> list[Any] | None:
-    """None for values. An array holds names only if each is that of another column."""
+    """Return the column names that an argument holds, or None if it holds values."""
     known = frames.names_of(data)
     if isinstance(value, str | int | np.integer) or (isinstance(value, tuple) and value in known):
         return [value]
@@ -52,7 +52,7 @@ def _names(value: Any, data: Any) -> list[Any] | None:
 
 
 def resolve(role: str, value: Any, data: Any, labels: bool = False) -> list[Column]:
-    """The columns that an argument holds, or names in `data`."""
+    """Return the columns that an argument holds, or names in `data`."""
     if value is None:
         return []
     if isinstance(value, list) and all(isinstance(column, Column) for column in value):
@@ -121,7 +121,7 @@ def resolve_time(time: Any, data: Any) -> list[Column]:
 
 
 def _time_order(time: list[Column], units: list[Column]) -> np.ndarray:
-    """By unit, then by time. Units go by their names, so that the order of the rows does not matter."""
+    """Return the order by unit and then by time. Units are sorted by name, whatever the rows' order."""
     if np.ptp(time[0].values) == 0:
         raise ValueError(f"time is constant: {time[0].name} must say in which order the rows came")
     keys = [c.values if c.levels is None else np.argsort(np.argsort(c.levels))[c.values.astype(int)] for c in units]
@@ -129,7 +129,7 @@ def _time_order(time: list[Column], units: list[Column]) -> np.ndarray:
 
 
 def _level_names(columns: list[Column], extra: Any = None) -> tuple[tuple[str, ...], ...]:
-    """For each column, the names of the codes that `as_variable` gives it."""
+    """Return, for each column, the names of the codes that `as_variable` gives it."""
     if extra is not None:
         columns = list(map(_joined, columns, tables.from_values("extra", extra[0])))
     firsts = (c.values[np.sort(np.unique(c.values, return_index=True)[1])] if c.levels else () for c in columns)

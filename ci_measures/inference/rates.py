@@ -30,11 +30,11 @@ class Event(NamedTuple):
 
     name: str
     occurs: np.ndarray
-    remainder: np.ndarray  # `occurs` less what Y's numbers predict of it, or just `occurs`
+    residual: np.ndarray  # `occurs` less what Y's numbers predict of it, or just `occurs`
 
 
 def _effective_count(masses: np.ndarray) -> np.ndarray:
-    """Kish's, for each column."""
+    """Return Kish's effective sample size for each column of weights."""
     return masses.sum(axis=0) ** 2 / (masses**2).sum(axis=0)
 
 
@@ -50,22 +50,22 @@ class Differences:
 
     @classmethod
     def estimate(
-        cls, events: Sequence[Event], members: np.ndarray, remainders: np.ndarray | None, design: Design
+        cls, events: Sequence[Event], members: np.ndarray, raw_residuals: np.ndarray | None, design: Design
     ) -> Self:
-        """By least squares on the groups' indicators, `members`, or on their `remainders` given Y (Robinson, 1988)."""
+        """Estimate by least squares on the indicators `members`, or their `raw_residuals` given Y (Robinson, 1988)."""
         masses = members * design.weights[:, None]
         rows, units = _effective_count(masses), _effective_count(design.by_unit(masses))
-        if remainders is None:
+        if raw_residuals is None:
             regressors, influence = members, masses / masses.sum(axis=0)
         else:  # only differences between groups are identified, and the constant fixes their sum
-            regressors = remainders - remainders.mean(axis=1, keepdims=True)
+            regressors = raw_residuals - raw_residuals.mean(axis=1, keepdims=True)
             regressors = regressors - np.average(regressors, axis=0, weights=design.weights)
             weighted = regressors * design.weights[:, None]
             influence = weighted @ np.linalg.inv(regressors.T @ weighted + 1 + 1e-9 * np.eye(len(rows)))
         gaps, variances = [], []
         for event in events:
-            levels = event.remainder @ influence
-            errors = event.remainder - regressors @ levels
+            levels = event.residual @ influence
+            errors = event.residual - regressors @ levels
             terms = design.by_unit(influence * (errors - np.average(errors, weights=design.weights))[:, None])
             covariance = terms.T @ terms
             gaps.append(levels[:, None] - levels)
@@ -80,7 +80,7 @@ class Differences:
         return cls(rates, counts, np.array(gaps), design_effects, fewest - 1)
 
     def limits(self, tail: float) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper limits for the gaps, each of which fails with probability `tail`."""
+        """Return lower and upper limits for the gaps, each of which fails with probability `tail`."""
         hits, misses = self.rates * self.counts, (1 - self.rates) * self.counts
         above = scipy.special.betaincinv(hits + 1, misses.clip(1e-9), 1 - tail) - self.rates
         below = self.rates - scipy.special.betaincinv(hits.clip(1e-9), misses + 1, tail)

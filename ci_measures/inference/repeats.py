@@ -26,7 +26,7 @@ class Repeats(NamedTuple):
 
 
 def _row_keys(values: np.ndarray) -> np.ndarray:
-    """Equal for equal rows."""
+    """Return a hash of each row."""
     multipliers = fixed_generator().integers(2**63, size=values.shape[1], dtype=np.uint64) * 2 + 1
     bits = np.ascontiguousarray(values + 0.0).view(np.uint64)
     for _ in range(2):  # twice, or sums of the keys of small integers would collide
@@ -35,7 +35,7 @@ def _row_keys(values: np.ndarray) -> np.ndarray:
 
 
 def _may_tie(values: np.ndarray) -> bool:
-    """False if a sample shows that too few rows are equal to matter. That spares sorting them all."""
+    """Return False if a sample shows that too few rows are equal to matter, which spares sorting them all."""
     keys = _row_keys(values[sample_indices(len(values), int(_ROWS_PER_ROOT * len(values) ** 0.5))])
     return not np.diff(np.sort(keys)).all()
 
@@ -46,7 +46,7 @@ def _tied_pairs(keys: np.ndarray) -> int:
 
 
 def _tie_beyond_chance(keys: list[np.ndarray], x: Variable, z: Variable, distinct: np.ndarray) -> bool:
-    """Whether whole rows tie far more often than with Z shuffled within Y, and not because Z closely follows X."""
+    """Return whether rows tie far more often than with Z shuffled within Y, though Z does not follow X closely."""
     rng = fixed_generator()
     rows, others = (np.lexsort([rng.random(len(keys[2])), keys[2]]) for _ in range(2))
     observed, shuffled = (
@@ -63,7 +63,7 @@ def _tie_beyond_chance(keys: list[np.ndarray], x: Variable, z: Variable, distinc
 
 
 def _copies(x: Variable, z: Variable, y: Variable) -> Groups | None:
-    """The sets of equal rows, if chance would not make them: as when a side with many values ties only in those."""
+    """Return the sets of equal rows, or None if chance could have made them."""
     keys = [_row_keys(variable.values) for variable in (x, z, y)]
     whole = keys[0] + keys[1] * np.uint64(3) + keys[2] * np.uint64(5)
     n, distinct = len(whole), np.count_nonzero(np.diff(np.sort(whole))) + 1
@@ -82,7 +82,7 @@ def _copies(x: Variable, z: Variable, y: Variable) -> Groups | None:
 
 
 def _repeats_units(variable: Variable, y: Variable) -> bool:
-    """Whether rows with equal Y share their value far more often than rows with the next Y do."""
+    """Return whether rows with equal Y share their value far more often than rows with the next Y do."""
     if all(y.categorical):
         return False
     rng = fixed_generator()
@@ -103,7 +103,7 @@ def _repeats_units(variable: Variable, y: Variable) -> bool:
 
 
 def _marks_units(y: Variable, side: Variable) -> bool:
-    """Whether rows with equal Y are one unit. Otherwise Y is a table of cells, or holds a code for the side's value."""
+    """Return whether rows with equal Y are one unit, rather than a cell of a table or a code for the side."""
     numbers = [y.only(np.array([index])) for index in np.flatnonzero(np.logical_not(y.categorical))]
     is_measured = any(len(np.unique(column.values)) >= _MEASURED_VALUES for column in numbers)
     return is_measured and not any(_repeats_units(side, c) for c in numbers if not (c.values % 1).any())

@@ -93,7 +93,7 @@ class Result:
         return tuple(warning for warning in self.warnings if isinstance(warning, ValidityWarning))
 
     def conclusion(self, rows: str = "") -> str:
-        """The verdict and its reason, in plain words.
+        """Return the verdict and its reason, in plain words.
 
         Args:
           rows: what to call those that were tested, as in "the test rows".
@@ -102,7 +102,7 @@ class Result:
         return f"{_OPENINGS[self.verdict]} of {self.margin:g}{' on ' * bool(rows)}{rows}: {self.reason}.{remedy}"
 
     def finding(self, level: float = 0.05, pvalue: float | None = None) -> str:
-        """The conclusion in plain words.
+        """Return the conclusion in plain words.
 
         Args:
           level: the largest p-value that counts as evidence.
@@ -148,18 +148,18 @@ class Result:
     __repr__ = __str__
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the null draws, as plain lists, numbers and strings."""
+        """Return everything but the null draws, as plain lists, numbers and strings."""
         fields = dataclasses.asdict(dataclasses.replace(self, null_draws=()))
         del fields["null_draws"]
         record = {"format_version": FORMAT_VERSION, **fields, "draws": len(self.null_draws)}
         return json.loads(json.dumps(record, allow_nan=False))
 
     def to_json(self) -> str:
-        """`to_dict`, as JSON text."""
+        """Return `to_dict` as JSON text."""
         return json.dumps(self.to_dict(), indent=2)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
-        """The statistic against its null, each group's gap, and the dependence along Y.
+        """Plot the statistic against its null, each group's gap, and the dependence along Y.
 
         Args:
           path: where to save the figure too. Its suffix sets the format.
@@ -173,7 +173,7 @@ class Result:
 
 
 def with_warnings(result: Result, *added: ValidityWarning) -> Result:
-    """The result with those warnings first."""
+    """Return the result with those warnings first."""
     result = dataclasses.replace(result, warnings=tuple(dict.fromkeys(added + result.warnings)))
     return dataclasses.replace(result, trustworthy=not result.validity_warnings or result.pvalue > SUSPECT_PVALUE)
 

@@ -27,14 +27,14 @@ class _ByContent:
 
     digest: bytes
     side: Side = dataclasses.field(compare=False)
-    plain: np.ndarray | None = dataclasses.field(compare=False)
+    raw: np.ndarray | None = dataclasses.field(compare=False)
 
 
-def _by_content(side: Side, plain: np.ndarray | None = None) -> _ByContent:
+def _by_content(side: Side, raw: np.ndarray | None = None) -> _ByContent:
     digest = hashlib.sha256(repr([(v.names, v.categorical) for v in (side.values, side.y)]).encode())
-    for array in (side.values.values, side.y.values, None if side.groups is None else side.groups.codes, plain):
+    for array in (side.values.values, side.y.values, None if side.groups is None else side.groups.codes, raw):
         digest.update(b"none" if array is None else repr(array.shape).encode() + array.tobytes())
-    return _ByContent(digest.digest(), side, plain)
+    return _ByContent(digest.digest(), side, raw)
 
 
 class Regressions:
@@ -47,7 +47,7 @@ class Regressions:
         self.residuals = functools.lru_cache(size)(self._regress)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy starts empty."""
+        """Pickle the caches as empty."""
         return Regressions, (self._rows,)
 
     def _joined(self, key: _ByContent) -> Condition:
@@ -62,7 +62,7 @@ class Regressions:
         return self._condition(_by_content(Side(side.y, side.y, side.groups)))
 
     def _regress(self, key: _ByContent) -> Residuals:
-        return self.condition(key.side).residualize(key.side, key.plain)
+        return self.condition(key.side).residualize(key.side, key.raw)
 
 
 class ReusingAuto(Auto):
@@ -71,9 +71,9 @@ class ReusingAuto(Auto):
     kept: Regressions = eqx.field(static=True, kw_only=True)
 
     def _residuals(
-        self, sample: Sample, progress: Progress, seed: int, plain: tuple[Any, Any]
+        self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]
     ) -> tuple[Residuals, Residuals, Covariates]:
         def regress(_: Condition, side: Side, further: np.ndarray | None) -> Residuals:
             return self.kept.residuals(_by_content(side, further))
 
-        return both_residuals(sample, progress, self.regressor, seed, plain, self.kept.condition, regress)
+        return both_residuals(sample, progress, self.regressor, seed, raw, self.kept.condition, regress)

@@ -21,7 +21,7 @@ def _merged(values: np.ndarray, tolerance: float) -> np.ndarray:
 
 
 def without_round_off(column: Column) -> Column:
-    """A column of few values, with those that differ only in their last bits made equal; any other as it is.
+    """Return a column of few values, with those that differ only in their last bits made equal; any other as it is.
 
     Such bits depend on whatever the column was computed from, and a test would find that.
     """

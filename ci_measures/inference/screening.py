@@ -59,7 +59,7 @@ class Screening:
     __repr__ = __str__
 
     def to_frame(self) -> Any:
-        """A pandas frame with one row for each column."""
+        """Return a pandas frame with one row for each column."""
         import pandas as pd  # slow to import
 
         return pd.DataFrame(
@@ -78,7 +78,7 @@ class Screening:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the null draws, as plain lists, numbers and strings."""
+        """Return everything but the null draws, as plain lists, numbers and strings."""
         return {
             "format_version": FORMAT_VERSION,
             "target": list(self.target),
@@ -93,11 +93,11 @@ class Screening:
         }
 
     def to_json(self) -> str:
-        """`to_dict`, as JSON text."""
+        """Return `to_dict` as JSON text."""
         return json.dumps(self.to_dict(), indent=2)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
-        """Each column's effect size and interval, with the discoveries marked.
+        """Plot each column's effect size and interval, with the discoveries marked.
 
         Args:
           path: where to save the figure too. Its suffix sets the format.

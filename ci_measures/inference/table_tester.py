@@ -74,7 +74,7 @@ class TableTester:
         self.warnings: dict[str, list[str]] = {}
 
     def fingerprint(self) -> str:
-        """Equal only for testers that give the same answers."""
+        """Return a hash that is equal only for testers that give the same answers."""
         parts = metadata.version("ci-measures"), self._columns, self.method, self._settings
         try:
             return sha256(pickle.dumps(parts)).hexdigest()
@@ -89,11 +89,11 @@ class TableTester:
         return tuple(sorted({self.names.index(name) for name in names}))
 
     def question(self, first: Any, second: Any, given: Any = ()) -> Question:
-        """In an order that does not depend on how it was put."""
+        """Return the columns' positions, in an order that does not depend on how they were given."""
         return (*sorted(map(self._positions, (first, second))), self._positions(() if given is None else given))
 
     def answer(self, first: Any, second: Any, given: Any = ()) -> Answer:
-        """Each role is one column or several."""
+        """Return the answer, from the cache if it is there. Each role is one column or several."""
         question = self.question(first, second, given)
         if question not in self._answers:
             x, z, y = ([self._columns[position] for position in role] for role in question)

@@ -31,7 +31,7 @@ def _in_groups(query: Query, warning: ValidityWarning, groups: Groups) -> Query:
 
 
 def examine(test: Auto, query: Query, seed: int, progress: Progress) -> tuple[Query, Report]:
-    """The query as it was tested, with the groups or the time that were found, and its report."""
+    """Return the query as it was tested, with the groups or the time that were found, and its report."""
     if query.repeats is not None and query.repeats.units is not None:
         query = _in_groups(query, query.repeats.warning, query.repeats.units)
     report = running.examine(test, query, seed, progress)

@@ -39,7 +39,7 @@ def _of_cell(cell: Cell) -> _Measure:
 
 
 def _growth(measure: _Measure, margin: float) -> float:
-    """The factor on the rows that would narrow an interval to its distance from the margin.
+    """Return the factor on the rows that would narrow an interval to its distance from the margin.
 
     An estimate whose interval holds 0 may be all noise, so the distance is then taken from 0.
     """
@@ -48,7 +48,7 @@ def _growth(measure: _Measure, margin: float) -> float:
 
 
 def _rows_needed(rows: int, measures: list[_Measure], small: list[Cell], margin: float) -> int | None:
-    """To two digits. One measure settles "beyond", and it takes all to settle "within"."""
+    """Return the rows needed, to two digits. One measure settles "beyond", and it takes all to settle "within"."""
     above = [_growth(measure, margin) for measure in measures if measure.least > 0 and measure.size > margin]
     if not above and any(not cell.rows for cell in small):
         return None
@@ -65,7 +65,7 @@ def _too_small(cells: list[Cell]) -> str:
 
 
 def decide(result: Result, comparison: Comparison, margin: float, is_linear: bool = False) -> Result:
-    """The result with its verdict. `is_linear` says that its effect size measures linear dependence alone."""
+    """Return the result with its verdict. `is_linear` says that its effect size measures linear dependence alone."""
 
     def verdict(word: str, reason: str, rows_needed: int | None = None) -> Result:
         return dataclasses.replace(

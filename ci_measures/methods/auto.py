@@ -13,9 +13,9 @@ from ci_measures.core.arrays import as_rows, is_traced
 from ci_measures.methods import effect, row_order, running
 from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
 from ci_measures.methods.default import fit_warnings, gaps, statistic
-from ci_measures.methods.default.sides import alike, both_residuals
+from ci_measures.methods.default.sides import both_residuals, leading_pairs
 from ci_measures.methods.default.weights import all_weights
-from ci_measures.methods.report import Remainders, Report, degenerate
+from ci_measures.methods.report import RawResiduals, Report, degenerate
 from ci_measures.methods.sample import Sample, as_matrices
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.kernel_ridge import from_options
@@ -59,19 +59,19 @@ class Auto(BuiltIn):
         return Outcome(report.statistic, report.pvalue, report.null_draws, report.test_rows)
 
     def _residuals(
-        self, sample: Sample, progress: Progress, seed: int, plain: tuple[Any, Any]
+        self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]
     ) -> tuple[Residuals, Residuals, Covariates]:
-        return both_residuals(sample, progress, self.regressor, seed, plain)
+        return both_residuals(sample, progress, self.regressor, seed, raw)
 
     def _examine(self, sample: Sample, seed: int, progress: Progress) -> Report:
         statistic.check_size(sample, self.draws)
-        plain: tuple[Any, Any] = None, None
+        raw: tuple[Any, Any] = None, None
         if gaps.are_wanted(sample):
-            plain = sample.x.values.with_indicators(), gaps.grouping(sample.z.values).with_indicators()
-        x, z, covariates = self._residuals(sample, progress, seed, plain)
+            raw = sample.x.values.with_indicators(), gaps.grouping(sample.z.values).with_indicators()
+        x, z, covariates = self._residuals(sample, progress, seed, raw)
         progress("drawing from the null")
         rows = sample.rows
-        pairs, weights = alike(x, z, rows), all_weights(covariates)
+        pairs, weights = leading_pairs(x, z, rows), all_weights(covariates)
         groups, inflation, factor = (
             sample.timeline.memory(pairs, is_scaled=True) if sample.timeline else (sample.groups, 1.0, 1.0)
         )
@@ -91,9 +91,7 @@ class Auto(BuiltIn):
             validity_warnings=row_order.warnings(sample, pairs, factor)
             + (fit_warnings.find(x, z, covariates.columns, bias, found.pvalue) if sample.y.names else ()),
             approximations=tuple(dict.fromkeys(x.approximations + z.approximations + found.approximations + charge)),
-            gaps=None
-            if plain[1] is None
-            else gaps.measure(x, z, plain[1][:rows], groups, inflation, gaps.count(sample)),
+            gaps=None if raw[1] is None else gaps.measure(x, z, raw[1][:rows], groups, inflation, gaps.count(sample)),
             blocks=None if sample.timeline is None else sample.rows if groups is None else len(groups.sizes),
-            remainders=None if x.plain is None or z.plain is None else Remainders(x.plain[:rows], z.plain[:rows]),
+            raw_residuals=None if x.raw is None or z.raw is None else RawResiduals(x.raw[:rows], z.raw[:rows]),
         )

@@ -24,7 +24,7 @@ class Neighbours:
         return neighbour_score(residuals, self._pairs)
 
     def see_no_noise(self, residuals: np.ndarray) -> bool:
-        """Whether the residuals might be those of a function of Y."""
+        """Return whether the residuals might be those of a function of Y."""
         norms = np.linalg.norm(residuals, axis=1, keepdims=True)
         if not len(self._pairs[0]) or np.median(norms) < _ROUND_OFF:
             return bool(len(self._pairs[0]))

@@ -22,7 +22,7 @@ _NORM_ROWS, _VARIANCE_UNITS = 8192, 192  # a mean over their pairs is good to a 
 
 
 def leading(residuals: np.ndarray) -> np.ndarray:
-    """A published test's residuals, few enough to measure, at unit scale, and bounded so that no row decides."""
+    """Return a published test's residuals, few enough to measure, at unit scale, and bounded so that no row decides."""
     norms = np.linalg.norm(residuals, axis=1, keepdims=True) + 1e-300
     bound = np.quantile(norms, _BOUND_QUANTILE)
     values = principal_components(residuals * np.minimum(1, bound / norms), _COMPONENTS)
@@ -50,7 +50,7 @@ def _root(squared: float) -> float:
 
 
 def _by_unit(factors: nulls.Factors, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
-    """The squared length of each unit's summed terms, and the Gram matrix of a sample of those sums."""
+    """Return the squared length of each unit's summed terms, and the Gram matrix of a sample of those sums."""
     lengths, sample, seen, stride = [], [], 0, -(-len(groups.sizes) // _VARIANCE_UNITS)
     for terms in nulls.unit_terms([factors], groups):  # from the smallest units to the largest
         lengths.append(squared_lengths(terms))
@@ -61,7 +61,7 @@ def _by_unit(factors: nulls.Factors, groups: Groups) -> tuple[np.ndarray, np.nda
 
 
 def _interval(squared: float, along: float, constant: float, units: float) -> tuple[float, float]:
-    """The estimate is skewed, as a noncentral chi-square is. The root of a shifted one is nearly normal."""
+    """Return the 95% interval. The estimate is like a noncentral chi-square, whose shifted root is nearly normal."""
     along = max(along, 1e-12)
     shift = max(constant / (4 * along) - along / 2, 0)
     centre = np.sqrt(max(squared, 0) + along + shift)
@@ -74,7 +74,7 @@ def _interval(squared: float, along: float, constant: float, units: float) -> tu
 def measure(
     x: Any, z: Any, weights: np.ndarray, groups: Groups | None, inflation: float = 1.0, bias: float = 0.0
 ) -> Effect:
-    """The root of the unbiased KCI over the norms of the two residual Grams: a kernel partial correlation.
+    """Return the root of the unbiased KCI over the norms of the two residual Grams: a kernel partial correlation.
 
     `inflation` is the factor by which the variance exceeds what lies within `groups`. `bias` is a covariance of `x` and
     `z` that is taken off the size and the lower limit. The upper limit keeps it, in case it was overestimated.

@@ -48,13 +48,13 @@ def row_signs(rng: Rng, rows: int, groups: Groups | None, draws: int) -> Float[A
 
 
 def by_unit(terms: Array, groups: Groups | None, rows: Array) -> Array:
-    """The terms of some rows, summed within each unit."""
+    """Return the terms of some rows, summed within each unit."""
     units = subset(groups, rows)
     return terms if units is None else units.sum(terms)
 
 
 def pvalue(statistic: Scalar, draws: Float[Array, " draws"]) -> Scalar:
-    """(1 + the draws that reach the statistic) / (1 + draws), which is never 0."""
+    """Return (1 + the draws that reach the statistic) / (1 + draws), which is never 0."""
     return (1 + (draws >= statistic - _TIE * abs(statistic)).sum().astype(float)) / (1 + len(draws))
 
 
@@ -63,13 +63,13 @@ def normal_tail(statistic: Scalar) -> Scalar:
 
 
 def wild_pairing(pairing: Pairing, gram: Gram, flips: Float[Array, "rows draws"]) -> Float[Array, " draws"]:
-    """The pairing with `gram` ∘ q qᵀ, for each column q of `flips`."""
+    """Return the pairing with `gram` ∘ q qᵀ, for each column q of `flips`."""
     flipped = pairing.map_terms(gram, lambda terms: matmul(terms.astype(flips.dtype), flips))
     return (flipped * flips).sum(axis=0, dtype=float) / pairing.count
 
 
 def _trace_and_energy(gram: Gram) -> tuple[Array, Array]:
-    """The diagonal, and the sum of the squared entries."""
+    """Return the diagonal, and the sum of the squared entries."""
 
     def of_block(block: tuple[Any, Array]) -> tuple[Array, Array]:
         entries = gram.against(block[0])
@@ -87,7 +87,7 @@ def _gamma_matching(mean: Scalar, variance: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def gamma_parameters(first: Pairing, second: Pairing, tested: Float[Array, "rows 1"]) -> tuple[Scalar, Scalar]:
-    """The shape and scale that match the centred biased statistic's mean and variance (Zhang et al., 2011)."""
+    """Return the shape and scale that match the centred biased statistic's mean and variance (Zhang et al., 2011)."""
     diagonal, energy = _trace_and_energy(first.as_gram() * second.as_gram() * factor_gram(tested))
     return stop_gradient(_gamma_matching(diagonal.sum() / first.count, 2 * energy / first.count**2))
 
@@ -99,7 +99,7 @@ def gamma_tail(statistic: Scalar, shape: Scalar, scale: Scalar) -> Scalar:
 def cross_pvalue(
     first: Float[Array, "rows p"], second: Float[Array, "rows p"], b: Float[Array, "rows q"], groups: Groups | None
 ) -> Scalar:
-    """For the sum of ⟨firstᵢ, secondⱼ⟩ ⟨bᵢ, bⱼ⟩ over the pairs of rows in different units.
+    """Return the p-value of the sum of ⟨firstᵢ, secondⱼ⟩ ⟨bᵢ, bⱼ⟩ over the pairs of rows in different units.
 
     It is by the gamma law that has the wild bootstrap's mean and variance, so it takes no draws.
     """
@@ -132,7 +132,7 @@ def _covariance(_: None, *factors: Array) -> Array:
 
 
 def unit_terms(components: Sequence[Factors], groups: Groups | None) -> Iterator[np.ndarray]:
-    """The terms of all components side by side, summed within each unit, some units at a time."""
+    """Return the terms of all components side by side, summed within each unit, some units at a time."""
     factors = [factor for component in components for factor in component]
     n, width = len(factors[0]), sum(a.shape[1] * b.shape[1] for a, b in components)
     size = max(1, min(_CHUNK_ENTRIES // width, _CHUNK_ROWS))
@@ -146,7 +146,7 @@ def unit_terms(components: Sequence[Factors], groups: Groups | None) -> Iterator
 
 
 def _same_gram(a: np.ndarray, b: np.ndarray, groups: Groups | None) -> np.ndarray:
-    """Terms with the Gram of the units' own, in some order, and no more columns than there are units."""
+    """Return a factor of the Gram matrix of the units' terms, with no more columns than there are units."""
     gram = (a @ a.T) * (b @ b.T)
     triangle, _, rank, _ = lapack.dpstrf(gram if groups is None else groups.sum(groups.sum(gram).T), lower=True)
     return np.tril(triangle[:, :rank]) if rank else np.zeros((len(triangle), 1))
@@ -159,7 +159,7 @@ class Norms(NamedTuple):
 
 
 def check_cost(rows: int, width: int, draws: int) -> None:
-    """Of draws for so many products of features, other than through a Gram."""
+    """Refuse draws for so many products of features that they would exhaust time or memory."""
     if 2.0 * rows * width * min(width, draws) > MAX_OPERATIONS or width * draws > _MAX_DRAWN_ENTRIES:
         raise ValueError(
             f"{rows:,} rows with {width:,} products of X and Z features are beyond the limit of {MAX_OPERATIONS:.0e} "
@@ -168,7 +168,7 @@ def check_cost(rows: int, width: int, draws: int) -> None:
 
 
 def squared_norms(components: Sequence[Factors], groups: Groups | None, draws: int, rng: np.random.Generator) -> Norms:
-    """Draws of ‖Σ qᵢ Tᵢ‖² for each component, with one random q per unit, by the cheapest route."""
+    """Draw ‖Σ qᵢ Tᵢ‖² for each component, with one random q per unit, by the cheapest route."""
     n = len(components[0][0])
     units = n if groups is None else len(groups.sizes)
     widths = np.array([a.shape[1] * b.shape[1] for a, b in components])
@@ -212,7 +212,7 @@ def squared_norms(components: Sequence[Factors], groups: Groups | None, draws: i
 
 
 def minus_log_pvalues(values: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """−log p of `values` under a chi-square law fitted to each column of `draws`; it puts them on one scale."""
+    """Return −log p of `values` under a chi-square law fitted to each column of `draws`."""
     mean, variance = draws.mean(axis=0) + 1e-150, draws.var(axis=0) + 1e-300
     degrees = np.maximum(2 * mean**2 / variance, _LEAST_DEGREES)
     return -scipy.special.log_ndtr(-normal_score(values / mean * degrees, degrees))

@@ -28,7 +28,7 @@ _NARROWING_PRICE = 0.25
 
 
 def _residual_gram(gram: Float[Array, "n n"], smoother: Smoother) -> Float[Array, "n n"]:
-    """The Gram of the features' residuals, for any kernel: a linear smoother acts on both sides of it."""
+    """Return the Gram of the features' residuals, for any kernel: a linear smoother acts on both sides of it."""
 
     def on_the_left(matrix: Array) -> Array:
         return smoother.residuals(matrix - matrix.mean(axis=0, keepdims=True))
@@ -37,7 +37,7 @@ def _residual_gram(gram: Float[Array, "n n"], smoother: Smoother) -> Float[Array
 
 
 def signal_to_noise(terms: Float[Array, "n n"]) -> Scalar:
-    """A U-statistic over its standard deviation, which is what the power of a test rises with.
+    """Return a U-statistic over its standard deviation, which is what the power of a test rises with.
 
     Near independence the variance is about three times too large. That is kept, since kernels learned with the
     corrected variance have less power on many columns.
@@ -62,7 +62,7 @@ def _search(kernels: list[Kernel], values: list[Array], roots: list[Array]) -> l
 
 
 def _smoother_root(regression: SideRegression, rows: Array) -> Float[Array, "rows rank"]:
-    """The regression as a linear smoother, for which a foreign regressor is stood in.
+    """Return the regression as a linear smoother, for which a foreign regressor is stood in.
 
     Its rank follows from the shape of Y alone, so that other data of that shape share a compilation.
     """
@@ -76,7 +76,7 @@ def _smoother_root(regression: SideRegression, rows: Array) -> Float[Array, "row
 def learn_kernels(
     kernels: list[Kernel], regressions: Sequence[SideRegression], sample: Sample, split: Split
 ) -> list[Kernel]:
-    """The kernels on X, Z and Y under which the training rows show the clearest dependence.
+    """Return the kernels on X, Z and Y under which the training rows show the clearest dependence.
 
     The regressions are fitted once, for the starting kernels, and their weights then serve every kernel tried.
     """

@@ -109,7 +109,7 @@ class Published(BuiltIn):
         return diagnostics.poor_regressions(misfits)
 
     def _residuals(self, sample: Sample, evidence: Evidence, rng: Rng) -> list[np.ndarray]:
-        """Those of both sides, which the effect size needs even where the statistic does not."""
+        """Return both sides' residuals, which the effect size needs even where the statistic does not."""
         return list(evidence.residuals)
 
     def _examine(self, sample: Sample, seed: int, progress: Progress) -> Report:
@@ -158,7 +158,7 @@ _compiled = eqx.filter_jit(call_in_turn_on_cpu)
 
 
 def _is_function(values: Array, residuals: Array, targets: Array, nearest: Array, is_tested: Array) -> Array:
-    """Whether neighbours in Y nearly always have one value, or else share their residuals, as they share a misfit."""
+    """Return whether nearest neighbours in Y nearly always have equal values, or have similar residuals."""
     differs = (values[:, None] != values[None]).any(axis=2)
     changes = (differs[np.arange(len(values)), nearest] & is_tested).astype(values.dtype)
     norms = jnp.linalg.norm(residuals, axis=1, keepdims=True)
@@ -172,7 +172,7 @@ def _is_function(values: Array, residuals: Array, targets: Array, nearest: Array
 
 
 def _are_functions(evidence: Evidence, x: Array, z: Array, y: Array) -> Array:
-    """Whether X and Z both look like functions of Y. The statistic is then nothing but the regressions' errors."""
+    """Return whether X and Z both look like functions of Y, so that the statistic is only regression error."""
     if not evidence.regressions or any(residuals is None for residuals in evidence.residuals):
         return jnp.array(False)
     test, rows = evidence.split.test, sample_indices(len(evidence.split.test), _NEIGHBOUR_ROWS)
@@ -247,6 +247,6 @@ class Conditional(Published):
         )
 
     def _numbers(self, side: Side) -> Array:
-        """Targets on one scale, unless the papers' formula was asked for by giving both its kernel and its ridge."""
+        """Return standardised targets, or raw ones if a given kernel and ridge ask for the papers' formula."""
         values = side.values.with_indicators()
         return values if self.kernel_y and self.ridge is not None else standardize(values).clip(-_CLIP, _CLIP)

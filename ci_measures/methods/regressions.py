@@ -37,7 +37,7 @@ class SideRegression(NamedTuple):
         return Regressed(self, mean, rows, split.test, split.masked(self.residuals(mean, split.test)))
 
     def cross_fitted(self, rows: Array, rng: Rng) -> Array:
-        """Each row's residual from a fit that has not seen it. A forest, unlike a ridge, leaves its own rows none."""
+        """Return each row's residual from a fit that has not seen it. A forest's in-sample residuals are too small."""
         xp, folds = namespace(self.targets), splits.folds(len(rows), subset(self.side.groups, rows), _FOLDS, rng)
         others = (xp.concatenate(folds[:i] + folds[i + 1 :]) for i in range(_FOLDS))
         parts = [self.residuals(self.fit(rows[rest]), rows[fold]) for fold, rest in zip(folds, others, strict=True)]

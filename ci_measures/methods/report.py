@@ -28,7 +28,7 @@ class Effect(NamedTuple):
     is_linear: bool = False  # whether a side's kernel is, so that other dependence goes unmeasured
 
 
-class Remainders(NamedTuple):
+class RawResiduals(NamedTuple):
     """Residuals on Y in their own units, from which gaps are measured."""
 
     x: np.ndarray  # a column for each number, and for each level of a category
@@ -49,7 +49,7 @@ class Report(NamedTuple):
     approximations: tuple[str, ...] = ()
     gaps: np.ndarray | None = None
     blocks: int | None = None  # of time, each of which got one sign
-    remainders: Remainders | None = None
+    raw_residuals: RawResiduals | None = None
 
 
 def untested(reason: str, rows: int) -> Report:

@@ -33,7 +33,7 @@ Rng: TypeAlias = np.random.Generator | KeyGenerator
 
 
 def signs(rng: Rng, units: int, draws: int) -> Any:
-    """A (units, draws) matrix of random ±1. One random bit is spent on each."""
+    """Return a (units, draws) matrix of random ±1. One random bit is spent on each."""
     if isinstance(rng, KeyGenerator):
         words = jax.random.bits(rng.next_key(), (units, -(-draws // 32), 1), jnp.uint32)
         bits = (words >> jnp.arange(32, dtype=jnp.uint32)[None, None]) & 1

@@ -32,7 +32,7 @@ _FEWEST_STRETCHES = 30  # independent rows' worth; a random walk has about ten, 
 
 
 def _pilot_residuals(variable: Variable, covariates: Covariates) -> np.ndarray:
-    """Of a fit that is too smooth to memorise a stretch of time."""
+    """Return the residuals of a fit that is too smooth to memorise a stretch of time."""
     targets = standardize(variable.with_indicators()).clip(-_PILOT_CLIP, _PILOT_CLIP)
     targets, rows = principal_components(targets, _PILOT_COLUMNS), sample_indices(len(targets), _PILOT_ROWS)
     fit = learned.first_fit(covariates.take(rows), targets[rows])
@@ -42,7 +42,7 @@ def _pilot_residuals(variable: Variable, covariates: Covariates) -> np.ndarray:
 
 
 def in_blocks(sample: _Sample) -> _Sample:
-    """The sample with stretches of time as its groups: each side's own for its regression, and shared ones."""
+    """Return the sample with stretches of time as its groups: each side's own for its regression, and shared ones."""
     if sample.timeline is None:
         return sample
     y = sample.y.varying()
@@ -69,14 +69,14 @@ def _is_sorted(variable: Variable, rows: int) -> bool:
     return bool(((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)).any())
 
 
-def _both_remember(first: np.ndarray, second: np.ndarray) -> bool:
+def _both_autocorrelated(first: np.ndarray, second: np.ndarray) -> bool:
     first, second = first[:_CHECKED_ROWS], second[:_CHECKED_ROWS]
     is_serial = all(_serial_score(values) > _SERIAL_SCORE for values in (first, second))
     return is_serial and serial.factor_in_row_order((first, second)) > _HARMLESS
 
 
-def _memory_fades(values: np.ndarray) -> bool:
-    """Whether a row is usually nearer to the next than to one a little later, by a sign test.
+def _autocorrelation_decays(values: np.ndarray) -> bool:
+    """Return whether a row is usually nearer to the next than to one a little later, by a sign test.
 
     That holds all along a series. In a sorted file, whose mean drifts slowly or moves in a few steps, it does not.
     """
@@ -87,18 +87,18 @@ def _memory_fades(values: np.ndarray) -> bool:
 
 
 def _units_recur(timeline: serial.Timeline, pair: serial.Pair) -> bool:
-    """Whether, apart from what a moment's rows share, rows resemble the next in the file or in their place in time."""
+    """Return whether rows resemble the row in the same position at the next time, as in an unnamed panel."""
     moments, rows = timeline.moments, np.arange(len(pair[0]))
     first, second = (values - (moments.sum(values) / moments.sizes[:, None])[moments.codes] for values in pair)
     by_place = np.argsort(rows - moments.starts[moments.codes], kind="stable")
     orders = [by_place] if timeline.arrival is None else [by_place, np.argsort(timeline.arrival)]
     # Taking out a mean makes the rows of one moment unlike, so an order that keeps them together says nothing.
     apart = (order for order in orders if np.mean(np.diff(moments.codes[order]) != 0) > _MOSTLY)
-    return any(_both_remember(first[order], second[order]) for order in apart)
+    return any(_both_autocorrelated(first[order], second[order]) for order in apart)
 
 
 def warnings(sample: Sample, pairs: Sequence[serial.Pair], factor: float | None = None) -> tuple[ValidityWarning, ...]:
-    """`pairs` are residuals in the order of the rows, and `factor` is their `Memory`'s, if they are of all rows."""
+    """Return warnings of serial dependence in `pairs` of residuals, whose variance `factor` may be known."""
     pairs = [pair for pair in pairs if pair[0].size and pair[1].size]
     if sample.timeline is not None:
         whole = [pair for pair in pairs if len(pair[0]) == sample.rows and sample.timeline.has_unnamed_ties]
@@ -111,10 +111,12 @@ def warnings(sample: Sample, pairs: Sequence[serial.Pair], factor: float | None 
         return ()
     if sample.groups is not None:  # the units that were found may themselves follow each other in time
         pairs = [(first[sample.groups.firsts], second[sample.groups.firsts]) for first, second in pairs]
-    pairs = [pair for pair in pairs if _both_remember(*pair)]
+    pairs = [pair for pair in pairs if _both_autocorrelated(*pair)]
     # In a file that is sorted by X, real dependence makes Z follow the order too.
     if not pairs or any(_is_sorted(side.values, sample.rows) for side in (sample.x, sample.z)):
         return ()
     return (
-        ValidityWarning.SERIAL if any(all(map(_memory_fades, pair)) for pair in pairs) else ValidityWarning.ORDERED,
+        ValidityWarning.SERIAL
+        if any(all(map(_autocorrelation_decays, pair)) for pair in pairs)
+        else ValidityWarning.ORDERED,
     )

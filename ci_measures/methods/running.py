@@ -6,7 +6,7 @@ import numpy as np
 
 from ci_measures.methods import effect, row_order
 from ci_measures.methods.base import BuiltIn, Method, Outcome, Progress
-from ci_measures.methods.default.sides import alike, both_residuals
+from ci_measures.methods.default.sides import both_residuals, leading_pairs
 from ci_measures.methods.default.weights import y_weights
 from ci_measures.methods.report import Kernels, Report, untested
 from ci_measures.methods.sample import Sample
@@ -37,7 +37,7 @@ def _users_test(method: Method, sample: Sample, seed: int, progress: Progress) -
         sample.rows if outcome.test_rows is None else int(outcome.test_rows),
         Kernels("", "", None),
         effect.measure(x.for_effect(), z.for_effect(), y_weights(covariates), None),
-        validity_warnings=row_order.warnings(sample, alike(x, z, sample.rows)),
+        validity_warnings=row_order.warnings(sample, leading_pairs(x, z, sample.rows)),
         notes=(f"{name} is not one of the library's tests, and no check was made of its p-value.",),
     )
 

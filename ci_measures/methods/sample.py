@@ -30,7 +30,7 @@ class Side:
     groups: Groups | None
 
     def in_groups(self, groups: Groups | None) -> Self:
-        """`groups` are those of the sample's rows. Each extra pair is a unit of its own."""
+        """Return the side with these groups for the sample's rows, and each extra pair as a unit of its own."""
         if groups is not None and (extras := len(self.y.values) - len(groups.codes)):
             groups = Groups(np.concatenate([groups.codes, len(groups.sizes) + np.arange(extras)]))
         return dataclasses.replace(self, groups=groups)
@@ -54,7 +54,7 @@ class Sample:
 
     @classmethod
     def from_arrays(cls, x: Any, z: Any, y: Any) -> Self:
-        """Independent rows of numbers."""
+        """Return a sample of independent rows of numbers."""
         x_side, z_side, given = (
             Variable(values, (False,) * values.shape[1], tuple(f"{role}[{i}]" for i in range(values.shape[1])))
             for role, values in zip("xzy", (x, z, y), strict=True)
@@ -63,7 +63,7 @@ class Sample:
 
 
 def as_matrices(x: Any, z: Any, y: Any) -> tuple[jax.Array, ...]:
-    """The arguments of a direct call, checked as far as traced arrays can be."""
+    """Return the arguments of a direct call, checked as far as traced arrays can be."""
     given = {"x": x, "z": z, "y": np.zeros((len(x), 0)) if y is None else y}
     for name, values in given.items():
         if not is_traced(values) and not np.isfinite(np.asarray(values, float)).all():

@@ -31,7 +31,7 @@ class Memory(NamedTuple):
 
 
 def _lagged_products(values: np.ndarray, series: Groups, lags: int) -> np.ndarray:
-    """Σ ⟨vₜ, vₜ₊ₖ⟩ within each series, for k from 0 to `lags`."""
+    """Return Σ ⟨vₜ, vₜ₊ₖ⟩ within each series, for k from 0 to `lags`."""
     total = np.zeros(lags + 1)
     for rows in series.by_size:
         length, size = rows.shape[1], scipy.fft.next_fast_len(2 * rows.shape[1], True)
@@ -46,7 +46,7 @@ def _unit(values: np.ndarray) -> np.ndarray:
 
 
 def _lag_shares(pair: Pair, series: Groups) -> np.ndarray:
-    """What each lag from 1 adds to the variance, up to the lag where their sum is largest."""
+    """Return what each lag from 1 adds to the variance, up to the lag where their sum is largest."""
     (first, second), n = map(_unit, pair), len(series.codes)
     lags = max(min(series.sizes.max() - 1, n // _LAG_SHARE), 1)
     counts = np.rint(_lagged_products(np.ones((n, 1)), series, lags))[1:]
@@ -61,7 +61,7 @@ def _longest_block(steps: int, is_scaled: bool) -> int:
 
 
 def _block_length(shares: np.ndarray, longest: int, held: float) -> tuple[int, float]:
-    """The shortest blocks that hold that share of the variance, and what they hold beyond that of single rows."""
+    """Return the shortest block length that holds that share of the variance, and its excess over single rows."""
     lengths, padded = np.arange(1, max(longest, 1) + 1), np.pad(shares, (1, longest))
     within = padded.cumsum()[lengths - 1] - (padded * np.arange(len(padded))).cumsum()[lengths - 1] / lengths
     enough = 1 + within >= held * (1 + shares.sum())
@@ -84,7 +84,7 @@ class Timeline:
 
     @classmethod
     def from_times(cls, times: np.ndarray, units: Groups | None, arrival: np.ndarray | None = None) -> Self:
-        """Without units, rows that share a time belong to no series, and only their moments follow each other."""
+        """Return the timeline. Without units, rows that share a time belong to no series."""
         moments = Groups(np.unique(times, return_inverse=True)[1])
         alone = _one_series(len(times)) if len(moments.sizes) == len(times) else Groups(np.arange(len(times)))
         return cls(alone if units is None else units, moments, units is not None, arrival)
@@ -94,7 +94,7 @@ class Timeline:
         return not self.is_panel and len(self.moments.sizes) < len(self.moments.codes)
 
     def _at_one_moment(self, pair: Pair) -> float:
-        """What different series add to the variance through shocks that they share."""
+        """Return what different series add to the variance through shocks that they share."""
         cells = Groups.from_labels(self.series.codes * len(self.moments.sizes) + self.moments.codes)
         count = (self.moments.sizes**2).sum() - (cells.sizes**2).sum()
         first, second = ((self.moments.sum(v) ** 2).sum() - (cells.sum(v) ** 2).sum() for v in map(_unit, pair))

@@ -69,7 +69,7 @@ def _masked_split(order: Array, sizes: np.ndarray, size: Array) -> Split:
 
 
 def _is_settled(done: Any, failed: Any) -> Any:
-    """Whether a size has passed."""
+    """Return whether a size has passed."""
     return (done >= _TRIALS) | ((done >= _CLEAN_TRIALS) & (failed == 0))
 
 

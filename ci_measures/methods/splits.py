@@ -27,7 +27,7 @@ def as_request(split: Any) -> Any:
 
 
 def _shuffled_parts(n: int, groups: Groups | None, first: int, rng: Rng) -> tuple[Array, Array]:
-    """About `first` random rows, and the others."""
+    """Return about `first` random rows, and the others."""
     if groups is None:
         order = rng.permutation(n)
         return order[:first], order[first:]
@@ -55,14 +55,14 @@ class Split(NamedTuple):
         return float(len(self.test)) if self.is_tested is None else self.is_tested.sum().astype(float)
 
     def masked(self, values: Array) -> Array:
-        """`values` of the test rows, with zeros for any that are not really tested."""
+        """Return `values` of the test rows, with zeros for any that are not really tested."""
         return values if self.is_tested is None else namespace(values).where(self.is_tested[self.test, None], values, 0)
 
     def training_mask(self, rows: Array) -> Array | None:
         return None if self.is_tested is None else ~self.is_tested[rows]
 
     def training(self, side: Side, sample: Sample) -> Array:
-        """The rows for one side's regression: the training rows and its extra pairs, or else the test rows."""
+        """Return the rows for one side's regression: the training rows and its extra pairs, or else the test rows."""
         if sample.has_extras(side):
             return np.concatenate([self.train, np.arange(sample.rows, len(side.y.values))])
         return self.train if len(self.train) else self.test
@@ -99,7 +99,7 @@ def _by_rows(request: Any, sample: Sample) -> Split:
 
 
 def choose(request: Any, sample: Sample, rng: Rng) -> Split:
-    """From False, a count or fraction of test rows, the test rows, or a tuple (train..., test) of rows."""
+    """Return the split for False, a count or fraction of test rows, the test rows, or a tuple (train..., test)."""
     n, xp = sample.rows, namespace(sample.y.values)
     if isinstance(request, str):
         raise ValueError(f"split={request!r} is not available here; give False, a count, a fraction or rows")

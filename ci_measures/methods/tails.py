@@ -34,7 +34,7 @@ class Spectrum(NamedTuple):
 
     @classmethod
     def of_signs(cls, chunks: Callable[[], Iterable[np.ndarray]], width: int, drawn_variance: float) -> Self:
-        """`chunks()` yields the terms. A sign's square is 1, so each term's own square is taken out of the weights."""
+        """Return the law for the terms that `chunks()` yields. A sign's square is 1, so own squares are constant."""
         basis = np.eye(width) if width <= _DIRECTIONS else fixed_generator().normal(size=(width, _DIRECTIONS))
         for _ in range(_POWER_STEPS if width > _DIRECTIONS else 0):
             basis = np.linalg.qr(sum(terms.T @ (terms @ basis) for terms in chunks()))[0]
@@ -51,7 +51,7 @@ class Spectrum(NamedTuple):
         return cls(mean, weights, max(variance - 2 * weights @ weights, 0), fourth)
 
     def minus_log_tail(self, values: np.ndarray) -> np.ndarray:
-        """−log P(the norm ≥ each value). Values near the mean or below it are given about a half."""
+        """Return −log P(the norm ≥ each value). At the mean or below it, the probability is about a half."""
         deviation = np.sqrt(2 * self.weights @ self.weights + self.normal_variance)
         if deviation <= 1e-9 * self.mean or self.weights[0] <= 0:
             return np.zeros(len(values))

@@ -25,7 +25,7 @@ class Regressor(Protocol):
     """Anything that estimates E[targets | Y]. Every scikit-learn regressor is one."""
 
     def fit(self, y: Any, targets: Any, /) -> Any:
-        """An object whose `predict(y)` gives (rows, outputs). If it is a pytree, `predict` runs under `jit`.
+        """Return an object whose `predict(y)` gives (rows, outputs). If it is a pytree, `predict` runs under `jit`.
 
         Args:
           y: (rows, columns). Class labels come as indicators.
@@ -60,7 +60,7 @@ class ConditionalMean(Module):
         return self.features.kernel
 
     def predict(self, y: Any) -> Float[Array, "rows outputs"]:
-        """The estimate of E[targets | Y = y].
+        """Return the estimate of E[targets | Y = y].
 
         Args:
           y: rows with the columns that were fitted.
@@ -71,7 +71,7 @@ class ConditionalMean(Module):
     __call__ = predict
 
     def padded(self) -> "ConditionalMean":
-        """The same function with zero features added, so that fits of similar rank share a compilation."""
+        """Return the same function with zero features added, so that fits of similar rank share a compilation."""
         if not isinstance(self.features, Landmarks) or isinstance(self.weights, jax.Array):
             return self
         features = self.features.padded()

@@ -24,7 +24,7 @@ _UNEVEN_PRICE = 4.0
 
 
 def leading_columns(values: Float[Array, "rows columns"], count: int) -> Float[Array, "rows count"]:
-    """Exactly `count` columns with about the Gram of `values`, so that data of any rank share a compilation."""
+    """Return exactly `count` columns with about the Gram of `values`, so that any rank shares a compilation."""
     leading = principal_components(values, count, centred=False)
     return namespace(leading).pad(leading, ((0, 0), (0, count - leading.shape[1])))
 

@@ -44,7 +44,7 @@ class Bordered:
         return _Transposed(self)
 
     def __getitem__(self, rows: Any) -> Any:
-        """A slice keeps the form, and rows by number are written out."""
+        """Return a slice in the same form, or rows by number as a dense array."""
         if isinstance(rows, slice):
             return Bordered(self.codes[rows], self.entries[rows], self.levels, self.dense[rows])
         written = np.zeros((*rows.shape, self.shape[1]))
@@ -76,18 +76,18 @@ class _Transposed(NamedTuple):
 
 
 def _keys(rows: np.ndarray) -> np.ndarray:
-    """One sortable value for each row."""
+    """Return one sortable value for each row."""
     return rows[:, 0] if rows.shape[1] == 1 else np.ascontiguousarray(rows + 0.0).view(f"V{8 * rows.shape[1]}")[:, 0]
 
 
 def commonest(rows: np.ndarray, count: int) -> np.ndarray:
-    """At most `count` distinct rows."""
+    """Return the `count` commonest distinct rows."""
     _, first, counts = np.unique(_keys(rows), return_index=True, return_counts=True)
     return rows[first[np.argsort(-counts, kind="stable")[:count]]]
 
 
 def indicators(rows: np.ndarray, levels: np.ndarray) -> Bordered:
-    """For each row, 1 in the column of the level that it equals, if any."""
+    """Return a sparse matrix with 1 where a row equals a level."""
     keys, known = _keys(rows), _keys(levels)
     order = np.argsort(known)
     codes = order[np.searchsorted(known[order], keys).clip(max=len(known) - 1)]
@@ -99,7 +99,7 @@ def level_count(design: Design) -> int:
 
 
 def side_by_side(parts: Sequence[Design]) -> Design:
-    """Only the first part's indicators can stay sparse."""
+    """Join the parts' columns. Only the first part's indicators stay sparse."""
     first = parts[0]
     columns = [first.dense if isinstance(first, Bordered) else first]
     columns += [part[np.arange(len(part))] if isinstance(part, Bordered) else part for part in parts[1:]]
@@ -108,14 +108,14 @@ def side_by_side(parts: Sequence[Design]) -> Design:
 
 
 def row_energies(design: Design) -> Array:
-    """The squared length of each row."""
+    """Return the squared length of each row."""
     if isinstance(design, Bordered):
         return design.entries**2 + squared_lengths(design.dense)
     return squared_lengths(design)
 
 
 def inverse_root(gram: np.ndarray, ridges: np.ndarray, levels: int) -> Design:
-    """`ridge.inverse_root`, where the first `levels` rows and columns of `gram` are diagonal."""
+    """Return `ridge.inverse_root` of a `gram` whose first `levels` rows and columns are diagonal."""
     if not levels:
         return ridge.inverse_root(gram, ridges)
     ridges = ridge.with_floor(ridges, gram.diagonal())
@@ -127,7 +127,7 @@ def inverse_root(gram: np.ndarray, ridges: np.ndarray, levels: int) -> Design:
 
 
 def times_triangle(design: Design, triangle: Design) -> Design:
-    """`design @ triangle`, for an upper triangle such as `inverse_root` gives."""
+    """Return `design @ triangle`, for an upper triangle such as `inverse_root` gives."""
     if isinstance(triangle, Bordered):
         entries = design.entries * triangle.entries[design.codes]
         return Bordered(design.codes, entries, design.levels, design @ triangle.dense)
@@ -144,7 +144,7 @@ def times_triangle(design: Design, triangle: Design) -> Design:
 
 
 def squared_hat_diagonal(root: Design) -> np.ndarray:
-    """The diagonal of (root · rootᵀ)²."""
+    """Return the diagonal of (root · rootᵀ)²."""
     if not isinstance(root, Bordered):
         return np.einsum("ij,ij->i", matmul(root, root.T @ root), root)
     own, border = np.bincount(root.codes, root.entries**2)[root.codes], (root.sparse.T @ root.dense)[root.codes]
@@ -153,14 +153,14 @@ def squared_hat_diagonal(root: Design) -> np.ndarray:
 
 
 def by_rows(design: Design) -> Design:
-    """The same matrix stored row by row, as `running_energies` reads it."""
+    """Return the same matrix stored row by row, as `running_energies` reads it."""
     if isinstance(design, Bordered):
         return dataclasses.replace(design, dense=np.ascontiguousarray(design.dense))
     return np.ascontiguousarray(design)
 
 
 def running_energies(design: Design, order: np.ndarray, stride: int) -> np.ndarray:
-    """The squared length of the sum of the first k rows in `order`, for k = stride, 2 · stride, and so on."""
+    """Return the squared length of the sum of the first k rows in `order`, for k = stride, 2 · stride, and so on."""
     if isinstance(design, Bordered):
         codes = design.codes[order]
         by_level, entries = np.argsort(codes, kind="stable"), design.entries[order]

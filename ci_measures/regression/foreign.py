@@ -57,7 +57,7 @@ class ForeignMean(Module):
 
 
 def _fit_estimator(estimator: Any, y: Array, targets: Array) -> HostModels:
-    """Clones of a scikit-learn estimator: one for all outputs if it can do that, and otherwise one for each."""
+    """Fit clones of a scikit-learn estimator: one for all outputs if it can do that, or else one for each."""
     if is_traced(y, targets):
         raise ValueError(f"{type(estimator).__name__} cannot be fitted on traced arrays: use ci_test, outside jit")
     import sklearn.base  # present, since the estimator is
@@ -90,7 +90,7 @@ def _fit_own(regressor: Any, y: Array, targets: Array) -> Any:
 def fit_any(
     regressor: Any, y: Array, targets: Any, labels: Sequence[bool], groups: Groups | None = None, mask: Any = None
 ) -> Any:
-    """Any `Regressor`'s fit, as a pytree that is called on rows of Y."""
+    """Return any `Regressor`'s fit, as a pytree that is called on rows of Y."""
     if isinstance(regressor, KernelRegressor):
         return regressor.fit(y, targets, labels=labels, groups=groups, mask=mask)
     classes, fit = classes_of(y, labels), _fit_estimator if hasattr(regressor, "__sklearn_tags__") else _fit_own

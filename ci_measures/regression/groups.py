@@ -18,7 +18,7 @@ class Groups:
 
     @classmethod
     def from_labels(cls, labels: np.ndarray) -> Self:
-        """Units are numbered as they first appear, so their names do not matter."""
+        """Return the groups, numbered as they first appear so that their names do not matter."""
         return cls(by_first_appearance(labels))
 
     @functools.cached_property
@@ -48,7 +48,7 @@ class Groups:
         return np.add.reduceat(values[self.order], self.starts, axis=0)
 
     def design_effect(self, residuals: np.ndarray) -> float:
-        """How many rows are worth one independent row, given how alike a unit's residuals are."""
+        """Return how many rows are worth one independent row, given how alike a unit's residuals are."""
         return max(1.0, float((self.sum(residuals) ** 2).sum() / max((residuals**2).sum(), 1e-300)))
 
 

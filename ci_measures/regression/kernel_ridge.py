@@ -36,7 +36,7 @@ class _Choice(NamedTuple):
 def _best_within_rank(
     candidates: Sequence[Kernel], problem: Problem, rows: np.ndarray, ridge: Any, tolerance: float, max_rank: int
 ) -> _Choice | None:
-    """The best setting on some rows, or None if it cannot be found without going beyond `max_rank`."""
+    """Return the best setting on some rows, or None if it cannot be found without going beyond `max_rank`."""
     y, targets, groups = problem.y[rows], problem.centred(rows), subset(problem.groups, rows)
     if targets.shape[1] > len(rows):  # only the targets' Gram matters
         targets = np.transpose(np.linalg.qr(targets.T, mode="r"))
@@ -63,7 +63,7 @@ def _choose_on_host(candidates: Sequence[Kernel], problem: Problem, ridge: Any, 
 
 
 def _stacked(kernels: Sequence[Kernel]) -> tuple[Any, Any]:
-    """The kernels' arrays along a new axis, and the rest. Kernels of different forms become weights in one sum."""
+    """Return the kernels' stacked arrays, and the rest. Kernels of different forms become weights in one sum."""
     arrays, rests = zip(*(eqx.partition(kernel, eqx.is_array) for kernel in kernels), strict=True)
     forms = [(jax.tree.map(jnp.shape, a), rest) for a, rest in zip(arrays, rests, strict=True)]
     if not eqx.tree_equal(*forms):
@@ -154,7 +154,7 @@ class KernelRidge(LeaveOneOut):
 
 
 def from_options(regressor: Any, kernels: Any, ridge: Any, **options: Any) -> Any:
-    """`regressor`, or else the one that a kernel and a ridge stand for."""
+    """Return `regressor`, or else the one that a kernel and a ridge stand for."""
     if regressor is None:
         is_given = isinstance(kernels, Kernel) and ridge is not None
         return (KernelRidge if is_given else LeaveOneOut)(kernels, ridge, **options)

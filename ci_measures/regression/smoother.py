@@ -23,7 +23,7 @@ def _inflated(residuals: Array, leverage: Array, power: float) -> Array:
 def undo_leverage(
     residuals: Float[Array, "rows outputs"], root: Design, power: float, groups: Groups | None
 ) -> Float[Array, "rows outputs"]:
-    """(I − S)^(−power) · residuals, where S is the part of root · rootᵀ within each row or group."""
+    """Return (I − S)^(−power) · residuals, where S is the part of root · rootᵀ within each row or group."""
     if groups is None:
         return _inflated(residuals, row_energies(root), power)
     result = np.empty_like(residuals)
@@ -68,13 +68,13 @@ class Smoother:
         return targets - matmul(self.root, matmul(self.root.T, targets))
 
     def left_out(self, residuals: Float[Array, "rows outputs"]) -> Float[Array, "rows outputs"]:
-        """What the residuals would be if each row, or each group, had been left out of the fit."""
+        """Return what the residuals would be if each row, or each group, had been left out of the fit."""
         if self.groups is None:
             return _inflated(residuals, self.leverage, 1.0)
         return undo_leverage(residuals, self.root, 1.0, self.groups)
 
     def studentized(self, residuals: np.ndarray) -> np.ndarray:
-        """Residuals scaled back to the variance of the noise, of which they keep (I − A)²."""
+        """Return the residuals scaled back to the variance of the noise, of which they keep (I − A)²."""
         if self.groups is None:
             return _inflated(residuals, self._lost_variance, 0.5)
         twice = 2 * np.eye(self.root.shape[1]) - self.root.T @ self.root
@@ -87,7 +87,7 @@ def leave_out_errors(
     scaled_ridges: Float[Array, " ridges"],
     groups: Groups | None = None,
 ) -> Float[Array, " ridges"]:
-    """For each value of rows · ridge, the sum of the squared leave-out residuals."""
+    """Return the sum of the squared leave-out residuals, for each value of rows · ridge."""
     vectors, scales = ridge.spectrum(matmul(features.T, features), scaled_ridges)
     rotated = matmul(features, vectors)
     projected = matmul(rotated.T, targets)
@@ -114,7 +114,7 @@ def leave_out_errors(
 def principal_components(
     values: Float[Array, "rows columns"], count: int, centred: bool = True
 ) -> Float[Array, "rows _"]:
-    """At most `count` columns that keep most of the variance of `values`, at its scale."""
+    """Return at most `count` columns that keep most of the variance of `values`, at its scale."""
     values = values - values.mean(axis=0, keepdims=True) if centred else values
     if values.shape[1] <= count:
         return values

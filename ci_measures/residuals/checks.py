@@ -18,7 +18,7 @@ _LARGEST_RESIDUAL = 5  # so that a few rows cannot decide a score
 
 
 def _adjacent_pairs(fit: Fit) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Neighbours along each axis, and in all of Y."""
+    """Return pairs of neighbours along each axis, and in all of Y."""
     covariates = fit.covariates
     orders = [fit.order_along(axis) for axis in fit.axes[-_MOST_AXES:]]
     pairs = [covariates.apart(order[:-1], order[1:]) for order in orders]
@@ -29,12 +29,12 @@ def _adjacent_pairs(fit: Fit) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def is_round_off(residuals: np.ndarray) -> np.ndarray:
-    """Per target, whether nothing else is left in any row."""
+    """Return, for each target, whether every residual is only round-off."""
     return np.abs(residuals).max(axis=0) < _LARGEST_ROUND_OFF
 
 
 def is_function_of_y(fit: Fit, targets: np.ndarray) -> np.ndarray:
-    """Per target, whether what the fit leaves is round-off, or is tiny and more like a curve than noise.
+    """Return, for each target, whether the residuals are round-off, or are tiny and more like a curve than noise.
 
     `targets` are as they were before outliers were drawn in: a surcharge on a few rows is no function of Y.
     """
@@ -54,7 +54,7 @@ def is_function_of_y(fit: Fit, targets: np.ndarray) -> np.ndarray:
 
 
 def is_step_function(column: np.ndarray, covariates: Covariates) -> bool:
-    """Whether a discrete column changes only a few times along some column of Y."""
+    """Return whether a discrete column changes only a few times along some column of Y."""
     levels, counts = np.unique(column, return_counts=True)
     if covariates.groups is not None or len(column) - counts.max() < _ROWS_PER_STEP * len(levels):
         return False
@@ -63,7 +63,7 @@ def is_step_function(column: np.ndarray, covariates: Covariates) -> bool:
 
 
 def misfit(fit: Fit, location: int) -> float:
-    """The largest normal score for likeness between neighbouring rows' residuals."""
+    """Return the largest normal score for likeness between neighbouring rows' residuals."""
     covariates, pairs = fit.covariates, _adjacent_pairs(fit)
     if covariates.categorical == (True,):  # a mean for each class leaves nothing to miss
         return 0.0

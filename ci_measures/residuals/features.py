@@ -24,21 +24,21 @@ _SHAPE_WIDTH = 0.8  # times √columns: it tells spread from location
 
 
 def bounded_noise(noise: np.ndarray) -> np.ndarray:
-    """Standardised residuals, bounded smoothly so that no single row can carry the statistic."""
+    """Return standardised residuals, bounded smoothly so that no single row can carry the statistic."""
     noise = standardize(noise)
     noise /= np.maximum(1, np.sqrt((np.clip(noise, -_TAIL, _TAIL) ** 2).mean(axis=0)) / _HEAVIEST)
     return squashed(noise, BOUND)
 
 
 def shape_features(location: np.ndarray) -> np.ndarray:
-    """Non-linear functions of the location features, which see spread, skew and the like."""
+    """Return non-linear functions of the location features, which see spread, skew and the like."""
     width = location.shape[1]
     count, landmarks = min(_FEWEST_SHAPES + 2 * width, MOST_FEATURES), _LANDMARKS_PER_COLUMN * (1 + width)
     return leading_features(Gaussian(_SHAPE_WIDTH * np.sqrt(width)), location, count, min(landmarks, _SHAPE_LANDMARKS))
 
 
 def leading_features(kernel: Kernel, rows: np.ndarray, count: int, landmarks: int) -> np.ndarray:
-    """The kernel's first centred principal components, each scaled by its standard deviation."""
+    """Return the kernel's first centred principal components, each scaled by its standard deviation."""
     sample = rows[sample_indices(len(rows), _LANDMARK_ROWS)]
     features, values = pivoted_cholesky(kernel, sample, _TOLERANCE, landmarks)
     mean = values.mean(axis=0)
@@ -57,13 +57,13 @@ def has_atom(column: np.ndarray) -> bool:
 
 
 def indicator_count(codes: np.ndarray) -> int:
-    """One for each level, or as many as memory allows."""
+    """Return the number of indicators: one for each level, or as many as memory allows."""
     levels = int(codes.max()) + 1
     return 1 if levels == 2 else min(levels, max(LARGE_ENTRIES // len(codes), _FEWEST_INDICATORS))
 
 
 def indicators(codes: np.ndarray) -> np.ndarray:
-    """Where levels must share an indicator, each has a random sign in it, so that their effects do not cancel."""
+    """Return standardised indicators. Levels that share one get random signs, so their effects do not cancel."""
     count, codes = indicator_count(codes), codes.astype(int)
     if count == 1:
         indicators = codes[:, None]

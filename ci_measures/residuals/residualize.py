@@ -71,7 +71,7 @@ class Residuals:
     events: np.ndarray | None = None  # for one discrete column, the rows without its commonest value
     expected: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)))  # of the first features
     feature_fit: FeatureFit = FeatureFit(*np.zeros((4, 0)))  # noqa: RUF009
-    plain: np.ndarray | None = None  # the residuals of further targets, in their own units
+    raw: np.ndarray | None = None  # the residuals of further targets, in their own units
 
     @property
     def leading(self) -> list[int] | slice:
@@ -119,12 +119,12 @@ def _remove_location(
 
 
 def _design_effect(fit: Fit, rows: int) -> float:
-    """That of all `rows`, whose groups are larger than a sample's."""
+    """Return the design effect on all `rows`, whose groups are larger than a sample's."""
     return 1 + (fit.design_effect - 1) * rows / len(fit.covariates)
 
 
 def _undersmoothed(fit: Fit, covariates: Covariates, features: np.ndarray) -> tuple[np.ndarray, Smoother | None, float]:
-    """The residuals of all rows, the smoother and its degrees of freedom. Columns beyond the fit's have no say."""
+    """Return all rows' residuals, the smoother and its degrees of freedom. Only the fit's own targets tune it."""
     n, whole, fitted = len(features), len(fit.covariates) == len(features), fit.targets.shape[1]
     units = n if covariates.groups is None else len(covariates.groups.sizes)
     terms = in_design_order(learned.with_reserve(fit, finer=1 if whole else 2))
@@ -168,7 +168,7 @@ def _events(column: np.ndarray) -> np.ndarray:
 
 
 def _saturation(fit: Fit, rows: int) -> float:
-    """Parameters per independent row. A sample limits the curves that are found, but every row fits its level."""
+    """Return the parameters per independent row. Curves count against the sample, and levels against all rows."""
     degrees = fit.smoother.degrees_of_freedom
     of_levels = min(degrees, sum(t.features.rank for t in fit.terms if learned.is_by_level(t.spec, fit.covariates)))
     of_curves = (degrees - of_levels) * fit.design_effect / len(fit.covariates)
@@ -176,7 +176,7 @@ def _saturation(fit: Fit, rows: int) -> float:
 
 
 def _feature_fit(fit: Fit, rows: np.ndarray, means: np.ndarray, whitening: np.ndarray) -> FeatureFit:
-    """`means` were removed from the first features before `fit`, and are put back."""
+    """Return the fit of the whitened features, with the `means` that the first regression removed put back."""
     targets = fit.targets @ whitening + means @ whitening[: means.shape[1]]
     kept = sample_indices(len(rows), _CURVE_ROWS)
     parts = fit.smoother.root[kept], targets[kept], fit.smoother.residuals(targets)[kept]
@@ -187,7 +187,7 @@ def _residualize(
     variable: Variable,
     covariates: Covariates,
     y_names: tuple[str, ...],
-    plain: np.ndarray | None,
+    raw: np.ndarray | None,
     rows: np.ndarray,
     search: bool,
 ) -> Residuals:
@@ -223,8 +223,8 @@ def _residualize(
         features = joined_columns([features, shape_features(features)])
 
     fit = learned.learn(selection, np.asfortranarray(features[rows]), start=first, search=search)
-    centres, scales = (None, None) if plain is None else centre_and_scale(plain)
-    targets = features if plain is None else joined_columns([features, rescaled(plain, centres, scales)])
+    centres, scales = (None, None) if raw is None else centre_and_scale(raw)
+    targets = features if raw is None else joined_columns([features, rescaled(raw, centres, scales)])
     residuals, smoother, degrees = _undersmoothed(fit, covariates, targets)
     residuals, further = np.hsplit(residuals, [features.shape[1]])
     first_features = [0, *range(location, min(location + _LEADING_SHAPES, features.shape[1]))]
@@ -252,7 +252,7 @@ def _residualize(
         events=_events(values[:, 0]) if is_discrete.tolist() == [True] else None,
         expected=expected,
         feature_fit=_feature_fit(fit, rows, means, whitening),
-        plain=None if plain is None else further * scales,
+        raw=None if raw is None else further * scales,
     )
 
 
@@ -260,16 +260,16 @@ def residualize(
     variable: Variable,
     covariates: Covariates,
     y_names: tuple[str, ...],
-    plain: np.ndarray | None,
+    raw: np.ndarray | None,
     rows: np.ndarray,
     search: bool = True,
 ) -> Residuals:
     """Return one side's residuals, with the kernel chosen on `rows` and on any narrow stretch that they miss.
 
-    `variable` must have no constant column. `plain` are further targets for the same regression.
+    `variable` must have no constant column. `raw` are further targets for the same regression.
     """
     for attempt in range(_ATTEMPTS):
-        found = _residualize(variable, covariates, y_names, plain, rows, search)
+        found = _residualize(variable, covariates, y_names, raw, rows, search)
         if found.degenerate or len(rows) == len(covariates):
             return found
         if not len(missed := missed_rows(found.values[:, found.leading], covariates)):

@@ -20,7 +20,7 @@ _MOST_ADDED = 4096  # rows
 
 
 def first_rows(covariates: Covariates) -> np.ndarray:
-    """A sample with a few rows of every level, since a level that it lacked would never be fitted."""
+    """Return a sample with a few rows of every level, since a level that it lacked would never be fitted."""
     n = len(covariates)
     wanted = int(np.clip(n // _SELECTION_SHARE, *_SELECTION_ROWS))
     rows = sample_indices(n, wanted if wanted < _LARGEST_SAMPLE * n else n)
@@ -48,7 +48,7 @@ def _bins_that_are_off(counts: np.ndarray, sums: np.ndarray, squares: np.ndarray
 
 
 def missed_rows(residuals: np.ndarray, covariates: Covariates) -> np.ndarray:
-    """The rows in and beside narrow stretches of a column where the residuals are off, which a sample can miss."""
+    """Return the rows in and beside narrow ranges of a column where the mean residual is not zero."""
     bins = max(len(residuals) // _ROWS_PER_BIN >> _DOUBLINGS, 1) << _DOUBLINGS
     bar = _MARGIN + np.sqrt(2 * np.log(bins * residuals.shape[1] * len(covariates.numeric) + 1))
     bar *= np.sqrt(1.0 if covariates.groups is None else covariates.groups.design_effect(residuals))

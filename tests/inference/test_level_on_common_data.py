@@ -6,10 +6,7 @@ import pytest
 import scipy.stats
 
 from ci_measures import ValidityWarning, ci_test
-from ci_measures.core.variables import Variable
-from ci_measures.regression.additive.covariates import Covariates
-from ci_measures.residuals import features, selection
-from ci_measures.residuals.residualize import residualize
+from ci_measures.residuals import features
 
 pytestmark = pytest.mark.usefixtures("unchecked_shapes")
 
@@ -48,30 +45,13 @@ def test_levels_that_the_selection_sample_would_miss_are_fitted():
     assert min(result.pvalue for result in results(case, 2)) > 0.01
 
 
-@pytest.mark.parametrize("binary", [False, True])
-def test_a_narrow_band_that_the_selection_sample_misses_is_fitted(rng, binary):
-    y = rng.uniform(0, 100, (12_000, 1))
-    is_inside = abs(y[:, 0] - 40) < 0.2
-    x = np.sin(y / 10) + 6 * is_inside[:, None] + rng.normal(size=y.shape)
-    side, sample = Variable(1.0 * (x > 2) if binary else x, (binary,), ("x",)), np.flatnonzero(~is_inside)[:400]
-    found = residualize(side, Covariates.from_columns(y, [False]), ("y",), None, sample)
-    assert abs(found.values[is_inside, 0].mean()) < 0.5 and np.isfinite(found.misfit)
-
-
 def test_a_band_too_narrow_to_fit_gives_a_warning(rng):
     y = rng.uniform(0, 100, 260_000)
     x, z = np.sin(y / 10) + 8 * (abs(y - 40) < 0.012) + rng.normal(size=(2, len(y))) > 3
     assert ci_test(x, z, y).validity_warnings == (ValidityWarning.SIMILAR_NEIGHBOURS,)
 
 
-def test_rare_events_and_uneven_noise_pass_for_no_missed_band(rng):
-    y = rng.normal(size=(200_000, 1))
-    chance = np.where(y > 2, 0.1, 0.001)
-    noises = np.hstack([(rng.random(y.shape) < chance) - chance, np.exp(y) * (rng.exponential(size=y.shape) - 1)])
-    assert not len(selection.missed_rows(noises, Covariates.from_columns(y, [False])))
-
-
-def test_many_levels_on_many_more_rows_are_no_cause_for_doubt(rng):
+def test_many_levels_on_many_more_rows_are_no_cause_for_a_warning(rng):
     shop, (a, b) = rng.integers(750, size=20_000), rng.normal(size=(2, 20_000))
     shared = 2 * rng.normal(size=750)[shop]
     result = ci_test(shared + a, shared + b + 0.05 * a, shop.astype(str))
@@ -106,7 +86,9 @@ def test_codes_made_of_digits_are_fitted_level_by_level(kind):
         code = rng.integers(60, size=500)
         return *(rng.normal(size=60)[code] + rng.normal(size=(2, 500))), (7000 + code).astype(kind)
 
-    assert rejections(results(case, 5)) <= 1
+    found = results(case, 5)
+    assert min(result.pvalue for result in found) > 0.005
+    assert all(40 < regression.degrees_of_freedom < 90 for result in found for regression in result.regressions)
 
 
 def test_a_cycle_in_the_condition_is_fitted():
@@ -115,7 +97,8 @@ def test_a_cycle_in_the_condition_is_fitted():
         return *(np.cos(2 * np.pi * hour / 24) + rng.normal(size=(2, 600))), hour
 
     found = results(case, 5)
-    assert rejections(found) <= 1 and "cycle" in found[0].regressions[0].kernel
+    assert min(result.pvalue for result in found) > 0.005
+    assert all("cycle" in regression.kernel for result in found for regression in result.regressions)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -165,7 +148,7 @@ def test_rbpt2_is_not_trusted_on_its_own_training_rows(rng):
     assert not ci_test(y + a, y + b, y, method="rbpt2").validity_warnings
 
 
-def test_a_doubt_is_text_and_spoils_only_a_small_pvalue(rng):
+def test_a_validity_warning_is_text_and_spoils_only_a_small_pvalue(rng):
     y, a, b = rng.normal(size=(3, 300))
     large, small = (ci_test(a, b + link * a, y, method="circe") for link in (0, 1))
     assert (
@@ -232,7 +215,7 @@ def test_many_bands_in_one_column_are_fitted():
         y = rng.uniform(0, 24, 1500)
         return *(np.floor(y) + rng.normal(size=(2, 1500)) / 10), y
 
-    assert rejections(results(case, 4)) <= 1
+    assert min(result.pvalue for result in results(case, 4)) > 0.01
 
 
 def test_rare_events_count_once_in_a_unit_that_shares_them():

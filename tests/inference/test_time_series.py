@@ -80,7 +80,7 @@ def test_a_panel_whose_units_are_not_named_is_reported(rng, order):
     assert not ci_test(*shocked, time=time).validity_warnings
 
 
-def test_conditioning_on_time_itself_is_no_cause_for_doubt(rng):
+def test_conditioning_on_time_itself_is_no_cause_for_a_warning(rng):
     time = np.arange(500)
     assert not any(
         ci_test(*(time / 100 + autoregressive(rng, (2, 500), 0.7)), time, time=time).validity_warnings for _ in range(5)

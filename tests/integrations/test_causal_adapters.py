@@ -78,7 +78,7 @@ def test_a_floor_above_the_level_is_not_silent():
         pc(CHAIN[:, 1:3], STRICT, register(method="kci"), show_progress=False)
 
 
-def test_a_search_keeps_the_doubts_of_the_default_test():
+def test_a_search_keeps_the_warnings_of_the_default_test():
     walks = np.random.default_rng(0).normal(size=(200, 2)).cumsum(axis=0)
     test = IndependenceTest(pd.DataFrame(walks, columns=["u", "v"]))
     with pytest.warns(UserWarning, match="both series wander"):

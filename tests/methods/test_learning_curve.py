@@ -5,6 +5,7 @@ import pytest
 
 from ci_measures import ValidityWarning, ci_test
 from ci_measures.datasets import laws
+from ci_measures.methods.default import learning_curve
 
 pytestmark = pytest.mark.usefixtures("unchecked_shapes")
 
@@ -18,6 +19,33 @@ def test_a_function_that_both_regressions_miss_is_no_finding(name, rng):
     result = ci_test(*laws.HOSTILE[name](rng, 500, False))  # without the charge, p is below 10⁻⁶
     assert result.pvalue > 0.05 and is_charged(result)
     assert result.effect_size < 0.1 < result.effect_interval[1] and result.verdict == "inconclusive"
+
+
+def test_the_gain_is_the_slope_of_the_covariance_in_the_noise_variance(rng):
+    y, noises = rng.normal(size=(300, 1)), rng.normal(size=(2, 300, 1))
+    grams, targets = [np.exp(-((y - y.T) ** 2) / width) for width in (1, 3)], np.sin(4 * y) + noises / 2
+    precisions = [np.linalg.inv(gram + np.eye(300)) for gram in grams]
+
+    def covariance(step):
+        p, q = (np.linalg.inv(np.linalg.inv(own) + step * 300 / own.trace() * np.eye(300)) for own in precisions)
+        return np.vdot(p @ targets[0], q @ targets[1]) / np.trace(p @ q)
+
+    sides = [learning_curve._Process(None, None, p, p @ t) for p, t in zip(precisions, targets, strict=True)]
+    scale = np.prod([np.linalg.norm(side.duals) / np.linalg.norm(side.precision) for side in sides])
+    gain = (covariance(1e-6) - covariance(0)) / 1e-6 / scale
+    expected = covariance(0) / scale - 2.3 * gain
+    assert gain > 0.03  # far above the tolerance, which allows for the probes and the standard error
+    assert learning_curve._extrapolated_correlation(*sides) == pytest.approx(expected - 0.01, abs=0.015)
+
+
+def test_a_noise_scale_that_both_regressions_miss_is_no_finding():
+    def result(rng):
+        y = rng.normal(size=(6, 600))
+        leaves = np.where(y[0] > 0, np.where(y[1] > 0.3, 2, y[2] > 0), np.where(y[3] > -0.5, -1, y[4]))
+        return ci_test(*y[:2] + np.exp(leaves) * rng.normal(size=(2, 600)), y.T)
+
+    found = [result(np.random.default_rng(seed)) for seed in range(3)]
+    assert min(result.pvalue for result in found) > 0.05 and sum(map(is_charged, found)) >= 2
 
 
 def test_real_dependence_is_found_beside_such_a_function(rng):

@@ -99,3 +99,14 @@ def test_the_learned_kernel_finds_the_structure(function, rng):
     np.testing.assert_allclose(
         fit.basis.weighted_sum(fit.covariates.values, fit.coefficients), targets - fit.residuals, atol=1e-4
     )
+
+
+def test_slopes_are_the_derivatives_of_the_fit(rng):
+    y = rng.normal(size=(300, 3))
+    targets = (np.sin(y[:, 0]) * y[:, 1] + y[:, 2])[:, None] + 0.2 * rng.normal(size=(300, 2))
+    fit = learned.learn(Covariates.from_columns(y, [False] * 3), targets)
+    values, slopes = fit.covariates.values, fit.slopes(range(fit.coordinates.shape[1]))
+    for axis, step in enumerate(1e-6 * np.eye(6)):
+        ahead, behind = (fit.basis.weighted_sum(values + sign * step, fit.coefficients) for sign in (1, -1))
+        through_projections = np.tensordot(fit.directions[axis], slopes[6:], 1)
+        np.testing.assert_allclose(slopes[axis] + through_projections, (ahead - behind) / 2e-6, atol=0.01)

@@ -15,7 +15,7 @@ _LARGEST_SHARE = 0.5  # of a covariance. If the bias is larger, what is left may
 
 
 def find(x: Residuals, z: Residuals, columns: int, bias: Bias, pvalue: float) -> tuple[ValidityWarning, ...]:
-    """`columns` is the number of Y's."""
+    """Return the warnings that the two regressions call for, where Y has so many `columns`."""
     if min(x.misfit, z.misfit) > _MISFIT_BOTH and x.misfit + z.misfit > _MISFIT_SUM:
         return (ValidityWarning.SIMILAR_NEIGHBOURS,)
     if pvalue > SUSPECT_PVALUE:

@@ -19,7 +19,7 @@ _COVERAGE = 0.95
 
 
 def has_two_values(column: np.ndarray) -> bool:
-    """Such numbers, as 0 and 1, are a category whatever their type."""
+    """Return whether a column has exactly two values. It is then a category, whatever its type."""
     least, most = column.min(), column.max()
     return bool(least < most and ((column == least) | (column == most)).all())
 
@@ -30,7 +30,7 @@ def _widths(variable: Variable) -> list[int]:
 
 
 def grouping(z: Variable) -> Variable:
-    """The columns that put the rows into groups, as codes."""
+    """Return the columns that put the rows into groups, as codes."""
     are_labels = np.array(z.categorical)
     kept = np.flatnonzero([label or has_two_values(c) for c, label in zip(z.values.T, are_labels, strict=True)])
     values, _, names = z.only(kept)
@@ -39,7 +39,7 @@ def grouping(z: Variable) -> Variable:
 
 
 def count(sample: Sample) -> int:
-    """How many different gaps there are. Of two levels, one says it all."""
+    """Return the number of distinct gaps. A column of two levels has only one."""
     sides = grouping(sample.z.values), sample.x.values
     groups, targets = (sum(1 if width == 2 else width for width in _widths(side)) for side in sides)
     return groups * targets
@@ -53,21 +53,21 @@ def are_wanted(sample: Sample) -> bool:
 def measure(
     x: Residuals, z: Residuals, members: np.ndarray, groups: Groups | None, inflation: float, intervals: int
 ) -> np.ndarray:
-    """Gaps and the half-widths of their intervals, as (groups, columns of X, 2). NaN where Y gives a group away.
+    """Return gaps and their intervals' half-widths, as (groups, columns of X, 2); NaN where Y determines a group.
 
     By Bonferroni's bound, so many `intervals` hold all at once.
     """
-    assert x.plain is not None and z.plain is not None
-    n, found = len(members), np.full((members.shape[1], x.plain.shape[1], 2), np.nan)
-    smoother = None if x.smoother is None or len(x.plain) > n else x.smoother.with_groups(groups)
+    assert x.raw is not None and z.raw is not None
+    n, found = len(members), np.full((members.shape[1], x.raw.shape[1], 2), np.nan)
+    smoother = None if x.smoother is None or len(x.raw) > n else x.smoother.with_groups(groups)
     # X's regression has absorbed some of a gap, and is applied to the indicator to learn how much.
-    weights, remains = (v[:n] if smoother is None else smoother.residuals(v[:n]) for v in (z.plain, members))
-    overlaps = np.einsum("ij,ij->j", z.plain[:n], remains)
-    noise = x.plain[:n] if smoother is None else smoother.studentized(x.plain)
+    weights, remains = (v[:n] if smoother is None else smoother.residuals(v[:n]) for v in (z.raw, members))
+    overlaps = np.einsum("ij,ij->j", z.raw[:n], remains)
+    noise = x.raw[:n] if smoother is None else smoother.studentized(x.raw)
     shifts = remains if smoother is None else smoother.studentized(remains)
     by_unit = (lambda values: values) if groups is None else groups.sum
     for group in np.flatnonzero(overlaps > _LEAST_OVERLAP):
-        gap, weight = z.plain[:n, group] @ x.plain[:n] / overlaps[group], weights[:, group, None] / overlaps[group]
+        gap, weight = z.raw[:n, group] @ x.raw[:n] / overlaps[group], weights[:, group, None] / overlaps[group]
         errors, shares = noise - shifts[:, group, None] * gap, by_unit(weight**2)[:, 0]
         # A small group's own scatter can be small by chance, so the scatter of all rows is a floor.
         rows_worth = shares.sum() ** 2 / (shares @ shares)

@@ -23,7 +23,7 @@ _TIE = 1e-9
 
 
 def _upper_tail(choices: np.ndarray, total: float, rng: np.random.Generator) -> float:
-    """The chance that one entry from each row sums to `total` or more, by importance sampling."""
+    """Return the chance that one entry from each row sums to `total` or more, by importance sampling."""
     if choices.max(axis=1).sum() < total - _TIE:
         return 0.0
 
@@ -41,7 +41,7 @@ def _upper_tail(choices: np.ndarray, total: float, rng: np.random.Generator) -> 
 
 
 def _matches(events: np.ndarray, expected: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """For each event, the rows that are nearest in what the regressions expect. Its own is among them."""
+    """Return, for each event, the rows whose fitted values are nearest to its own, itself included."""
     n, deviations = len(expected), expected.std(axis=0)
     points = expected[:, deviations > 1e-9] / deviations[deviations > 1e-9]
     wanted = int(_MATCHES_PER_ROOT_ROW * np.sqrt(n)) if points.size else n
@@ -50,7 +50,7 @@ def _matches(events: np.ndarray, expected: np.ndarray, rng: np.random.Generator)
 
 
 def _design_effect(values: np.ndarray, events: np.ndarray, groups: Groups | None) -> float:
-    """How many events are worth one, where they share units whose rows have like `values`."""
+    """Return how many events are worth one, where they share units whose rows have like `values`."""
     if groups is None or not (pairs := groups.sizes @ (groups.sizes - 1)):
         return 1.0
     likeness = ((groups.sum(values) ** 2).sum() / (values @ values + 1e-300) - 1) * len(values) / pairs
@@ -59,7 +59,7 @@ def _design_effect(values: np.ndarray, events: np.ndarray, groups: Groups | None
 
 
 def pvalue(x: Residuals, z: Residuals, rows: int, groups: Groups | None, rng: np.random.Generator) -> float | None:
-    """None where signs are enough. That is judged from each side alone, and not from their association."""
+    """Return the p-value, or None if no side is a rare event. That choice does not look at their association."""
     side, other = sorted((x, z), key=lambda s: (np.inf if s.events is None else len(s.events), s.order))
     if side.events is None or not len(events := side.events[side.events < rows]):
         return None

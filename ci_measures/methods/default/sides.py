@@ -35,10 +35,8 @@ class Condition(NamedTuple):
         y = side.y.varying()
         return cls(Covariates.from_columns(y.values, y.categorical, side.groups), y.names)
 
-    def residualize(self, side: Side, plain: np.ndarray | None = None, search: bool = True) -> Residuals:
-        return residualize(
-            side.values.varying(), self.covariates, self.names, plain, first_rows(self.covariates), search
-        )
+    def residualize(self, side: Side, raw: np.ndarray | None = None, search: bool = True) -> Residuals:
+        return residualize(side.values.varying(), self.covariates, self.names, raw, first_rows(self.covariates), search)
 
 
 def scaled_targets(side: Side) -> np.ndarray:
@@ -54,7 +52,7 @@ def offering(side: Side, predictions: np.ndarray, source: str) -> Side:
 
 
 def _with_predictions(side: Side, regressor: Any, rng: np.random.Generator) -> Side:
-    """The predictions are cross-fitted, so they are a function of Y and of other rows."""
+    """Return the side with the regressor's cross-fitted predictions as further columns of Y."""
     targets = scaled_targets(side)
     predictions = targets - SideRegression(side, targets, regressor).cross_fitted(np.arange(len(targets)), rng)
     return offering(side, predictions, type(regressor).__name__)
@@ -65,14 +63,14 @@ def both_residuals(
     progress: Callable[[str], object] = str,
     regressor: Any = None,
     seed: int = 0,
-    plain: tuple[Any, Any] = (None, None),
+    raw: tuple[Any, Any] = (None, None),
     condition: Callable[[Side], Condition] = Condition.from_side,
     regress: Callable[[Condition, Side, np.ndarray | None], Residuals] = Condition.residualize,
 ) -> tuple[Residuals, Residuals, Covariates]:
-    """The residuals of X and of Z, and the covariates of the tested rows."""
+    """Return the residuals of X and of Z, and the covariates of the tested rows."""
     units = sample.groups if sample.timeline is None else None
     shared, rng, found = condition(Side(sample.y, sample.y, units)), np.random.default_rng(seed), []
-    sides = list(zip((sample.x, sample.z), plain, strict=True))
+    sides = list(zip((sample.x, sample.z), raw, strict=True))
     jobs = [
         (shared if not sample.has_extras(side) and side.groups is units else condition(side), side, further)
         for side, further in sides
@@ -94,7 +92,7 @@ def both_residuals(
     return found[0], found[1], shared.covariates
 
 
-def alike(x: Residuals, z: Residuals, rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The two sides' leading locations, and their leading shapes."""
+def leading_pairs(x: Residuals, z: Residuals, rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return the two sides' leading locations, and their leading shapes."""
     parts = [np.hsplit(side.values[:rows, side.leading], [min(side.location, LEADING_LOCATIONS)]) for side in (x, z)]
     return list(zip(*parts, strict=True))

@@ -62,7 +62,7 @@ def _cross(a: np.ndarray, b: Any) -> Any:
 
 
 def _variance_shortfall(a: np.ndarray, b: Any, weights: np.ndarray, inverse_gram: np.ndarray) -> float:
-    """How far Σ ‖aᵢ‖² ‖bᵢ‖² falls below what independence given Y predicts.
+    """Return how far Σ ‖aᵢ‖² ‖bᵢ‖² falls below what independence given Y predicts.
 
     Two rare events that happen never to coincide leave the bootstrap almost no variance, which would make
     their slightly negative covariance look significant.
@@ -78,7 +78,7 @@ def _variance_shortfall(a: np.ndarray, b: Any, weights: np.ndarray, inverse_gram
 
 
 def _smallest_pvalue(observed: np.ndarray, norms: nulls.Norms, shares: np.ndarray) -> Significance:
-    """The statistics' weighted smallest p-value, against its own draws or, beyond them, by Bonferroni's bound."""
+    """Return the test of the weighted smallest p-value: by its own draws or, beyond them, by Bonferroni's bound."""
     values, log_shares = np.vstack([observed, norms.draws]), np.log(shares / shares.sum())
     combined = (nulls.minus_log_pvalues(values, norms.draws) + log_shares).max(axis=1)
     if nulls.pvalue(combined[0], combined[1:]) <= max(_SMALL, _FEWEST_BEYOND / len(values)):

@@ -47,7 +47,7 @@ def all_weights(covariates: Covariates) -> Weights:
 
 
 def y_weights(covariates: Covariates) -> np.ndarray:
-    """Centred smooth functions of all of Y."""
+    """Return centred smooth functions of all of Y."""
     if not covariates.columns:
         return np.zeros((len(covariates), 0))
     numeric = covariates.numeric

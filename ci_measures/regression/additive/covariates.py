@@ -55,7 +55,7 @@ class Covariates:
 
     @classmethod
     def joined(cls, columns: Sequence["Covariates"]) -> Self:
-        """One-column covariates side by side, keeping the work already done on each."""
+        """Join one-column covariates, and keep what has been cached for each."""
         parts = [(c, 0) for c in columns] + [(c, 1) for c in columns if c.numeric]
         values = joined_columns([c.values[:, i, None] for c, i in parts])
         memos = tuple(c.memos[i] for c, i in parts)
@@ -66,7 +66,7 @@ class Covariates:
         return {}
 
     def remember(self, key: Hashable, axes: Sequence[int], compute: Callable[[], _T]) -> _T:
-        """`compute()`, at most once for these axes. Projections move, so work on them is not kept."""
+        """Return `compute()`, cached for these axes. Projections change, so nothing is cached for them."""
         if max(axes, default=0) >= self.values.shape[1]:
             return compute()
         memo, key = (self.memos[axes[0]], key) if len(axes) == 1 else (self._joint_memo, (key, tuple(axes)))
@@ -120,7 +120,7 @@ class Covariates:
         return fixed_generator().permutation(len(self))
 
     def order_by(self, values: np.ndarray) -> np.ndarray:
-        """Ties are shuffled, lest the file's own order pass for structure."""
+        """Return the order of the values, with ties shuffled so that the file's order cannot look like structure."""
         shuffled = values[self._shuffle]
         order = np.argsort(shuffled)  # the quicker sort, whose order of ties depends on the machine
         return self._shuffle[order if np.diff(shuffled[order]).all() else np.argsort(shuffled, kind="stable")]
@@ -129,13 +129,13 @@ class Covariates:
         return self.remember("order", [column], lambda: self.order_by(self.values[:, column]))
 
     def apart(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs of rows that belong to different units."""
+        """Return the pairs of rows that belong to different units."""
         groups = self.groups
         kept = first != second if groups is None else abs(groups.codes[first] - groups.codes[second]) > groups.reach
         return first[kept], second[kept]
 
     def neighbours(self, coordinates: np.ndarray, axes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """Pairs of rows, of different units, that are near each other along `axes`."""
+        """Return pairs of rows, of different units, that are near each other along `axes`."""
         rows = self._shuffle
         if self.groups is not None:
             rows = rows[np.sort(np.unique(self.groups.codes[rows], return_index=True)[1])]
@@ -159,6 +159,6 @@ class Covariates:
 
 
 def neighbour_score(residuals: np.ndarray, pairs: tuple[np.ndarray, np.ndarray]) -> float:
-    """How alike the residuals of paired rows are: about standard normal if they are pure noise."""
+    """Return how alike the residuals of paired rows are: about standard normal if they are pure noise."""
     products = np.einsum("ji,ji->i", *(residuals.T.take(rows, axis=1) for rows in pairs))
     return float(products.sum() / np.sqrt(_PAIRS_COUNTED_TWICE * (products**2).sum() + 1e-300))

@@ -47,7 +47,7 @@ class Moments(NamedTuple):
 
 
 def term_weights(moments: Moments, terms: Sequence[Term], design_effect: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
-    """Each term's weight and degrees of freedom, by MacKay's fixed point for the marginal likelihood."""
+    """Return each term's weight and degrees of freedom, by MacKay's fixed point for the marginal likelihood."""
     ranks = np.array([term.features.rank for term in terms])
     starts = np.cumsum(ranks) - ranks
     (gram, cross, energy, rows), levels = moments, design.level_count(terms[0].values)
@@ -74,7 +74,7 @@ def term_weights(moments: Moments, terms: Sequence[Term], design_effect: float =
 
 
 def gram_of(terms: Sequence[Term], features: Design, earlier: "Fit | None") -> np.ndarray:
-    """ΦᵀΦ of the terms' `features`. Of the first terms that `earlier` has too, it is known."""
+    """Return ΦᵀΦ of the terms' `features`, reusing the block of the first terms that `earlier` has too."""
     pairs = zip(terms, earlier.terms if earlier else (), strict=False)
     known = sum(
         new.features.rank for new, _ in itertools.takewhile(lambda pair: pair[0].values is pair[1].values, pairs)
@@ -141,7 +141,7 @@ class Fit:
         return with_projections(self.covariates.values, self.directions)
 
     def remember(self, key: Hashable, axes: Sequence[int], compute: Callable[[], _T]) -> _T:
-        """`Covariates.remember`, which also keeps work on projections for as long as they stand."""
+        """Return `compute()`, cached as by `Covariates.remember`, and for projections until they change."""
         moving = [axis - len(self.directions) for axis in axes if axis >= len(self.directions)]
         if not moving:
             return self.covariates.remember(key, axes, compute)
@@ -159,7 +159,7 @@ class Fit:
         return self.smoother.left_out(self.residuals) / (1 - self._tuning_leverage())
 
     def _tuning_leverage(self) -> np.ndarray | float:
-        """To first order a direction is one more linear term, on the fit's slope along it times each column."""
+        """Return the leverage of the fitted directions, each a linear term on the fit's slope times the columns."""
         used = {axis for term in self.terms for axis in term.spec.axes}
         tuned = [index for index in self.tuned if len(self.directions) + index in used]
         if not tuned:

@@ -42,7 +42,7 @@ _EDGE_LEVERAGE = 0.5
 _SHOWN_SHARE, _MOST_SHOWN = 0.1, 8  # of a direction's largest weight, for a column to be named in its description
 
 
-class _Rival(NamedTuple):
+class _Candidate(NamedTuple):
     fit: Fit
     specs: Sequence[Spec] = ()  # what was proposed, whether or not `fit` has taken it
 
@@ -82,7 +82,7 @@ def _refit(fit: Fit, terms: Sequence[Term], directions: np.ndarray | None = None
 
 
 def _with_trend(fit: Fit) -> Fit:
-    """The fit with its linear trend as one more axis, so that a curve along it costs no search.
+    """Return the fit with its linear trend as one more axis, so that a curve along it costs no search.
 
     The linear terms keep their weights, or a curve would take over what they learned without their leverage.
     """
@@ -94,7 +94,7 @@ def _with_trend(fit: Fit) -> Fit:
 
 
 def _better(fit: Fit, other: Fit, free_parameters: int = 0) -> Fit:
-    """Leave-out error does not see a search over all rows, so its parameters are charged for."""
+    """Return `other` if its leave-out error is lower, after a penalty for parameters chosen on all rows."""
     rows, outputs = fit.residuals.shape
     # With many outputs nearly every term helps a little, so it must help more.
     margin = (
@@ -106,7 +106,7 @@ def _better(fit: Fit, other: Fit, free_parameters: int = 0) -> Fit:
 
 
 def is_by_level(spec: Spec, covariates: Covariates) -> bool:
-    """Whether the term has one feature for each level."""
+    """Return whether the term has one feature for each level."""
     return spec.kind in ("levels", "slopes") or all(map(covariates.is_category, spec.axes))
 
 
@@ -122,7 +122,7 @@ def _with_terms(fit: Fit, specs: Sequence[Spec], directions: np.ndarray | None =
 
 
 def _polished(fit: Fit, fixed: int) -> Fit:
-    """The fit after its directions, other than the first `fixed`, have settled."""
+    """Return the fit after its directions, other than the first `fixed`, have settled."""
     first = len(fit.directions) + fixed
     for _ in range(_POLISHING_STEPS if any(axis >= first for term in fit.terms for axis in term.spec.axes) else 0):
         directions = np.hstack([fit.directions[:, :fixed], projections.refined(fit)[:, fixed:]])
@@ -139,33 +139,33 @@ def _polished(fit: Fit, fixed: int) -> Fit:
     return fit
 
 
-def _with_projection(fit: Fit, fixed: int) -> _Rival:
+def _with_projection(fit: Fit, fixed: int) -> _Candidate:
     direction = projections.search(fit) if fit.directions.shape[1] < _MAX_DIRECTIONS + fixed else None
     if direction is None:
-        return _Rival(fit)
+        return _Candidate(fit)
     specs = [Spec("smooth", (sum(fit.directions.shape),), width) for width in screening.WIDTHS[:2]]
     extended = _polished(_with_terms(fit, specs, np.hstack([fit.directions, direction])), fixed)
-    return _Rival(_better(fit, extended, len(fit.covariates.numeric)))
+    return _Candidate(_better(fit, extended, len(fit.covariates.numeric)))
 
 
-def _screened(screen: Callable[[Fit, Container[Spec]], list[Spec]], fit: Fit, tried: set[Spec]) -> _Rival:
-    """The fit with a screen's proposals if they help."""
+def _screened(screen: Callable[[Fit, Container[Spec]], list[Spec]], fit: Fit, tried: set[Spec]) -> _Candidate:
+    """Return the fit with a screen's proposals if they help."""
     specs = screen(fit, tried | {term.spec for term in fit.terms})
     thresholds = sum(spec.kind in ("step", "cycle") for spec in specs)
-    return _Rival(_better(fit, _with_terms(fit, specs), _THRESHOLD_COST * thresholds) if specs else fit, specs)
+    return _Candidate(_better(fit, _with_terms(fit, specs), _THRESHOLD_COST * thresholds) if specs else fit, specs)
 
 
-def _winner(fit: Fit, tried: set[Spec], screens: Sequence[Any], *others: Callable[[], _Rival]) -> Fit:
-    """The best rival's fit. Its proposals join `tried`, as do those that were of no help."""
+def _best_candidate(fit: Fit, tried: set[Spec], screens: Sequence[Any], *others: Callable[[], _Candidate]) -> Fit:
+    """Return the best candidate's fit. Its proposals join `tried`, as do those that were of no help."""
     attempts: list[Any] = [*(functools.partial(_screened, screen, fit, tried) for screen in screens), *others]
-    rivals = list((concurrently if fit.covariates.repays_threads else map)(lambda attempt: attempt(), attempts))
-    best = min(rivals, key=lambda rival: rival.fit.error)
-    tried.update(*(rival.specs for rival in rivals if rival is best or rival.fit is fit))
+    candidates = list((concurrently if fit.covariates.repays_threads else map)(lambda attempt: attempt(), attempts))
+    best = min(candidates, key=lambda candidate: candidate.fit.error)
+    tried.update(*(candidate.specs for candidate in candidates if candidate is best or candidate.fit is fit))
     return best.fit
 
 
 def _sharpened(fit: Fit) -> Fit:
-    """The fit with every term precise, once that is called for."""
+    """Return the fit with every term precise, once that is called for."""
     if not fit.precise or all(term.precise for term in fit.terms):
         return fit
     return _refit(fit, [make_term(t.spec, fit.covariates, fit.coordinates, True, t.weight, t.floor) for t in fit.terms])
@@ -194,7 +194,7 @@ def _without_outliers(fit: Fit, targets: np.ndarray) -> Fit:
 
 
 def first_fit(covariates: Covariates, targets: np.ndarray) -> Fit:
-    """On the terms that the search starts from."""
+    """Return the fit on the terms that the search starts from."""
     return Fit.solve(covariates, np.zeros((covariates.values.shape[1], 0)), _first_terms(covariates, False), targets)
 
 
@@ -223,10 +223,10 @@ def learn(
             break
         before = fit
         searches = () if start else (patterns.bands, patterns.cycles, patterns.levels)
-        fit = _winner(fit, tried, (screening.along_axes, screening.steps, *searches))
+        fit = _best_candidate(fit, tried, (screening.along_axes, screening.steps, *searches))
         # An interaction can pass for a projection and the other way round, so they compete.
         screens = screening.in_pairs, screening.jointly, patterns.slopes
-        fit = _winner(fit, tried, screens, functools.partial(_with_projection, fit, fixed))
+        fit = _best_candidate(fit, tried, screens, functools.partial(_with_projection, fit, fixed))
         if fit is before:
             break
         fit = _polished(fit, fixed)
@@ -234,7 +234,7 @@ def learn(
 
 
 def with_reserve(fit: Fit, finer: int) -> list[Term]:
-    """The fit's terms, and weak ones for structure that is real but was too faint to be selected.
+    """Return the fit's terms, and weak ones for structure that is real but was too faint to be selected.
 
     They are a scale `finer` steps below the finest on each axis, and the pairs of a few columns.
     """
@@ -258,7 +258,7 @@ def with_reserve(fit: Fit, finer: int) -> list[Term]:
 
 
 def describe(fit: Fit, names: Sequence[str]) -> str:
-    """The learned kernel, with widths in robust standard deviations."""
+    """Return the learned kernel, with widths in robust standard deviations."""
     covariates = fit.covariates
     labels = [*names, *(names[column] for column in covariates.numeric)]
     for direction in fit.directions.T:

@@ -13,11 +13,12 @@ from ci_measures.regression.additive.screening import leading, normal_score
 from ci_measures.regression.additive.terms import Spec, polynomial
 
 MOST_LEVELS = 1000
-_LEVELS_SCORE = 2.5  # a false proposal costs a fit of up to MOST_LEVELS features
+_LEVELS_SCORE = 2.5  # a needless term costs a fit of up to MOST_LEVELS features
 _NO_NOISE = 0.01  # of the variance, within levels. Then they are repeated units, which a term would memorise
 
 _FEWEST_SLOPES, _MOST_SLOPES = 8, 2100  # a smooth term on the pair follows fewer; more, in all, make a fit too slow
 _SLOPES_SCORE, _SLOPE_OUTPUTS, _DEGREES = 3.0, 3, (1, 2, 3)
+_ROWS_PER_SLOPE = 3  # on average; a level and a slope fit any two rows
 _NO_SPREAD = 1e-9
 
 _MOST_AXES = 32  # each costs a few passes over the rows
@@ -33,23 +34,29 @@ _REFINEMENTS, _GRID = 4, np.linspace(-1, 1, 9)  # each narrows the frequency fou
 _CENTRAL = (0.002, 0.998)  # a stray value must not stretch the bins
 
 
+def _levels_score(codes: np.ndarray, residuals: np.ndarray, design_effect: float) -> float:
+    """Return a z-score for the products of residuals that share a level. One wild residual cannot raise it."""
+    counts, sums, squares, fourths = (np.bincount(codes, residuals**power) for power in (0, 1, 2, 4))
+    if (squares - sums**2 / counts).sum() <= _NO_NOISE * (len(codes) - len(counts)):
+        return 0.0
+    variance = 2 * ((squares**2 - fourths) / counts**2).sum()
+    return float(((sums**2 / design_effect - squares) / counts).sum() / np.sqrt(max(variance, 1e-300)))
+
+
 def levels(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """An effect for each value of a number whose values repeat, as postcodes do."""
-    covariates, found = fit.covariates, []
+    """Propose an effect for each value of a number whose values repeat, as postcodes do."""
+    covariates, residuals, found = fit.covariates, leading(fit.unit_residuals, 1)[:, 0], []
     for column, axis in covariates.unwarped_of.items():
         spec = Spec("levels", (axis,))
         if 2 < covariates.levels(column) <= min(MOST_LEVELS, len(covariates) / 2) and spec not in tried:
-            _, codes, counts = np.unique(covariates.values[:, axis], return_inverse=True, return_counts=True)
-            residuals = leading(fit.unit_residuals, 1)[:, 0]
-            between = (np.bincount(codes, residuals) ** 2 / counts).sum()
-            within = ((residuals**2).sum() - between) / (len(codes) - len(counts))
-            if within > _NO_NOISE and normal_score(between / within / fit.design_effect, len(counts)) > _LEVELS_SCORE:
+            codes = np.unique(covariates.values[:, axis], return_inverse=True)[1]
+            if _levels_score(codes, residuals, fit.design_effect) > _LEVELS_SCORE:
                 found.append(spec)
     return found
 
 
 def _slopes_score(codes: np.ndarray, values: np.ndarray, residuals: np.ndarray, design_effect: float) -> float:
-    """A normal score for each level's own slope on `values`, under noise that may change along them."""
+    """Return a normal score for each level's own slope on `values`, under noise that may change along them."""
     centred = values - (np.bincount(codes, values) / np.bincount(codes))[codes]
     spreads = np.bincount(codes, centred**2)
     weights = (spreads > _NO_SPREAD) / spreads.clip(_NO_SPREAD)
@@ -61,7 +68,7 @@ def _slopes_score(codes: np.ndarray, values: np.ndarray, residuals: np.ndarray, 
 
 
 def slopes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """A slope or a bend along a number for each of many levels, as when each shop has its own response to price."""
+    """Propose a slope or a bend for each of many levels, as when each shop has its own response to price."""
     covariates, found = fit.covariates, []
     room = _MOST_SLOPES - sum(term.features.rank for term in fit.terms if term.spec.kind == "slopes")
     labels = [axis for axis in range(covariates.columns) if covariates.is_category(axis)]
@@ -69,7 +76,7 @@ def slopes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     shapes = [(axis, 1) for axis in covariates.unwarped[:_MOST_AXES]]
     shapes += itertools.product(covariates.numeric[:_MOST_AXES], _DEGREES)
     for label in labels:
-        if _FEWEST_SLOPES <= covariates.levels(label) <= room:
+        if _FEWEST_SLOPES <= covariates.levels(label) <= min(room, len(covariates) / _ROWS_PER_SLOPE):
             codes = np.unique(covariates.values[:, label], return_inverse=True)[1]
             residuals = leading(fit.unit_residuals, _SLOPE_OUTPUTS)
             for axis, degree in shapes:
@@ -80,7 +87,7 @@ def slopes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
 
 
 def _edges(column: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """For sorted rows, where the mean of the next few differs from that of the last few by far more than noise."""
+    """Return the places where the mean of the next few sorted rows differs clearly from that of the last few."""
     noise = scipy.ndimage.uniform_filter1d(np.abs(np.diff(residuals)), _NOISE_ROWS) * np.sqrt(np.pi) / 2
     noise, sums, found = np.maximum(noise, np.median(noise) + 1e-12), np.cumsum(residuals), np.zeros(0)
     places = np.arange(len(noise))
@@ -95,7 +102,7 @@ def _edges(column: np.ndarray, residuals: np.ndarray) -> np.ndarray:
 
 
 def bands(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """Many jumps along one column at once. A few at a time, they would lose to a curve that blurs them all."""
+    """Propose many jumps along one column at once. A few at a time would lose to a curve that blurs them all."""
     covariates, residuals = fit.covariates, leading(fit.unit_residuals, 1)[:, 0]
     best: list[Spec] = []
     for axis in covariates.numeric if len(covariates.numeric) <= _MOST_AXES else ():
@@ -108,7 +115,7 @@ def bands(fit: Fit, tried: Container[Spec]) -> list[Spec]:
 
 
 def _strongest_frequency(column: np.ndarray, residuals: np.ndarray) -> float | None:
-    """From the periodogram of unevenly spaced rows, if a peak stands out from it."""
+    """Return the frequency of the periodogram's peak, or None if none stands out."""
     low, high = np.quantile(column, _CENTRAL, method="nearest")
     inside = (low <= column) & (column <= high)
     column, residuals = column[inside] - low, residuals[inside] - residuals[inside].mean()
@@ -130,7 +137,7 @@ def _strongest_frequency(column: np.ndarray, residuals: np.ndarray) -> float | N
 
 
 def cycles(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """Terms that repeat along a column, as with the hour of the day in a time stamp."""
+    """Propose periodic terms along a column, as for the hour of the day in a time stamp."""
     covariates, rows = fit.covariates, sample_indices(len(fit.covariates), _CYCLE_ROWS)
     residuals = leading(fit.unit_residuals, 1)[rows, 0]
     for axis in covariates.unwarped if len(covariates.unwarped) <= _MOST_AXES else ():

@@ -24,7 +24,7 @@ _FEWEST_FOR_TREND = 3  # columns; on two, a term on the pair follows any curve
 
 
 def _unit(y: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """Directions scaled so that the projections have unit variance."""
+    """Return the directions, scaled so that the projections have unit variance."""
     return directions / ((y @ directions).std(axis=0) + 1e-12)
 
 
@@ -48,7 +48,7 @@ def _binned_scores(y: np.ndarray, starts: np.ndarray, residuals: np.ndarray) -> 
 
 
 def _gauss_newton(y: np.ndarray, slopes: np.ndarray, residuals: np.ndarray, root: Design) -> np.ndarray:
-    """The step in the directions, for (rows, directions, outputs) slopes, with the span of `root` refitted."""
+    """Return the step in the directions, for (rows, directions, outputs) slopes, with the span of `root` refitted."""
     size = slopes.shape[1] * y.shape[1]
     normal, gradient = np.zeros((size, size)), np.zeros(size)
     for output in range(residuals.shape[1]):
@@ -81,7 +81,7 @@ def _descend(y: np.ndarray, direction: np.ndarray, residuals: np.ndarray) -> tup
 
 
 def trend(fit: Fit) -> np.ndarray | None:
-    """The direction in which the fit rises, as a column of weights on `covariates.values`."""
+    """Return the direction in which the fit rises, as a column of weights on `covariates.values`."""
     covariates, fitted = fit.covariates, fit.targets - fit.residuals
     if len(covariates.numeric) < _FEWEST_FOR_TREND:
         return None
@@ -97,7 +97,7 @@ def trend(fit: Fit) -> np.ndarray | None:
 
 
 def search(fit: Fit) -> np.ndarray | None:
-    """A new direction, as a column of weights on `covariates.values`, or None if none stands out."""
+    """Return a new direction, as a column of weights on `covariates.values`, or None if none stands out."""
     covariates = fit.covariates
     if len(covariates.numeric) < 2:
         return None
@@ -124,7 +124,7 @@ def search(fit: Fit) -> np.ndarray | None:
 
 
 def refined(fit: Fit) -> np.ndarray:
-    """All the directions after one Gauss–Newton step on the whole fit."""
+    """Return all the directions after one Gauss–Newton step on the whole fit."""
     covariates, directions = fit.covariates, fit.directions.copy()
     for columns in (covariates.numeric, covariates.unwarped):
         moved = np.flatnonzero(directions[columns].any(axis=0)).tolist()

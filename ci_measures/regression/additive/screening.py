@@ -41,7 +41,7 @@ _NO_VARIANCE = 1e-6
 
 
 def normal_score(chi_square: np.ndarray, degrees: np.ndarray | float) -> np.ndarray:
-    """Wilson and Hilferty's map from a chi-square variable to a standard normal one."""
+    """Return a chi-square variable's z-score, by Wilson and Hilferty's approximation."""
     variance = 2 / (9 * degrees)
     return (np.cbrt(chi_square / degrees) - 1 + variance) / np.sqrt(variance)
 
@@ -51,7 +51,7 @@ def _threshold(candidates: int) -> float:
 
 
 def leading(residuals: np.ndarray, count: int) -> np.ndarray:
-    """The first principal components, with unit variance."""
+    """Return the first principal components, with unit variance."""
     if residuals.shape[1] == 1:
         return residuals
     values, vectors = np.linalg.eigh(residuals.T @ residuals / len(residuals))
@@ -60,7 +60,7 @@ def leading(residuals: np.ndarray, count: int) -> np.ndarray:
 
 
 def along_axes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """Smooth terms for the axes along which the residuals' spectrum is not flat."""
+    """Propose smooth terms for the axes along which the residuals' spectrum is not flat."""
     n, outputs = fit.residuals.shape
     bands = _FIRST_BAND * 2 ** np.arange(len(WIDTHS))
     edges = np.append(1, bands[bands <= n / _ROWS_PER_COSINE] + 1)
@@ -83,14 +83,14 @@ def along_axes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
 
 
 def _unabsorbed(root: Design, order: np.ndarray, stride: int) -> np.ndarray:
-    """Rows' worth of a step after each row that the fit cannot follow. It is exact at every `stride`-th row."""
+    """Return the residual sum of squares of a unit step after each row, exact at every `stride`-th row."""
     known = np.arange(0, len(order) + 1, stride)
     left = known - np.append(0, design.running_energies(root, order, stride))
     return np.interp(np.arange(1, len(order)), known, left).clip(_LEAST_UNABSORBED)
 
 
 def steps(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """Jumps along a column, as in a tariff or a threshold rule, which no smooth term can follow."""
+    """Propose jumps along a column, as in a tariff or a threshold rule, which no smooth term can follow."""
     n, found, root = len(fit.covariates), [], design.by_rows(fit.smoother.root)
     residuals = leading(fit.unit_residuals, _STEP_OUTPUTS)
     bar = 2 * np.log(n * max(len(fit.covariates.numeric), 1)) + _STEP_BAR * (residuals.shape[1] + 1)
@@ -115,7 +115,7 @@ def steps(fit: Fit, tried: Container[Spec]) -> list[Spec]:
 
 
 def _contrasts(fit: Fit, axis: int) -> np.ndarray:
-    """`_PAIR_COSINES` orthonormal or zero functions of an axis, smoothest or commonest first."""
+    """Return `_PAIR_COSINES` orthonormal or zero functions of an axis, the smoothest or commonest first."""
     values, inverse, counts = np.unique(fit.coordinates[:, axis], return_inverse=True, return_counts=True)
     n, used = len(inverse), min(_PAIR_COSINES, len(values) - 1)
     if fit.covariates.is_category(axis):
@@ -127,7 +127,7 @@ def _contrasts(fit: Fit, axis: int) -> np.ndarray:
 
 
 def in_pairs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """Smooth terms for the pairs of axes whose products of contrasts explain some of the residuals."""
+    """Propose smooth terms for the pairs of axes whose products of contrasts explain some of the residuals."""
     axes = _steepest(fit, fit.axes)
     if len(axes) < 2:
         return []
@@ -167,7 +167,7 @@ def _steepest(fit: Fit, axes: list[int]) -> list[int]:
 
 
 def jointly(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """A smooth term on several axes at once, if neighbours' residuals are alike."""
+    """Propose a smooth term on several axes at once, if neighbours' residuals are alike."""
     covariates = fit.covariates
     if covariates.columns < 2:
         return []

@@ -77,7 +77,7 @@ class _Cycle(Kernel):
 
 
 def polynomial(values: Array, degree: int) -> Array:
-    """Hermite's, which for normal values is uncorrelated with those of lower degree, and has variance 1."""
+    """Return Hermite's polynomial, which for normal values has variance 1 and is orthogonal to the others."""
     return values if degree == 1 else (values**2 - 1) / 2**0.5 if degree == 2 else (values**3 - 3 * values) / 6**0.5
 
 
@@ -113,13 +113,13 @@ def _values(features: Landmarks, rows: Array) -> Design:
 
 
 def in_design_order(terms: Sequence[Term]) -> list[Term]:
-    """The term with the most levels goes first, where its indicators stay sparse."""
+    """Return the terms with that of the most levels first, where its indicators stay sparse."""
     widest = max(terms, key=lambda term: design.level_count(term.values))
     return sorted(terms, key=lambda term: term is not widest)
 
 
 def _features(spec: Spec, labels: list[int], rows: np.ndarray, precise: bool) -> tuple[Landmarks, Design]:
-    """The map of a term's own coordinates. On several axes it gets a budget of landmarks, not a tolerance."""
+    """Return the map of a term's own coordinates. On several axes it gets a budget of landmarks, not a tolerance."""
     n, axes = rows.shape
     if spec.kind == "constant":
         return Landmarks(Constant(), rows[:1], np.ones((1, 1)), 0.0), np.ones((n, 1))
@@ -161,7 +161,7 @@ def make_term(
     weight: float = FIRST_WEIGHT,
     floor: float = 0.0,
 ) -> Term:
-    """`precise` spends more features on the term, for when the noise is small or the rows are many."""
+    """Return the term. `precise` gives it more features, for when the noise is small or the rows are many."""
     labels = [index for index, axis in enumerate(spec.axes) if covariates.is_category(axis)]
     compute = functools.partial(_features, spec, labels, coordinates[:, spec.axes], precise)
     key = spec._replace(axes=()), precise
@@ -174,7 +174,7 @@ def _joined(parts: Sequence[Array]) -> Array:
 
 
 def with_projections(values: Array, directions: Array) -> Array:
-    """The coordinates of rows along every axis."""
+    """Return the coordinates of rows along every axis."""
     return _joined([values, matmul(values, directions)]) if directions.shape[1] else values
 
 
@@ -197,7 +197,7 @@ class Basis(Module):
         return _joined([features(rows) for features, rows in zip(self.maps, self._inputs(values), strict=True)])
 
     def design(self, values: Array) -> Design:
-        """The same features, with indicators kept sparse on the host."""
+        """Return the same features, with indicators kept sparse on the host."""
         if not isinstance(values, np.ndarray):
             return self(values)
         return design.side_by_side(list(map(_values, self.maps, self._inputs(values))))
