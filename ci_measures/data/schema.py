@@ -57,7 +57,7 @@ def _as_number(column: Column, measures: str | None) -> Column:
 
 
 class Schema(NamedTuple):
-    """The types of a table's columns. Each field has one entry for each column."""
+    """The types of a table's columns, one entry for each. It is pickled, so a new field goes last, with a default."""
 
     levels: Sequence[Sequence[str] | None]  # None for numbers
     names: Sequence[str] = ()

@@ -93,8 +93,8 @@ def _complete(
     complete = columns.complete_rows([*used, *needed], spec.drop_missing, hint, _task_flag("types") if is_table else "")
     roles = {role: [column.take(complete) for column in found] for role, found in roles.items()}
     shown = {name: np.asarray(values)[complete] for name, values in keys.items()}
-    origin = Origin.from_columns(np.flatnonzero(complete), roles["groups"], roles["time"], shown)
-    origin = dataclasses.replace(origin, weights=_weights(roles["weights"]))
+    weights = _weights(roles["weights"])
+    origin = Origin.from_columns(np.flatnonzero(complete), roles["groups"], roles["time"], shown, weights)
     inputs = [column.take(complete) for column in inputs] if isinstance(inputs, list) else inputs[complete]
     return Examples(path, inputs, roles, origin, int((~complete).sum()))
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,9 +22,9 @@ class Origin:
 
     @classmethod
     def from_columns(
-        cls, rows: np.ndarray, groups: list[Column], time: list[Column], columns: Mapping[str, np.ndarray]
+        cls, rows: np.ndarray, groups: list[Column], time: list[Column], columns: Mapping[str, np.ndarray], weights: Any
     ) -> Self:
-        return cls(rows, units_of(groups).codes if groups else None, time[0].values if time else None, columns)
+        return cls(rows, units_of(groups).codes if groups else None, time[0].values if time else None, columns, weights)
 
     def take(self, rows: np.ndarray) -> Self:
         groups, time, weights = (None if v is None else v[rows] for v in (self.groups, self.time, self.weights))

@@ -176,22 +176,19 @@ def _recognised(name: str, data: Any) -> Batch | Stream | Source:
     return source
 
 
-def _checked_weights(weights: Any, train: Any) -> np.ndarray:
-    if not isinstance(train, Batch):
-        raise ValueError("weights are for the rows of a Batch, and train is a stream or a simulator")
-    return checks.weights("weights", weights, len(train.target))
-
-
 def _origin(train: Any, groups: Any, time: Any, weights: Any) -> Origin | None:
-    weights = None if weights is None else _checked_weights(weights, train)
+    """Return the groups, time and weights of the rows, or None if they are not in memory."""
     if not isinstance(train, Batch):
+        if weights is not None:
+            raise ValueError("weights are for the rows of a Batch, and train is a stream or a simulator")
         return None
+    weights = None if weights is None else checks.weights("weights", weights, len(train.target))
     units = [] if groups is None else columns.from_values("groups", groups, labels=True)
     times = [] if time is None else as_time(columns.from_values("time", time))
     if units or times:
         checks.same_length(train=train.target, **{column.name: column for column in units + times})
         columns.complete_rows(units + times, False, "a filter of your own")
-    return dataclasses.replace(Origin.from_columns(np.arange(len(train.target)), units, times, {}), weights=weights)
+    return Origin.from_columns(np.arange(len(train.target)), units, times, {}, weights)
 
 
 def _carve(
