@@ -207,6 +207,7 @@ def test_the_summary_names_ones_own_parts(idea):
     assert (parts["kernel_z"], parts["regressor"]) == ("Laplace", "LeaveOneOut")
 
 
+@pytest.mark.plotted
 def test_plots_show_every_scored_set_with_plain_ticks(tmp_path, monkeypatch):
     drawn = []
     for module in (report, sweep_report):
