@@ -139,7 +139,8 @@ def _by_signs(
 
     def component(entry: tuple[str, str, np.ndarray | None, float]) -> tuple[nulls.Factors, float, float, float]:
         first, second, along, share = entry
-        own, b = flipped.columns(first), other.values[:n, other.columns(second)]
+        own = flipped.columns(first)
+        b: Any = other.values[:n, other.columns(second)]
         b = b if along is None else lazy_products(b, along)
         b = b if smoother is None and n > nulls.GRAM_ROWS else b[:n]
         length = np.linalg.norm(_cross(flipped.values[:n, own], b)) / n
