@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from ci_measures.core.arrays import Array
 
-_ACCEPTED_MEMORISATION = 1.5  # held-out over training variance; below it the held-out rows' correction suffices
+_ACCEPTED_MEMORISATION = 2.0  # held-out over training variance; below it the held-out rows' correction suffices
 _RATE = 0.1  # the decay's relative change in a step, at most
 _LARGEST_SHRINK = 0.02  # of the weights in a step; more makes the model underfit
 

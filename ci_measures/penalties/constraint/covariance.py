@@ -49,6 +49,10 @@ class Pool(NamedTuple):
         return cls(*map(jnp.zeros, [(), (), shape, (basis, basis), (basis, shape[0]), sides, sides]))
 
     @property
+    def mean_estimate(self) -> jax.Array:
+        return self.estimate / self.calls
+
+    @property
     def is_balanced(self) -> jax.Array:
         variance = self.imbalance_variance
         return (self.imbalance**2).sum() <= variance.sum() + _CHANCE_DEVIATIONS * jnp.linalg.norm(variance)
@@ -104,7 +108,7 @@ def _shapes(standardized: jax.Array) -> jax.Array:
     return jnp.concatenate([width, skew, _PEAK_SCALE * (bump**6 - _BROAD_IN_PEAK * bump)], axis=1)
 
 
-def _whitening(covariance: jax.Array) -> jax.Array:
+def whitening(covariance: jax.Array) -> jax.Array:
     """Evens out the columns at their pooled scale, or a layer could hide dependence in directions of small variance."""
     variance = jnp.diagonal(covariance)
     unit = (variance.mean() + TINY) * (1 + _WHITENING_RIDGE)
@@ -145,7 +149,7 @@ def estimate(
     shapes = _shapes(residuals / scales) * jnp.tile(shape_weights * scales, (1, SHAPES))
     stacked = jnp.concatenate([residuals, shapes - matmul(basis, past.shape_mean)], axis=1)
 
-    whitened = matmul(stacked.reshape(-1, features.shape[1]), _whitening(covariance)).reshape(len(features), -1)
+    whitened = matmul(stacked.reshape(-1, features.shape[1]), whitening(covariance)).reshape(len(features), -1)
     factors = whitened, sides.z_residuals, sides.y_weights
     result = jnp.einsum("ia,ib,ic->abc", shares * whitened, *factors[1:], precision="highest")
 

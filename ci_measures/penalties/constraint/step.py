@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ci_measures.core.arrays import Array, safe_sqrt
+from ci_measures.core.arrays import Array, matmul, safe_sqrt
 from ci_measures.penalties import storage
 from ci_measures.penalties.constraint import covariance
 from ci_measures.penalties.constraint.covariance import Moments, Pool
@@ -15,9 +15,9 @@ from ci_measures.penalties.constraint.sampling import TINY, Sampling, Sides
 if TYPE_CHECKING:
     from ci_measures.penalties.constraint.circe import CirceConstraint
 
-# The held-out rows' weight for each unit by which their variance exceeds the training rows', and its bound.
-# Without the bound, dependence that no multiplier can remove from them would be chased without end.
-_MEMORY_GAIN, _LARGEST_MEMORY_GAIN = 1.5, 4.0
+# The held-out rows count by 1 − memorisation ** −power: not at all while the model does as well on them as on its
+# training rows, half once their residuals' variance is a fifth larger, and almost fully at twice.
+_MEMORISATION_POWER = 4
 _DECISION_WIDTH = 0.15  # scores within about this of the best get the decision's gradient; it suits probabilities
 
 
@@ -34,7 +34,7 @@ class ConstraintState(NamedTuple):
     multipliers: Multipliers
     moments: Moments
     held_out_moments: Moments
-    held_out_excess: jax.Array  # running covariance of the held-out rows, along the multipliers
+    held_out_excess: jax.Array  # how far the held-out rows' covariance exceeds the training rows', along Λ
     dependence: jax.Array  # the running effect size on the training batches
     calls: Any = None
     held_out_calls: Any = None
@@ -86,16 +86,37 @@ def _estimate(
     return estimate, moments, Calls(law, pool)
 
 
-def _memorised(state: ConstraintState, unseen: jax.Array, patience: Array) -> tuple[jax.Array, jax.Array]:
-    """What memorised rows hide of their covariance, and the running excess that it is taken from.
+def _unit(direction: jax.Array) -> jax.Array:
+    return direction / (jnp.linalg.norm(direction) + TINY)
 
-    The few held-out rows are asked one thing, how much is left along Λ, since they would answer more with noise.
-    They count only as far as the model's residuals are larger on them, which is the mark of memorising.
+
+def _shortcut(constraint: "CirceConstraint", batch: Batch, moments: Moments) -> jax.Array:
+    """Return the direction of C for a model that reads Z as evidence of Y.
+
+    Such a model gives a row the features of the Y of which its Z is typical. So the direction is the covariance of the
+    features' and Z's means given Y, which all rows help to estimate, however few of them break the shortcut.
     """
-    direction = state.multipliers.integral / (jnp.linalg.norm(state.multipliers.integral) + TINY)
-    excess = state.held_out_excess + patience * ((direction * unseen).sum() - state.held_out_excess)
-    gain = jnp.clip(_MEMORY_GAIN * (state.memorisation - 1), 0, _LARGEST_MEMORY_GAIN)
-    return gain * jnp.maximum(excess, 0) * direction, excess
+    y, shares = jnp.where(batch.weights == 0, 0, batch.y), batch.weights / (batch.weights.sum() + TINY)
+    feature_means = matmul(matmul(constraint.y_side(y)[0], moments.mean), covariance.whitening(moments.covariance))
+    z_means = matmul(constraint.z_side.mean(constraint.y_side.encoding(y)), constraint.z_side.to_features)
+    first, second = (means - (shares * means).sum(axis=0) for means in (feature_means, z_means))
+    direction = jnp.zeros(constraint.multiplier_shape(len(moments.variance)))
+    return _unit(direction.at[: first.shape[1], :, 0].set(matmul((shares * first).T, second)))
+
+
+def _memorised(
+    state: ConstraintState, difference: jax.Array, shortcut: jax.Array, rate: Array
+) -> tuple[jax.Array, jax.Array]:
+    """Return the part of C that memorised rows hide, and the next `held_out_excess`.
+
+    `difference` is Ĉ on the held-out rows less Ĉ on the training rows. The held-out rows are few and most of it is
+    their noise, so it is read along two directions only: the shortcut's, and that of Λ.
+    """
+    integral = state.multipliers.integral
+    other = _unit(integral) - (_unit(integral) * shortcut).sum() * shortcut
+    excess = state.held_out_excess + rate * ((other * difference).sum() - state.held_out_excess)
+    weight = 1 - jnp.maximum(state.memorisation, 1) ** -_MEMORISATION_POWER
+    return weight * ((shortcut * difference).sum() * shortcut + jnp.maximum(excess, 0) * other), excess
 
 
 def _choose(condition: jax.Array, new: Any, old: Any) -> Any:
@@ -112,13 +133,14 @@ def advance(
     term = (past.multipliers.applied * estimate).sum()  # Λ has not seen this batch, so the gradient is unbiased
 
     state, scale = past._replace(moments=moments, calls=calls), moments.scale
-    pooled = calls.pool.estimate / calls.pool.calls
+    pooled = calls.pool.mean_estimate
     if unseen is not None:
-        unseen_estimate, unseen_moments, unseen_calls = _estimate(
+        _, unseen_moments, unseen_calls = _estimate(
             constraint, jax.lax.stop_gradient(unseen), past.held_out_moments, past.held_out_calls
         )
         state = state._replace(held_out_moments=unseen_moments, held_out_calls=unseen_calls)
-        hidden, excess = _memorised(state, unseen_estimate, constraint.controller.patience)
+        difference, shortcut = unseen_calls.pool.mean_estimate - pooled, _shortcut(constraint, batch, moments)
+        hidden, excess = _memorised(state, difference, shortcut, constraint.controller.patience)
         pooled, state = pooled + hidden, state._replace(held_out_excess=excess)
         scale = jnp.maximum(scale, unseen_moments.scale)
 
