@@ -40,19 +40,13 @@ def logits(scores: np.ndarray) -> np.ndarray:
     return np.concatenate([np.zeros_like(scores), scores], axis=-1) if scores.shape[-1] == 1 else scores
 
 
-def _shortened(part: jax.Array, length: Array) -> jax.Array:
-    return part * jnp.maximum(0, 1 - length / (jnp.linalg.norm(part) + TINY))
-
-
 class _OutOfFoldController(Controller):
-    """Turns Λ only for evidence beyond chance, or noise that no ensemble can fit would drown the real dependence.
+    """Keeps Λ to one contrast between the groups, unless the evidence for another is beyond chance.
 
-    With many groups, most of that noise lies outside the one contrast between them that Λ has found. So the evidence
-    inside that contrast is judged apart, against its own share of the noise.
+    With many groups, the noise of all the other contrasts, which no ensemble can fit, would drown the real dependence.
     """
 
     noise: Array = 0.0  # the norm of the correlation that the rows show by chance
-    contrasts: Array = 1.0  # the effective number of Z's features
 
     def step(self, past: Multipliers, correlation: Array, **facts: Array) -> Multipliers:
         direction = past.integral / (jnp.linalg.norm(past.integral) + TINY)
@@ -60,10 +54,9 @@ class _OutOfFoldController(Controller):
         by_z = jnp.moveaxis(direction, 1, 0).reshape(direction.shape[1], -1)
         contrast = jnp.linalg.svd(by_z, full_matrices=False)[0][:, 0]
         inside = jnp.einsum("abc,b,d->adc", correlation - along, contrast, contrast, precision="highest")
-        turn = _shortened(inside, self.noise / self.contrasts**0.5) + _shortened(
-            correlation - along - inside, self.noise
-        )
-        return super().step(past, along + turn, **facts)
+        outside = correlation - along - inside
+        beyond_chance = jnp.maximum(0, 1 - self.noise / (jnp.linalg.norm(outside) + TINY))
+        return super().step(past, along + inside + beyond_chance * outside, **facts)
 
 
 @jax.jit
@@ -85,7 +78,7 @@ def _prices(
     chance = jnp.sqrt(state.moments.noise / (state.calls.pool.rows + 1)) / unit
     allowed = jnp.hypot(constraint.tolerance * norm, _LASTING_CHANCE * chance**2 / jnp.maximum(peak, chance + TINY))
     assert isinstance(constraint.controller, _OutOfFoldController)
-    controller = dataclasses.replace(constraint.controller, noise=_CHANCE_MARGIN * chance, contrasts=norm**4)
+    controller = dataclasses.replace(constraint.controller, noise=_CHANCE_MARGIN * chance)
     constraint = dataclasses.replace(constraint, tolerance=allowed / norm, controller=controller)
     gradient, state = jax.grad(constraint, has_aux=True)(features, state, z=z, y=y, weights=weights)
     return gradient * (weights.sum() / weights)[:, None], state.dependence * norm - allowed, state
