@@ -33,7 +33,6 @@ _ROWS_OF_STEPS = (600, 600, _BLOCK_ROWS)
 _PROBES = 48  # random vectors, which give a trace of 1,000 terms to a fraction of a percent
 _LEAST_SLACK = 1e-4  # of 1 − leverage, so that single precision can invert the covariance
 _SHOWN_SHARE = 0.05  # a smaller charge hardly moves a p-value
-_NOISE = 1.25  # over √rows, about the standard deviation of the measured bias on real tables
 
 
 class Bias(NamedTuple):
@@ -134,7 +133,6 @@ def bias(x: Residuals, z: Residuals, kinds: tuple[str, str], covariates: Covaria
         processes = _processes(fits, scaling(given), processes)
         observed = r[rows] @ s[rows] / (np.linalg.norm(r[rows]) * np.linalg.norm(s[rows]) + 1e-300)
         excesses.append(observed - _extrapolated_correlation(*processes))
-    # The positive-part James–Stein rule: a bias within its own noise costs nothing, and a large one is charged in full.
-    excess, noise = float(np.mean(excesses)), _NOISE / np.sqrt(len(y))
-    covariance = float((excess - noise**2 / excess) * r.std() * s.std()) if excess > noise else 0.0
+    # The measurement is about as noisy as a correlation, and a good regression should not pay for that noise.
+    covariance = float(max(np.mean(excesses) - len(y) ** -0.5, 0) * r.std() * s.std())
     return Bias(covariance, covariance / (r @ s / n + 1e-300))
