@@ -55,6 +55,42 @@ def test_the_tolerance_is_the_partial_correlation_that_is_left(tolerance, expect
     assert 0.5 * on_z / np.hypot(cue, 0.5 * on_z) == pytest.approx(expected, abs=0.06)
 
 
+def test_held_out_rows_remove_the_shortcut_that_memorised_rows_hide(rng, standard_promotion):
+    def draw(rows, agreement):
+        y = rng.integers(2, size=rows)
+        z = np.where(rng.random(rows) < agreement, y, 1 - y)
+        return (
+            rng.normal(size=(rows, 300)) + np.pad(np.column_stack([2 * y - 1, 3 * z - 1.5]), ((0, 0), (0, 298))),
+            z,
+            y,
+        )
+
+    seen, unseen, (inputs, z, y) = draw(2000, 0.95), draw(1000, 0.95), draw(8000, 0.5)
+    constraint, optimizer = cim.CirceConstraint.fit(z=seen[1], y=seen[2]), optax.adamw(0.01, weight_decay=0.5)
+
+    @jax.jit
+    def step(weights, moments, state, batch, held_out):
+        def loss(weights):
+            logits = batch[0] @ weights
+            others = held_out and (jax.nn.sigmoid(held_out[0] @ weights), *held_out[1:])
+            term, after = constraint(jax.nn.sigmoid(logits), state, z=batch[1], y=batch[2], held_out=others)
+            return optax.sigmoid_binary_cross_entropy(logits, batch[2]).mean() + term, after
+
+        gradient, state = jax.grad(loss, has_aux=True)(weights)
+        updates, moments = optimizer.update(gradient, moments, weights)
+        return weights + updates, moments, state
+
+    gaps = []
+    for held_out in (None, unseen):
+        weights = np.zeros(300, np.float32)
+        carry = weights, optimizer.init(weights), constraint.init(y)
+        for rows in rng.integers(2000, size=(400, 256)):
+            carry = step(*carry, [part[rows] for part in seen], held_out)
+        rates = pd.Series(inputs @ np.asarray(carry[0]) > 0).groupby([z, y]).mean()
+        gaps.append((rates[1] - rates[0]).mean())
+    assert gaps[0] > 0.2 and abs(gaps[1]) < 0.6 * gaps[0]
+
+
 def train_on(table, workdir, protected, task=(), **config):
     workdir.mkdir(exist_ok=True)
     table.to_csv(workdir / "table.csv", index=False)

@@ -166,3 +166,13 @@ class ZSide(Module):
     def __call__(self, z: Array, encoded_y: Array) -> Array:
         terms = _z_terms(self.noise.encoding, self.smooth, self.noise(z, encoded_y))
         return matmul(terms - self.mean(encoded_y), self.to_features)
+
+    def typical(self, encoded_y: Array) -> Array:
+        """Return the mean of Z itself given Y, up to a constant, on the axes of the linear features."""
+        xp, encoding = namespace(encoded_y), self.noise.encoding
+        width = encoding.numbers + len(encoding.level_columns)
+        means = self.mean(encoded_y)[:, encoding.numbers : width]
+        if self.noise.location is not None:
+            means = xp.concatenate([self.noise.location(encoded_y) / self.noise.scale, means], axis=1)
+        is_linear = (self.to_features[width:] == 0).all(axis=0, keepdims=True)
+        return matmul(means, xp.where(is_linear, self.to_features[:width], 0))

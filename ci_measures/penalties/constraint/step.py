@@ -98,8 +98,8 @@ def _shortcut(constraint: "CirceConstraint", batch: Batch, moments: Moments) -> 
     """
     y, shares = jnp.where(batch.weights == 0, 0, batch.y), batch.weights / (batch.weights.sum() + TINY)
     feature_means = matmul(matmul(constraint.y_side(y)[0], moments.mean), covariance.whitening(moments.covariance))
-    z_means = matmul(constraint.z_side.mean(constraint.y_side.encoding(y)), constraint.z_side.to_features)
-    first, second = (means - (shares * means).sum(axis=0) for means in (feature_means, z_means))
+    z_means = constraint.z_side.typical(constraint.y_side.encoding(y))
+    first, second = (means - matmul(shares.T, means) for means in (feature_means, z_means))
     direction = jnp.zeros(constraint.multiplier_shape(len(moments.variance)))
     return _unit(direction.at[: first.shape[1], :, 0].set(matmul((shares * first).T, second)))
 
