@@ -10,14 +10,17 @@ import jax.numpy as jnp
 
 from ci_measures.core.arrays import Array
 
-_ACCEPTED_MEMORISATION = 2.0  # held-out over training variance; below it the held-out rows' correction suffices
+# Held-out over training variance, below which the held-out rows' correction suffices. A classifier's is much like a
+# ratio of error rates, and is about 2 at the decay that gives the best accuracy.
+_ACCEPTED_FOR_QUANTITIES, _ACCEPTED_FOR_CLASSES = 1.5, 2.0
 _RATE = 0.1  # the decay's relative change in a step, at most
 _LARGEST_SHRINK = 0.02  # of the weights in a step; more makes the model underfit
 
 
-def next_decay(decay: Array, memorisation: Array, learning_rate: Array) -> jax.Array:
+def next_decay(decay: Array, memorisation: Array, learning_rate: Array, has_classes: bool) -> jax.Array:
     """Rises from 0 while the model memorises, and falls back when it does not."""
-    excess = jnp.clip(jnp.log(memorisation / _ACCEPTED_MEMORISATION), -1, 1)
+    accepted = _ACCEPTED_FOR_CLASSES if has_classes else _ACCEPTED_FOR_QUANTITIES
+    excess = jnp.clip(jnp.log(memorisation / accepted), -1, 1)
     return jnp.clip(decay + _RATE * (1 + decay) * excess, 0, _LARGEST_SHRINK / learning_rate)
 
 

@@ -216,7 +216,9 @@ def advance(state: State, count: Array, sources: tuple[Source, Source | None], r
             updates, moments = optimizer.update(gradients, state.optimizer, state.params, **for_line_search)
         params = optax.apply_updates(state.params, updates)
         if state.constraint is not None and state.extra_decay is not None:
-            decay = memorising.next_decay(state.extra_decay, state.constraint.memorisation, recipe.schedule.peak)
+            decay = memorising.next_decay(
+                state.extra_decay, state.constraint.memorisation, recipe.schedule.peak, structure.classification
+            )
             params = memorising.shrunk(params, updates, decay * recipe.schedule(state.step))
             state, metrics = state._replace(extra_decay=decay), {**metrics, "extra_decay": decay}
         state = state._replace(step=state.step + 1, params=params, optimizer=moments)

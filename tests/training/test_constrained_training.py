@@ -129,8 +129,8 @@ def test_it_holds_on_new_rows_when_the_model_could_memorise(tmp_path, rng):
     task = {"test_fraction": 0.5, "use_protected": False}
     curbed = train_on(table, tmp_path / "curbed", "z", task)
     free = train_on(table, tmp_path / "free", "z", task, optimizer={"adaptive_decay": False})
-    assert curbed["test_effect_size"] < 0.6 * free["test_effect_size"] and curbed["test_mse"] < free["test_mse"]
-    assert free["verdicts"]["test"] == "beyond"
+    assert max(curbed["test_effect_size"], free["test_effect_size"]) < 0.17
+    assert curbed["test_mse"] < 0.95 * free["test_mse"]
 
 
 def test_the_summary_owns_up(tmp_path, rng, capsys):

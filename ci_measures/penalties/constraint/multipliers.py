@@ -55,11 +55,20 @@ class Controller(Module):
     alignment: Array = 0.3
 
     def step(
-        self, past: Multipliers, correlation: Array, *, tolerance: Array, chance: Array, scale: Array, steps: Array
+        self,
+        past: Multipliers,
+        correlation: Array,
+        *,
+        tolerance: Array,
+        chance: Array,
+        shortcut: Array,
+        scale: Array,
+        steps: Array,
     ) -> Multipliers:
         """One step towards ‖correlation‖ ≤ `tolerance`, for features of size `scale`.
 
-        `chance` is a correlation that the training rows show by accident, and that is not worth removing.
+        `chance` is a correlation that the training rows show by accident, and that is not worth removing. None of
+        it is allowed along `shortcut`, a unit direction or 0, since one known direction cannot be overfitted.
         """
         age = 1 + steps / self.horizon
         integral, guess = past.integral / scale, self.first_guess / age
@@ -72,6 +81,7 @@ class Controller(Module):
         # Where the correlation should lie: within the tolerance, and on its edge as long as Λ has work to do.
         target = (recent + direction) * jnp.minimum(1, tolerance / (jnp.linalg.norm(recent + direction) + TINY))
         allowed = jnp.maximum(tolerance, chance / focus)
+        target -= (allowed - tolerance) * (shortcut * direction).sum() * shortcut
         allowed += self.alignment * jnp.maximum(safe_sqrt(past.squared_dependence) - allowed, 0)
         target += (allowed - tolerance) * direction
         violation, recent_violation = correlation - target, recent - target

@@ -133,7 +133,7 @@ def advance(
     term = (past.multipliers.applied * estimate).sum()  # Λ has not seen this batch, so the gradient is unbiased
 
     state, scale = past._replace(moments=moments, calls=calls), moments.scale
-    pooled = calls.pool.mean_estimate
+    pooled, shortcut = calls.pool.mean_estimate, jnp.zeros(())
     if unseen is not None:
         _, unseen_moments, unseen_calls = _estimate(
             constraint, jax.lax.stop_gradient(unseen), past.held_out_moments, past.held_out_calls
@@ -151,6 +151,7 @@ def advance(
         tolerance=constraint.tolerance * constraint.z_side.norm,
         # Among D entries of unit noise, n rows reveal a norm of about D^¼ / √n. Chasing less would overfit them.
         chance=(moments.noise / unit**2) ** 0.25 * jnp.sqrt(constraint.row_share),
+        shortcut=shortcut,
         scale=scale,
         steps=past.moments.batches,
     )
