@@ -168,7 +168,7 @@ def test_the_trainer_judges_every_set_and_ends_with_the_worst(rng, tmp_path):
     roles = {"target": "label", "protected": "sex", "weights": "weight", "validation_fraction": 0.01}
     files = {"name": "table", "path": str(tmp_path / "table.csv"), "ood": str(tmp_path / "ood.csv")}
     task = training_run.build_task(training_run.checked({"task": roles | files}))
-    run = {"penalty": "circe", "gamma": None, "tolerance": 0.02, "steps": 0}
+    run = {"penalty": "circe", "method": "CIRCE", "gamma": None, "gamma_unit": None, "tolerance": 0.02, "steps": 0}
     trained = Trained(FirstInput(), [], task, run, 0)
     summary, ood = json.loads(json.dumps(trained.evaluate(), allow_nan=False)), trained.predictions()["ood"]
     assert summary["verdicts"] == {"validation": "inconclusive", "test": "within", "ood": "beyond"}
