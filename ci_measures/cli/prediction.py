@@ -10,8 +10,8 @@ from ci_measures.cli.table_options import listed
 from ci_measures.cli.training import set_up_process
 from ci_measures.data.tables import writing
 from ci_measures.records import run_folder
+from ci_measures.runs.prediction import predict
 from ci_measures.system.files import check_not_read
-from ci_measures.training import predict
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -34,8 +34,7 @@ def run(arguments: Sequence[str]) -> None:
     keywords = {name: value for name, value in vars(options).items() if name not in ("file", "workdir", "output")}
     with warnings.catch_warnings(record=True) as raised:
         frame = predict(options.workdir, options.file, **keywords)
-    for warning in raised:
-        print(f"Warning: {warning.message}", file=sys.stderr)
-    writing.write_table(frame, options.output)
+    for warning in (*(warning.message for warning in raised), *writing.write_table(frame, options.output)):
+        print(f"Warning: {warning}", file=sys.stderr)
     blank = int(frame.iloc[:, -1].isna().sum())
     print(f"Wrote {len(frame):,} rows to {options.output}" + (f" ({blank:,} blank)" if blank else ""), file=sys.stderr)

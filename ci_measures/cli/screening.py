@@ -29,6 +29,8 @@ def run(arguments: Sequence[str]) -> None:
     if options.output is not None:
         writing.check_format(options.output)
         check_not_read(options.output, [options.file, *plugins.loaded_files()])
+        if options.plot is not None and options.plot.resolve() == options.output.resolve():
+            raise ValueError(f"--output and --plot both name {options.output}; give each its own file")
     table = table_options.read_table(options, options.target + options.columns + options.given + options.exclude)
     excluded = {found for name in options.exclude for found in table.matching(name)}
     taken = {*options.target, *options.given, *options.groups, *options.time}
@@ -46,5 +48,5 @@ def run(arguments: Sequence[str]) -> None:
     )
     table_options.show(options, table, data, table_options.Findings(found.to_dict(), str(found), found.plot))
     if options.output is not None:
-        writing.write_table(found.to_frame(), options.output)
-        print(f"The table is in {options.output}", file=sys.stderr)
+        warnings = writing.write_table(found.to_frame(), options.output)
+        print(*warnings, f"The table is in {options.output}", sep="\n", file=sys.stderr)

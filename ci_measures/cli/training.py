@@ -9,8 +9,8 @@ import jax
 from absl import flags
 
 from ci_measures.cli import config_flags
+from ci_measures.runs.training_run import train_and_evaluate
 from ci_measures.system import devices, overrides
-from ci_measures.training import train_and_evaluate
 from ci_measures.training.scoring import report
 
 

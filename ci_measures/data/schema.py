@@ -9,7 +9,7 @@ import numpy as np
 
 from ci_measures.core import checks
 from ci_measures.data.tables import columns, spellings
-from ci_measures.data.tables.columns import BLANK, Column
+from ci_measures.data.tables.columns import BLANK, TIMES, Column
 
 if TYPE_CHECKING:  # it imports pandas, which is slow
     from ci_measures.data.tables.files import Table
@@ -48,10 +48,11 @@ def _as_number(column: Column, measures: str | None) -> Column:
             column = columns.number(column.name, np.array([label or "nan" for label in column.labels()], float))
         except ValueError as error:
             raise ValueError(f"{column.name} must hold {measures or 'numbers'}, as it did before") from error
-    if measures in (None, column.measures) or np.isnan(column.values).all():
+    is_either = measures == "times" and column.measures in TIMES  # as earlier runs stored both
+    if is_either or measures in (None, column.measures) or np.isnan(column.values).all():
         return column
     change = f"{column.name} holds {column.measures}, where the first table had {measures}"
-    if "times" in (measures, column.measures):
+    if {measures, column.measures} != {"numbers", "percentages"}:
         raise ValueError(f"{change}; write it as it was there")
     return dataclasses.replace(column, note=f"{change}. 60% counts as 0.6: check that they agree.")
 
@@ -64,15 +65,18 @@ class Schema(NamedTuple):
     measures: Sequence[str | None] = ()  # as in `Column`
     decimals: Sequence[str | None] = ()
     descriptions: Sequence[str] = ()
+    date_orders: Sequence[str | None] = ()
 
     @classmethod
     def infer(cls, found: Iterable[Column]) -> Self:
-        return cls(*zip(*((c.levels, c.name, c.measures, c.decimal, _describe(c)) for c in found), strict=True))
+        entries = ((c.levels, c.name, c.measures, c.decimal, _describe(c), c.date_order) for c in found)
+        return cls(*zip(*entries, strict=True))
 
     @classmethod
     def from_json(cls, entries: Sequence[Mapping[str, Any]]) -> Self:
-        levels, measures, decimals = ([e.get(key) for e in entries] for key in ("levels", "measures", "decimal"))
-        return cls(levels, [entry["name"] for entry in entries], measures, decimals)
+        keys = ("levels", "measures", "decimal", "date_order")
+        levels, measures, decimals, orders = ([entry.get(key) for entry in entries] for key in keys)
+        return cls(levels, [entry["name"] for entry in entries], measures, decimals, date_orders=orders)
 
     @property
     def categorical(self) -> list[bool]:
@@ -89,7 +93,10 @@ class Schema(NamedTuple):
         """Return a later file's columns, typed as the first's were."""
         marks, options = set(self.decimals) - {None}, table.options
         if len(marks) == 1:  # 4.500 is settled only if this file's mark, by default a comma, is that of the first
-            options = options._replace(file_decimal=marks.pop() if marks == {options.file_decimal or ","} else None)
+            mark = marks.pop() if marks == {options.file_decimal or ","} else None
+            options = options._replace(file_decimal=mark, is_decimal_assumed=False)
+        orders = dict(zip(self.names, self.date_orders, strict=False))
+        options = options._replace(usual_orders=orders)
         types = {n: "number" if found is None else "verbatim" for n, found in zip(self.names, self.levels, strict=True)}
         return self.apply(table._replace(options=options).columns(self.names, types).values(), options.merge_spellings)
 

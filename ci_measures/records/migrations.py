@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from ci_measures.data.tables import notation
+from ci_measures.data.tables.columns import MISSING_TEXT
 from ci_measures.data.tasks import copies, examples
 from ci_measures.data.tasks.file_spec import FILE_TASKS, FileSpec
 from ci_measures.penalties import CirceConstraint
@@ -83,11 +85,15 @@ def _array_reading(spec: FileSpec) -> dict[str, Any]:
 
 
 def _table_reading(spec: FileSpec, record: Mapping[str, Any], is_first_release: bool) -> dict[str, Any]:
-    """Return the changes under which a table is read as it was, when integers were numbers and NA was missing."""
+    """Return the changes that read a table as it was: integers as numbers, months as labels, NA missing."""
     cells = examples.read_table(spec, spec.path, spec.role_columns)
     is_text, changes = not cells.options.has_number_type, {}
     stored = {known["name"]: known for known in (*record["inputs"], *record["targets"])}
-    others = cells.columns([name for name in spec.role_columns if name not in stored], spec.declared_types)
+    categories = [name for name, known in stored.items() if "levels" in known]
+    untyped = [n for n in (*categories, *spec.role_columns, *spec.design()["time"]) if n not in spec.declared_types]
+    dates = [name for name, column in cells.columns(untyped, {}).items() if column.measures == "dates"]
+    labels = [n for n in dates if notation.are_periods([*{*map(str.strip, cells.text(n))} - MISSING_TEXT])]
+    others = cells.columns([name for name in spec.role_columns if name not in (*stored, *labels)], spec.declared_types)
     numbers = [name for name, known in stored.items() if "levels" not in known]
     numbers += [name for name, column in others.items() if column.levels is None]
     if is_first_release and is_text:  # it read 01 as the number 1
@@ -97,7 +103,7 @@ def _table_reading(spec: FileSpec, record: Mapping[str, Any], is_first_release: 
     if is_first_release and examples.index_columns(inputs):  # it took an index as an input like any other
         changes["task.inputs"] = inputs
     return changes | {
-        "task.types": [*spec.types, *(f"{name}:number" for name in numbers)],
+        "task.types": [*spec.types, *(f"{name}:number" for name in numbers), *(f"{name}:category" for name in labels)],
         "task.missing": [*spec.missing, "NA"] if is_text else spec.missing,
         "task.encoding": _CODE_PAGE if cells.options.code_page else spec.encoding,
     }

@@ -37,7 +37,7 @@ def _from_table(spec: FileSpec, record: dict[str, Any], keys: Sequence[str]) -> 
     notes += [text for pair in zip(found, record["inputs"], strict=True) for text in encoding.unfamiliar(*pair)]
     for note in notes:
         warnings.warn(note, stacklevel=3)
-    return _NewRows(inputs, complete, {name: cells.text(name) for name in keys})
+    return _NewRows(inputs, complete, {name: cells.key(name) for name in keys})
 
 
 def _from_arrays(spec: FileSpec, record: dict[str, Any], keys: Sequence[str]) -> _NewRows:
@@ -66,7 +66,7 @@ def predict(
       workdir: the run's folder.
       path: a table with the columns that the run was trained on, or else an `.npz` with its array of inputs.
       drop_missing: leave the predictions of incomplete rows missing, instead of refusing them.
-      keys: columns to put first, as the text that the file has: by default the run's `task.key_columns`. A prediction
+      keys: columns to put first, as the file has them: by default the run's `task.key_columns`. A prediction
         whose name is among them is called "predicted NAME".
       missing: marks for a missing value in this table, beside the run's `task.missing`.
       dates: the order in its dates, "dmy", "mdy" or "ymd", in place of `task.dates`.

@@ -11,7 +11,7 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from ci_measures import __version__
-from ci_measures.data.tables.writing import write_csv
+from ci_measures.data.tables.writing import check_replaceable, write_csv
 from ci_measures.data.tasks.task import Task
 from ci_measures.datasets.batch import Rows
 from ci_measures.records import migrations, run_folder
@@ -60,15 +60,18 @@ def checked(config: Any) -> ConfigDict:
     return config
 
 
-def _write_tables(workdir: Path, trained: Trained, summary: dict[str, Any]) -> None:
+def _write_tables(workdir: Path, trained: Trained, summary: dict[str, Any]) -> list[str]:
+    """Write the run's tables, and return any warnings."""
     (workdir / "predictions").mkdir(exist_ok=True)
-    for name, frame in trained.predictions().items():
-        write_csv(frame, workdir / "predictions" / f"{urllib.parse.quote(name, safe=' ')}.csv")
+    tables = {f"predictions/{urllib.parse.quote(name, safe=' ')}.csv": t for name, t in trained.predictions().items()}
     if summary["error_rates"]:
-        write_csv(pd.DataFrame(summary["error_rates"]), workdir / "error_rates.csv")
+        tables["error_rates.csv"] = pd.DataFrame(summary["error_rates"])
     if gaps := summary["ci_test"]["gaps"]:
         ends = pd.DataFrame([gap["interval"] or (None, None) for gap in gaps], columns=["low", "high"])
-        write_csv(pd.DataFrame(gaps).drop(columns="interval").join(ends), workdir / "gaps.csv")
+        tables["gaps.csv"] = pd.DataFrame(gaps).drop(columns="interval").join(ends)
+    for name, table in tables.items():
+        check_replaceable(table, workdir / name)
+    return [warning for name, table in tables.items() for warning in write_csv(table, workdir / name)]
 
 
 def _optimizer(section: Any, steps: int) -> Any:
@@ -137,6 +140,6 @@ def train_and_evaluate(
                 Path(config.init_from), config.task.name, config.task.path, config.seed
             )
         if is_writer:
-            _write_tables(workdir, trained, summary)
+            summary["warnings"] += _write_tables(workdir, trained, summary)
             run_folder.write(workdir / "summary.json", summary)  # last: it marks the run as finished
     return summary

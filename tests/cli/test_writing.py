@@ -75,11 +75,17 @@ def test_an_output_keeps_its_mode_its_link_and_the_format_of_its_name(capsys):
 
 def test_keys_stay_as_they_are_and_formulas_do_not_run():
     kept, escaped = (
-        ["+4420000000", "+44 (20) 700-1", "+", "-", "-3", "-1e-5"],
-        ["=1+1", "\t=A1", "-A1", "@f(1)", "+1+A1"],
+        ["+4420000000", "+44 (20) 700-1", "+", "-", "-3", "-1e-5", "-A12", "@bob", "-kXy_3"],
+        ["=1+1", "\t=A1", "-a|b!c", "@f(1)", "+1+A1"],
     )
-    write_csv(pd.DataFrame({"=key": kept + escaped}), "t.csv")
+    (warning,) = write_csv(pd.DataFrame({"=key": kept + escaped}), "t.csv")
+    assert warning.startswith("5 cells") and ".parquet" in warning
     assert pd.read_csv("t.csv", dtype=str)["'=key"].tolist() == kept + ["'" + text for text in escaped]
+
+
+def test_two_outputs_cannot_share_a_file(capsys):
+    assert main(["screen", "table.csv", "--target=t", "--output=s.png", "--plot=v1-run/../s.png"]) == 1
+    assert "both name" in capsys.readouterr().err and not Path("s.png").exists()
 
 
 @pytest.mark.parametrize("command", [["train"], ["sweep", "--config=study.py", "--sweep.size=1"]])

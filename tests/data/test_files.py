@@ -101,6 +101,7 @@ def test_number_formats(cells, expected, tmp_path):
     ("content", "message"),
     [
         (b"a;b\n1.234;x\n2.500;y\n", "ambiguous.*--decimal"),
+        (b"a,b\n988,x\n1.234,y\n", "ambiguous.*--decimal"),
         (b"a;b\n1.5;x\n2,5;y\n", "mixes decimal"),
         (b"a,b\n1,x\n2,y\n3o,z\n", "data row 3 has '3o'"),
         (b"a,b\n1,x\n2,y,9\n3,z\n4,z\n", "line 3 .* has 3 cells"),
@@ -114,7 +115,7 @@ def test_number_formats(cells, expected, tmp_path):
         (b'a,b\n1,"\n2,y\n3,"\n4,z\n', "looks like a row"),
         (b"a,a\n1,2\n", "2 columns named.*a#1 or a#2"),
         (b"1,2\n3,4\n", "no header"),
-        (b"b,a\nx,1\ny,2\nTotal,3\n", "totals"),
+        (b"b,a\nx,1\ny,2\nTotal,3\n", "totals.*move it"),
         (b"", "empty"),
         (b"a,b\n", "no rows"),
         (pickle.dumps(CLEAN), "pickle"),

@@ -3,6 +3,7 @@
 import datetime
 import json
 import tracemalloc
+import zipfile
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,9 +18,10 @@ from ci_measures import ci_test, screen
 from ci_measures.cli.main import main
 from ci_measures.data.schema import Schema
 from ci_measures.data.tables import columns, files, spellings
-from ci_measures.data.tasks import examples
+from ci_measures.data.tasks import encoding, examples
 from ci_measures.data.tasks.file_spec import FileSpec
 from ci_measures.inference import query
+from ci_measures.records import migrations
 
 ROWS = 60
 _rng = np.random.default_rng(1)
@@ -230,3 +232,70 @@ def test_durations_unclear_centuries_and_error_cells(tmp_path):
     assert table.column("took").values.tolist() == [90_480, 43_201, 3600]
     assert "in the future" in table.column("born").note
     assert [remark.split("'")[1] for remark in spellings.remarks(table.column("kind"))] == ["#REF!", "\\\\N"]
+
+
+@pytest.mark.parametrize("written", ["utf-8", "utf-8-sig", "cp1252"])
+def test_utf_8_is_read_as_such_whatever_is_named(written, tmp_path):
+    (tmp_path / "t.csv").write_text("id,a\nJörg,1\n", encoding=written)
+    assert files.read_table(tmp_path / "t.csv", encoding="cp1252").text("id") == ["Jörg"]
+
+
+def test_a_key_beside_padded_quotes_and_a_repeated_header(tmp_path):
+    (tmp_path / "t.csv").write_text('a, id\n1, "b, c"\na, id\n2,  7\n3, "d"\n')
+    assert files.read_table(tmp_path / "t.csv").text("id") == ["b, c", "  7", "d"]
+
+
+def test_a_partly_labelled_column_of_stata_stays_numeric(tmp_path):
+    labels = {"age": {89: "89 or older"}, "sex": {0: "m", 1: "f"}}
+    pd.DataFrame({"age": [24, 89, 53], "sex": [0, 1, 0]}).to_stata(tmp_path / "t.dta", value_labels=labels)
+    table = files.read_table(tmp_path / "t.dta")
+    assert table.column("age").values.tolist() == table.column("age", "number").values.tolist() == [24, 89, 53]
+    assert "89 or older" in table.column("age").note and table.column("sex").labels() == ["m", "f", "m"]
+
+
+def test_integers_that_floats_would_merge_stay_apart(saved):
+    codes = 2**60 + CODES % 3
+    for values in (codes, -codes, codes.astype(object), pd.array([None, *codes], "Int64"), pl.Series([None, *codes])):
+        assert len(columns.from_values("z", values)[0].levels) == 3
+    table = files.read_table(saved(pd.DataFrame({"z": codes, "nanoseconds": 2**60 + 10**9 * CODES})))
+    assert len(table.column("z").levels) == 3 and table.column("nanoseconds").levels is None
+
+
+def test_the_stored_order_settles_later_dates(saved):
+    first = files.read_table(saved(pd.DataFrame({"day": ["13/02/2020", "01/02/2020"], "a": 1}))).column("day")
+    later = files.read_table(saved(pd.DataFrame({"day": ["01/02/2020"], "a": 1})))
+    for schema in (Schema.infer([first]), Schema.from_json([encoding.learn(first, np.arange(2))])):
+        assert schema.read(later)[0].values[0] == pd.Timestamp("2020-02-01").timestamp()
+
+
+@pytest.mark.parametrize("cells", [["1.234", "988.000"], ["988", "1.234", "1.25"], ["0", "1", "1.234"]])
+def test_decimals_between_commas_are_decimals(cells, saved):
+    column = files.read_table(saved(pd.DataFrame({"a": cells, "b": "x"}))).column("a")
+    assert column.values.tolist() == list(map(float, cells))
+
+
+def test_durations_are_not_dates():
+    dates, durations = (columns.from_values("t", values) for values in (DAYS, DAYS - DAYS[0]))
+    with pytest.raises(ValueError, match="holds durations, where the first table had dates"):
+        Schema.infer(dates).apply(durations)
+    assert Schema([None], ["t"], ["times"]).apply(durations)[0] is durations[0]  # as an earlier run stored either
+
+
+def test_a_zip_of_macos_and_folders_named_by_digits(tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        for name in ("d/", "d/t.csv", "d/.DS_Store", "__MACOSX/d/._t.csv"):
+            archive.writestr(name, "a,b\n1,x\n" * name.endswith("/t.csv"))
+    assert files.read_table(tmp_path / "t.zip").text("b") == ["x"]
+    pd.DataFrame({"a": [1, 2, 3], "z": ["007", "07", "7"]}).to_parquet(tmp_path / "parts", partition_cols=["z"])
+    assert files.read_table(tmp_path / "parts").column("z").labels() == ["007", "07", "7"]
+
+
+def test_months_and_quarters_are_dates_and_seasons_are_not(saved):
+    written = {"a": ["2019-10", "2020-01"], "b": ["2019Q4", "2020-Q1"], "c": ["Oct 2019", "January 2020"]}
+    path = saved(pd.DataFrame({**written, "season": ["2011-12", "2012-13"], "t": [0.5, 1]}))
+    *periods, season = files.read_table(path).columns([*written, "season"], {}).values()
+    assert all(c.values.tolist() == [1569888000, 1577836800] for c in periods) and season.levels
+    spec = FileSpec(path=str(path), target=("t",), protected=("b",), time="c")
+    earlier = {"inputs": [{"name": "a", "levels": written["a"]}], "targets": [{"name": "t"}]}
+    types = migrations._table_reading(spec, earlier, is_first_release=False)["task.types"]
+    assert types == ["t:number", "a:category", "b:category", "c:category"]

@@ -144,7 +144,7 @@ def test_an_estimators_schema_decides_how_later_frames_are_read():
     schema = pickle.loads(pickle.dumps(inputs.Schema.of(frame)))
     assert "region  category, 2 levels (NA, EU)" in str(schema)
     np.testing.assert_array_equal(schema.encode(frame[:10].astype({"region": str})), schema.encode(frame)[:10])
-    with pytest.raises(ValueError, match="day holds numbers, where the first table had times"):
+    with pytest.raises(ValueError, match="day holds numbers, where the first table had dates"):
         schema.encode(frame.assign(day=days.astype("int64")))
     np.testing.assert_array_equal(inputs.Schema(schema.levels).encode(frame), schema.encode(frame))  # an older pickle
 

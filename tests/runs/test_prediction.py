@@ -68,6 +68,29 @@ def test_a_repeated_header_and_a_new_level_keep_their_rows():
         assert predict("cities", "new.csv", drop_missing=True)["grade"].fillna(0).tolist() == [7, 0, -1]
 
 
+def test_keys_come_back_as_they_were(capsys):
+    keys = ["  7", "7", " 7 ", "-A12", "@bob", "Jo\u0308rg", "=1+1"]
+    Path("new.csv").write_text("x,id,z\n" + "".join(f"1,{key},0\n" for key in keys), encoding="utf-8")
+    assert main(["predict", "new.csv", "--workdir=run", "--output=out.csv", "--keys=id"]) == 0
+    assert pd.read_csv("out.csv", dtype=str)["id"].tolist() == [*keys[:-1], "'=1+1"]
+    assert "1 cells of out.csv" in capsys.readouterr().err
+    new = pd.DataFrame({"id": pd.array([2**53 + 1, None], "Int64"), "x": 1.0, "z": 0.0})
+    new.to_parquet("new.parquet")
+    for output in ("out.parquet", "out.csv"):
+        assert main(["predict", "new.parquet", "--workdir=run", f"--output={output}", "--keys=id"]) == 0
+    assert pd.read_parquet("out.parquet")["id"].equals(new["id"]) and f"{2**53 + 1}," in Path("out.csv").read_text()
+    new.assign(id=[1, 2]).to_stata("new.dta", value_labels={"id": {1: "one", 2: "two"}})
+    assert predict("run", "new.dta", keys="id")["id"].tolist() == [1, 2]
+
+
+def test_a_resumed_run_spares_a_table_that_is_not_its_own():
+    Path("run/summary.json").unlink()
+    Path("run/error_rates.csv").write_text("my,notes\n")
+    with pytest.raises(ValueError, match="is not this run's"):
+        train_and_evaluate(CONFIG, "run")
+    assert Path("run/error_rates.csv").read_text() == "my,notes\n"
+
+
 def test_labels_keep_their_type_beside_the_true_ones():
     truth, predicted = pd.read_csv("data.csv")["grade"], predict("run", "data.csv", keys="grade")
     assert predicted["predicted grade"].dtype == "Int64" and (predicted["predicted grade"] == truth).mean() > 0.9
@@ -153,7 +176,7 @@ def notated(tmp_path_factory):
     ("row", "flags", "status", "message"),
     [
         ("2023-03-02,60%,4500", [], 0, ""),
-        ("45232,60%,4500", [], 1, "day holds numbers, where the first table had times"),
+        ("45232,60%,4500", [], 1, "day holds numbers, where the first table had dates"),
         ("2023-03-02,0.6,4500", [], 0, "share holds numbers, where the first table had percentages"),
         ("2023-03-02,60%,450000", [], 0, "pay is over 10 standard deviations"),
         ("2023-03-02,60%,4.500", [], 1, "pay is ambiguous"),

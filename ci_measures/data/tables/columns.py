@@ -6,7 +6,7 @@ import decimal
 import functools
 import numbers
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from ci_measures.data.tables import frames
 MISSING_TEXT = frozenset({"", "?", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>"})
 BLANK = "(blank)"  # the level of an empty cell, in a column of the type "verbatim"
 MAX_LEVELS = 1000
+TIMES = ("dates", "durations")  # a time of day is the duration since midnight
 _EPOCH, _TIMES = datetime.date(1970, 1, 1), datetime.date | datetime.time | datetime.timedelta
 _LOOKS_NUMERIC = re.compile(r"[-+−(]?\W?\s?[-+]?[\d.,' ]*\d[\d.,' ]*(e[-+]?\d+)?\s?[%€$£)]?", re.IGNORECASE)
 
@@ -33,8 +34,9 @@ class Column:
     levels: tuple[str, ...] | None = None
     is_single: bool = False  # whether the numbers came in single precision
     note: str = ""  # a warning about how it was typed
-    measures: str = "numbers"  # or "times", which are in seconds, or "percentages", which are fractions
+    measures: str = "numbers"  # or one of `TIMES`, which are in seconds, or "percentages", which are fractions
     decimal: str | None = None  # the mark that its text showed
+    date_order: str | None = None  # likewise
 
     def __len__(self) -> int:
         return len(self.values)
@@ -80,6 +82,11 @@ def as_codes(column: Column) -> Column:
     return dataclasses.replace(column, note=note)
 
 
+def merge_as_floats(integers: Iterable[int]) -> bool:
+    """Return whether floating point would make some of these integers equal. They are then kept as labels."""
+    return len(distinct := set(integers)) > len(set(map(float, distinct)))
+
+
 def _is_missing(cell: Any) -> bool:
     return cell is None or type(cell).__name__ in ("NAType", "NaTType") or bool(cell != cell)
 
@@ -99,7 +106,9 @@ def _from_objects(name: str, cells: list[Any], labels: bool, marks: frozenset[st
     cells = [None if _is_missing(cell) or (isinstance(cell, str) and cell.strip() in marks) else cell for cell in cells]
     present = [cell for cell in cells if cell is not None]
     if not labels and present and all(isinstance(cell, _TIMES) or hasattr(cell, "start_time") for cell in present):
-        return number(name, [np.nan if cell is None else _seconds(cell) for cell in cells], "times")
+        measures = "durations" if isinstance(present[0], datetime.time | datetime.timedelta) else "dates"
+        return number(name, [np.nan if cell is None else _seconds(cell) for cell in cells], measures)
+    labels = labels or merge_as_floats(int(cell) for cell in present if isinstance(cell, numbers.Integral))
     is_number = [isinstance(cell, numbers.Real | decimal.Decimal) and not isinstance(cell, bool) for cell in present]
     if not labels and all(is_number):
         return number(name, np.array(cells, float))
@@ -125,10 +134,10 @@ def _from_array(name: str, array: np.ndarray, labels: bool, marks: frozenset[str
     if kind == "b":
         return Column(name, array.astype(float), ("False", "True"))
     if kind in "mM":
-        return number(name, (array - array.dtype.type(0, "s")) / np.timedelta64(1, "s"), "times")
+        return number(name, (array - array.dtype.type(0, "s")) / np.timedelta64(1, "s"), TIMES[kind == "m"])
     if kind in "OSUT":
         return _from_objects(name, array.tolist(), labels, marks)
-    if labels:  # as integers, since long identifiers do not survive floating point
+    if labels or (kind in "iu" and merge_as_floats(array[abs(array) >= frames.EXACT_INTEGERS].tolist())):
         levels, codes = np.unique(array, return_inverse=True)
         return Column(name, np.where(np.isfinite(array), codes, np.nan), tuple(map(str, levels.tolist())))
     return number(name, array)

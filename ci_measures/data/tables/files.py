@@ -2,11 +2,13 @@
 
 import base64
 import collections
+import dataclasses
 import functools
 import itertools
 import os
 import struct
 import unicodedata
+import urllib.parse
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import scipy.io.arff
 
@@ -33,6 +36,7 @@ class Table(NamedTuple):
 
     places: dict[str, int]
     read: Reader
+    read_as_written: Reader  # with text's padding, and with Stata's values in place of their labels
     options: Options
     notes: Sequence[str] = ()  # what was guessed about the file
 
@@ -53,9 +57,26 @@ class Table(NamedTuple):
             raise ValueError(f"there are {len(found)} columns named {name!r}, which differ; use {' or '.join(found)}")
         return self.places[found[0]]
 
+    def _as_written(self, name: str) -> Any:
+        return next(iter(self.read_as_written([self._place(name)])))
+
     def text(self, name: str) -> list[str]:
-        """Return a column's cells as they were written, as a key needs. An empty cell is ""."""
-        return [rows.plain(cell) for cells in self.read([self._place(name)]) for cell in _each(cells)]
+        """Return a column's cells as they were written. An empty cell is ""."""
+        return list(map(rows.plain, _each(self._as_written(name))))
+
+    def key(self, name: str) -> pd.Series | list[str]:
+        """Return a column as it was written, in its own type if the format has types."""
+        return self._as_written(name) if self.options.has_number_type else self.text(name)
+
+    def _column(self, name: str, cells: bytearray | pd.Series, wanted: str | None) -> Column:
+        values = cells.cat.categories if isinstance(cells, pd.Series) and cells.dtype == "category" else ()
+        labels = [value for value in values if isinstance(value, str)]
+        if wanted is None and 0 < len(labels) < len(values):  # as Stata has "89 or older" among ages
+            note = f"Only some values of {name} have labels, such as {labels[0]!r}, so all were read as numbers."
+            note += f" If one marks a missing value, give its number to {self.options.flag('missing')}."
+            return dataclasses.replace(_typed(name, self._as_written(name), "number", self.options), note=note)
+        needs_values = wanted == "number" and not all(map(columns.looks_numeric, labels))
+        return _typed(name, self._as_written(name) if needs_values else cells, wanted, self.options)
 
     def declares_text(self, name: str) -> bool:
         """Return whether a format that has types holds this column as text. A text file declares nothing."""
@@ -69,7 +90,7 @@ class Table(NamedTuple):
         places, typed = {name: self._place(name) for name in (*types, *names)}, {}
         stored = iter(self.read([places[name] for name in dict.fromkeys(names)]))
         for name in dict.fromkeys(names):
-            column = _typed(name, next(stored), types.get(name), self.options)
+            column = self._column(name, next(stored), types.get(name))
             column = column.relabelled(str, columns.BLANK) if types.get(name) == "verbatim" else column
             typed[name] = spellings.merged(column) if self.options.merge_spellings else column
         layout.check_no_summary(typed.values())
@@ -105,8 +126,12 @@ def _typed(name: str, cells: bytearray | pd.Series, wanted: str | None, options:
     return column
 
 
-def _parquet(path: Path) -> tuple[list[str], Reader]:
-    schema, files = (dataset := pq.ParquetDataset(path)).schema, dataset.files
+def _parquet(path: Path) -> tuple[list[str], Reader, Reader]:
+    # The values in folders' names are text, or pyarrow would take z=07 and z=7 for one number.
+    keys = dict.fromkeys(folder.name.partition("=")[0] for folder in sorted(path.rglob("*=*/")))
+    parts = pa.schema([(urllib.parse.unquote(key), pa.dictionary(pa.int32(), pa.string())) for key in keys])
+    dataset = pq.ParquetDataset(path, partitioning=ds.partitioning(parts, flavor="hive", dictionaries="infer"))
+    schema, files = dataset.schema, dataset.files
     # pyarrow restores only categories of text; the writer's own schema tells of the others.
     written = files and (pq.read_metadata(files[0]).metadata or {}).get(b"ARROW:schema")
     fields = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written))) if written else schema
@@ -121,16 +146,25 @@ def _parquet(path: Path) -> tuple[list[str], Reader]:
         found = frame(dataset.read_pandas(columns=[name for name in schema.names if name in names]))
         return [found[name].astype("category") if name in declared else found[name] for name in names]
 
-    return (labels := list(frame(schema.empty_table()).columns)), read
+    return (labels := list(frame(schema.empty_table()).columns)), read, read
 
 
-def _stata_or_arff(path: Path) -> tuple[list[str], Reader]:
+def _stata_or_arff(path: Path) -> tuple[list[str], Reader, Reader]:
+    is_stata = path.suffix.lower() == ".dta"
     try:
-        frame = pd.read_stata(path) if path.suffix.lower() == ".dta" else pd.DataFrame(scipy.io.arff.loadarff(path)[0])
+        frame = pd.read_stata(path) if is_stata else pd.DataFrame(scipy.io.arff.loadarff(path)[0])
     except (ValueError, NotImplementedError, StopIteration, IndexError, struct.error) as error:
         raise ValueError(f"{path} cannot be read as its suffix says ({error}); save it as CSV") from error
     frame = frame.apply(lambda cells: cells.str.decode("utf-8") if any(type(c) is bytes for c in cells[:1]) else cells)
-    return list(frame), lambda places: [frame.iloc[:, place] for place in places]
+
+    def read(places: Sequence[int]) -> list[pd.Series]:
+        return [frame.iloc[:, place] for place in places]
+
+    def read_values(places: Sequence[int]) -> list[pd.Series]:
+        found = pd.read_stata(path, columns=list(frame.columns[places]), convert_categoricals=False)
+        return [cells.convert_dtypes() for _, cells in found.items()]  # integers with gaps came as floats
+
+    return list(frame), read, read_values if is_stata else read
 
 
 def _places(labels: list[str], needed: Sequence[str], read: Reader) -> dict[str, int]:
@@ -160,29 +194,35 @@ def read_table(path: str | os.PathLike[str], *, needed: Sequence[str] = (), **gi
     checks.one_of("order of dates", options.date_order or "dmy", notation.ORDERS)
     signature = b"PAR1" if path.is_dir() else np.fromfile(path, np.uint8, 4).tobytes()
     if signature == b"PAR1" or path.suffix.lower() in (".dta", ".arff"):
-        labels, read = _parquet(path) if signature == b"PAR1" else _stata_or_arff(path)
-        return Table(_places(labels, needed, read), read, options._replace(has_number_type=True))
+        labels, read, as_written = _parquet(path) if signature == b"PAR1" else _stata_or_arff(path)
+        return Table(_places(labels, needed, read), read, as_written, options._replace(has_number_type=True))
 
     rows.check_size(path, path.stat().st_size)
     if is_sheet := signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") and path.suffix.lower() != ".zip":
-        separator, source = "", functools.partial(iter, rows.sheet_rows(path, options, needed))
+        separator, sheet = "", rows.sheet_rows(path, options, needed)
     else:
-        if not options.encoding:
-            options = options._replace(encoding=(guess := rows.encoding_of(path, options.code_page)))
-            if "utf" not in guess.lower():
-                options = options._replace(code_page=guess)
-                remedy = f"If letters are wrong, name one with {options.flag('encoding')}."
-                notes.append(f"The encoding was guessed to be {guess}. {remedy}")
+        encoding = rows.encoding_of(path, options.encoding, options.code_page)
+        if not options.encoding and "utf" not in encoding.lower():
+            options = options._replace(code_page=encoding)
+            remedy = f"If letters are wrong, name one with {options.flag('encoding')}."
+            notes.append(f"The encoding was guessed to be {encoding}. {remedy}")
+        options = options._replace(encoding=encoding)
         separator = options.separator or rows.separator_of(path, options, needed)
         if len(separator := "\t" if separator in ("tab", r"\t") else separator) != 1:
             raise ValueError(f"the separator must be one character or 'tab', got {separator!r}")
-        source = functools.partial(rows.text_rows, path, options, separator)
+
+    def source(as_written: bool = False) -> Iterator[rows.Row]:
+        return iter(sheet) if is_sheet else rows.text_rows(path, options, separator, as_written)
+
     header = layout.find_header(source(), path, needed, options, is_tsv=separator.isspace())
     if len(header.labels) > len(header.cells):
         notes.append("The header is one cell short, so each row's first cell was taken as its name, as R writes it.")
 
-    def read_rows(places: Sequence[int]) -> Iterable[bytearray | pd.Series]:
-        body, runs = layout.body(source(), header, path, options.keep_rows), [bytearray() for _ in places]
+    def read_rows(places: Sequence[int], as_written: bool = False) -> Iterable[bytearray | pd.Series]:
+        # A repeated header is known by its cells, so they must be read as the rows' are.
+        repeated = dict(itertools.islice(source(as_written), header.line)).get(header.line, header.cells)
+        body = layout.body(source(as_written), header._replace(cells=repeated), path, options.keep_rows)
+        runs = [bytearray() for _ in places]
         if is_sheet:
             frame = pd.DataFrame([[row[place] for place in places] for row in body], dtype=object)
             return [cells.mask(cells == "") for _, cells in frame.items()]
@@ -194,4 +234,6 @@ def read_table(path: str | os.PathLike[str], *, needed: Sequence[str] = (), **gi
     head = itertools.islice(layout.body(source(), header, path, options.keep_rows), rows.HEAD_ROWS)
     marks = notation.evident_marks(list({str(cell).strip() for row in head for cell in row}))
     options = options._replace(file_decimal=marks if len(marks) == 1 else "." if separator == "," else None)
-    return Table(_places(header.labels, needed, read_rows), read_rows, options, notes)
+    options = options._replace(is_decimal_assumed=not marks)
+    as_written = functools.partial(read_rows, as_written=True)
+    return Table(_places(header.labels, needed, read_rows), read_rows, as_written, options, notes)

@@ -6,6 +6,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+EXACT_INTEGERS = 2**53  # from here on, a float64 stands for several
+
 
 def in_memory(data: Any) -> Any:
     """Return the data, collected if it is a lazy frame, whose rows could come in another order at each reading."""
@@ -35,8 +37,9 @@ def is_declared(series: Any) -> bool:
 
 
 def exact_array(series: Any, labels: bool) -> np.ndarray:
-    """Return the series as an array. Integer labels with gaps become objects, since floats would merge long ones."""
-    if is_declared(series) or (labels and series.dtype.is_integer() and series.null_count()):
+    """Return the series as an array. Integers with gaps become objects if they are labels, or too long for floats."""
+    has_gaps = series.dtype.is_integer() and series.null_count()
+    if is_declared(series) or (has_gaps and (labels or (series.cast(nw.Float64).abs() >= EXACT_INTEGERS).any())):
         return np.fromiter(series.to_list(), object)
     return np.asarray(series.to_native().to_numpy())
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ci_measures.data.tables.columns import Column, looks_numeric
+from ci_measures.data.tables.columns import TIMES, Column, looks_numeric
 from ci_measures.data.tables.options import Options
 from ci_measures.data.tables.rows import HEAD_ROWS, Row, is_filled, plain
 
@@ -16,6 +16,7 @@ _FULL_ENOUGH = 0.75  # of the usual count of cells, for a header; it may leave s
 _SUMMARY_ROWS = 3  # at the end of a table, such as a count, a total and a mean
 _FEWEST_SUMMED = 5  # in a shorter column, such as 1, 2, 3, the last value is often the sum by chance
 _ROUNDING = 0.01  # how far a printed summary may be off, as a share of the total or of a standard deviation
+_REMEDY = f"remove it, or if it is an observation, move it above the last {_SUMMARY_ROWS} rows"
 _SUMMARY_LABEL = re.compile(r"\s*((grand )?totals?|sum|mean|average)[\s:]*", re.IGNORECASE)
 
 
@@ -71,7 +72,7 @@ def body(rows: Iterable[Row], header: Header, path: Path, keep_rows: bool) -> It
     if not line:
         raise ValueError(f"{path} has a header but no rows")
     if totals == [line]:
-        raise ValueError(f"line {line} of {path} is a row of totals, not an observation; remove it")
+        raise ValueError(f"line {line} of {path} looks like a row of totals; {_REMEDY}")
     yield from ([""] for _ in waiting if width == 1)  # here a blank line is an empty cell
 
 
@@ -86,8 +87,8 @@ def _summary_strength(above: np.ndarray, last: float) -> int:
 
 def check_no_summary(columns: Iterable[Column]) -> None:
     """Refuse a last row that sums up those above it, whatever its label."""
-    amounts = [column.values for column in columns if column.levels is None and column.measures != "times"]
+    amounts = [column.values for column in columns if column.levels is None and column.measures not in TIMES]
     for row in range(_FEWEST_SUMMED, len(amounts[0]) if amounts else 0)[-_SUMMARY_ROWS:]:
         strengths = [_summary_strength(values[:row], values[row]) for values in amounts]
         if max(strengths) > 1 or (len(strengths) > 1 and all(strengths)):
-            raise ValueError(f"data row {row + 1:,} holds the totals or means of the rows above it; remove it")
+            raise ValueError(f"data row {row + 1:,} holds the totals or means of the rows above it; {_REMEDY}")

@@ -38,6 +38,9 @@ _DURATION = re.compile(r"(\d{1,5} days?,? )?\d{1,5}:[0-5]\d:[0-5]\d(\.\d+)?")
 _CLEAR = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]*[^\W\d]{3,9}[-/., ]*(\d{4}|\d\d)|[^\W\d]{3,9}\.? \d\d?,? \d{4})(,?[T ].*)?"
 )
+_PERIOD = re.compile(
+    r"(19|20)\d\d(-0[1-9]|-1[0-2]|-?Q[1-4])|(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*[- ](19|20)\d\d"
+)
 _SHORT_YEAR = re.compile(r"\d\d?([-/. ]+\d\d?[-/. ]+|[-/. ]*[^\W\d]{3,9}[-/., ]*)\d\d(?!\d)")
 _ZONE = re.compile(r"(GMT|UTC)(?=[-+]\d)")  # pandas would turn the offset round, as POSIX does
 _CENTURY_TURN = 69  # as in POSIX, the years 69 to 99 are of the last century
@@ -74,6 +77,11 @@ def evident_marks(sample: list[str]) -> str:
     return "".join(mark for mark in MARKS if mark in fitting)
 
 
+def may_have_thousands_points(sample: list[str]) -> bool:
+    """Return whether cells such as 988 stand beside 1.234. Decimals of a fixed length would all have their point."""
+    return all(any(re.fullmatch(form, _bare(text)) for text in sample) for form in (r"-?\d{2,3}", r"-?\d+\.\d{3}"))
+
+
 def are_numbers(sample: list[str]) -> bool:
     """Return whether most cells are numbers. Many different ones with a unit, such as 70 kg, count too."""
     if sum(looks_numeric(text) or looks_numeric(_bare(text)) for text in sample) > len(sample) / 2:
@@ -94,9 +102,14 @@ def label_spellings(sample: list[str]) -> tuple[str, str] | None:
     return next(((text[:-1], text) for text in map(".".join, padded) if text[:-1] in cells), None)
 
 
+def are_periods(sample: list[str]) -> bool:
+    """Return whether every cell is a month or a quarter. Most would not do: 2011-12 and 2012-13 are seasons."""
+    return bool(sample) and all(map(_PERIOD.fullmatch, sample))
+
+
 def are_dates(sample: list[str]) -> bool:
     any_form = re.compile("|".join(form.pattern for form in (_CLEAR, _BARE_NUMBERS, _TIME_OF_DAY, _DURATION)))
-    return len(list(filter(any_form.fullmatch, sample))) > len(sample) / 2
+    return are_periods(sample) or len(list(filter(any_form.fullmatch, sample))) > len(sample) / 2
 
 
 def iso_seconds(cells: pa.Array) -> np.ndarray:
@@ -117,15 +130,19 @@ def seconds(text: str, order: str) -> float:
     elif _TIME_OF_DAY.fullmatch(text):
         text = f"1970-01-01 {text}"
     try:
+        if _PERIOD.fullmatch(text):
+            return pd.Period(text).start_time.timestamp()
         return pd.Timestamp(_ZONE.sub("", text)).timestamp() if _CLEAR.fullmatch(text) else np.inf
     except (ValueError, OverflowError):
         return np.inf
 
 
-def dates(name: str, values: np.ndarray, sample: list[str]) -> Column:
+def dates(name: str, values: np.ndarray, sample: list[str], order: str | None) -> Column:
     short = next(filter(_SHORT_YEAR.match, sample), None)
     unclear = f"{name} has dates such as {short!r}, whose century is unclear"
     if short and np.nanmax(values) - np.nanmin(values) > _HALF_A_CENTURY:
         raise ValueError(f"{unclear}; write whole years")
     note = f"{unclear}, and some were read as in the future. If they are of the last century, write whole years."
-    return Column(name, values, measures="times", note=note if short and np.nanmax(values) > time.time() else "")
+    note = note if short and np.nanmax(values) > time.time() else ""
+    measures = "durations" if _DURATION.fullmatch(sample[0]) or _TIME_OF_DAY.fullmatch(sample[0]) else "dates"
+    return Column(name, values, measures=measures, note=note, date_order=order)

@@ -1,6 +1,6 @@
 """How a file is to be read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 Flag = Callable[[str], str]  # from an option's name to what the user types to set it, for advice in messages
@@ -25,4 +25,6 @@ class Options(NamedTuple):
     flag: Flag = command_flag
     code_page: str | None = None  # the only one that may be guessed, and afterwards the one that was
     file_decimal: str | None = None  # what other columns, or the separator, suggest
+    is_decimal_assumed: bool = False  # whether only the separator suggests it
+    usual_orders: Mapping[str, str | None] = {}  # of each column's dates in an earlier table
     has_number_type: bool = False  # so that digits kept as text are meant as labels

@@ -1,6 +1,8 @@
 """The rows of a text file or a spreadsheet, each with its line number."""
 
+import codecs
 import collections
+import contextlib
 import csv
 import io
 import itertools
@@ -46,12 +48,33 @@ def is_filled(row: Sequence[Any]) -> bool:
     return any(str(cell).strip().strip("-") for cell in row)
 
 
-def encoding_of(path: Path, code_page: str | None) -> str:
-    try:
+@contextlib.contextmanager
+def _unpacked(path: Path) -> Iterator[Any]:
+    if path.suffix.lower() != ".zip":
         with get_handle(path, "rb", compression="infer", is_text=False) as file:
-            check_size(path, len(data := file.handle.read(MAX_BYTES + 1)))
+            yield file.handle
+        return
+    with zipfile.ZipFile(path) as archive:  # beside the file, macOS packs its folder and hidden files of its own
+        names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)\.(_|DS_Store)", name)]
+        if len(names) != 1:
+            raise ValueError(f"{path} holds {len(names)} files; unpack the one to read")
+        with archive.open(names[0]) as member:
+            yield member
+
+
+def encoding_of(path: Path, named: str | None, code_page: str | None) -> str:
+    """Return the `named` encoding, or else a guess. Other encodings' letters are almost never valid UTF-8."""
+    try:
+        with _unpacked(path) as file:
+            check_size(path, len(data := file.read(MAX_BYTES + 1)))
     except (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path} cannot be unpacked ({error})") from error
+    if named:
+        try:
+            collections.deque(codecs.iterdecode(io.BytesIO(data), "utf-8"), maxlen=0)
+        except UnicodeError:
+            return named
+        return named if data.isascii() else "utf-8-sig"
     choices = (*_UNICODE, *([code_page] if code_page else _CODE_PAGES))
     found = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=choices, prefer_superset=True)["encoding"]
     if found is None:
@@ -59,13 +82,13 @@ def encoding_of(path: Path, code_page: str | None) -> str:
     return "utf-8" if data.isascii() and "utf" not in found.lower() else found
 
 
-def _lines(path: Path, options: Options) -> Iterator[str]:
+def _lines(path: Path, options: Options, as_written: bool = False) -> Iterator[str]:
     try:
-        with get_handle(path, "rb", compression="infer", is_text=False) as file:
-            for line in io.TextIOWrapper(file.handle, options.encoding):
+        with _unpacked(path) as file:
+            for line in io.TextIOWrapper(file, options.encoding):
                 if "\0" in line:
                     raise ValueError(f"{path} has NUL bytes: it is damaged, or is not a text table")
-                yield unicodedata.normalize("NFC", line)
+                yield line if as_written else unicodedata.normalize("NFC", line)
     except (UnicodeError, LookupError) as error:
         remedy = f"name its encoding with {options.flag('encoding')}"
         raise ValueError(f"{path} is not {options.encoding} text ({error}); {remedy}") from error
@@ -94,13 +117,18 @@ def separator_of(path: Path, options: Options, needed: Sequence[str]) -> str:
     return next(separator for separator, share in shares.items() if share >= _REGULAR * best)
 
 
-def text_rows(path: Path, options: Options, separator: str) -> Iterator[Row]:
-    lines, same_lines = itertools.tee(_lines(path, options))
+def text_rows(path: Path, options: Options, separator: str, as_written: bool = False) -> Iterator[Row]:
+    """Yield the rows. Unless `as_written`, accents are composed and the spaces before a cell are dropped."""
+    lines, same_lines = itertools.tee(_lines(path, options, as_written))
     reader, done = _reader((line.replace('"NA"', f'"{QUOTED_NA}"') for line in lines), separator), 0
     try:
         for row in reader:
             if len(spanned := list(itertools.islice(same_lines, reader.line_num - done))) > 1:
                 _check_quotes(spanned, separator, len(row))
+            if as_written and separator != " ":  # a quote after spaces hides separators from this second reading
+                padded = next(csv.reader(spanned, delimiter=separator))
+                if len(padded) == len(row):
+                    row = [wide if wide.lstrip(" ") == cell else cell for wide, cell in zip(padded, row, strict=True)]
             yield done + 1, row
             done = reader.line_num
     except csv.Error as error:

@@ -81,7 +81,8 @@ def _numbers(cells: _Cells, sample: list[str]) -> Column:
         mark: cells.read(*(partial(read, mark=mark, units=units) for read in (notation.number, notation.plain_numbers)))
         for mark in marks
     }
-    values = cells.settle(readings, "numbers", "decimal", cells.options.file_decimal)
+    is_open = len(marks) > 1 and cells.options.is_decimal_assumed and notation.may_have_thousands_points(sample)
+    values = cells.settle(readings, "numbers", "decimal", None if is_open else cells.options.file_decimal)
     if len(units - {""}) > 1 or units == {"%", ""}:
         raise ValueError(f"{cells.name} mixes units ({', '.join(sorted(unit or 'none' for unit in units))}); use one")
     measures = "percentages" if "%" in units else "numbers"
@@ -91,7 +92,9 @@ def _numbers(cells: _Cells, sample: list[str]) -> Column:
 def _dates(cells: _Cells, sample: list[str]) -> Column:
     orders = [cells.options.date_order] if cells.options.date_order else notation.ORDERS
     readings = {order: cells.read(partial(notation.seconds, order=order), notation.iso_seconds) for order in orders}
-    return notation.dates(cells.name, cells.settle(readings, "dates", "dates", None), sample)
+    values = cells.settle(readings, "dates", "dates", cells.options.usual_orders.get(cells.name))
+    shown = [order for order in orders if not np.isinf(readings[order]).any()]
+    return notation.dates(cells.name, values, sample, shown[0] if len(shown) == 1 else None)
 
 
 def typed(name: str, text: Callable[[], Iterator[str]], wanted: str | None, options: Options) -> Column:
@@ -116,6 +119,8 @@ def typed(name: str, text: Callable[[], Iterator[str]], wanted: str | None, opti
         return _numbers(amounts, sample)
     are_digits = sample and all(map(str.isdecimal, sample))
     if are_digits and (options.has_number_type or any(re.fullmatch(r"0\d+", cell) for cell in sample)):
+        return columns.as_codes(amounts.category())
+    if columns.merge_as_floats(int(cell) for cell in sample if re.fullmatch(r"[-+]?\d{16,300}", cell)):
         return columns.as_codes(amounts.category())
     if not notation.are_numbers(sample):
         return labels.category()

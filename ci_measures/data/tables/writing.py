@@ -1,5 +1,6 @@
 """Writing a table whole, in a form that a spreadsheet shows as it is."""
 
+import csv
 import os
 import re
 from pathlib import Path
@@ -9,8 +10,8 @@ import pandas as pd
 
 from ci_measures.system.files import replacing
 
-# Signs alone, signed numbers and telephone numbers can call no function, and must stay as they are to serve as keys.
-_FORMULA = re.compile(r"\s*(?![-+][-\d\s().,%]*(e[-+]?\d+)?\Z|[-+]+\Z)[-+=@]", re.IGNORECASE)
+# Bare signs, telephone numbers and a signed number or word can call no function, and must stay to serve as keys.
+_FORMULA = re.compile(r"\s*(?![-+][-\d\s().,%]*(e[-+]?\d+)?\Z|[-+]+\Z|[-+@][-\w.]*\Z)[-+=@]", re.IGNORECASE)
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".dta", ".arff", ".npz", ".feather")
 
 
@@ -19,9 +20,27 @@ def _as_text(cell: Any) -> Any:
     return "'" + cell if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], separator: str = ",") -> None:
+def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], separator: str = ",") -> list[str]:
+    """Write the table, and return a warning if any cell had to be changed."""
+    safe, changed = frame.rename(columns=_as_text), 0
+    for place, (_, cells) in enumerate(frame.items()):
+        if count := sum(_as_text(cell) is not cell for cell in cells):
+            safe.isetitem(place, list(map(_as_text, cells)))
+            changed += count
     with replacing(path) as scratch:
-        frame.map(_as_text).rename(columns=_as_text).to_csv(scratch, sep=separator, index=False, encoding="utf-8")
+        safe.to_csv(scratch, sep=separator, index=False, encoding="utf-8")
+    return [
+        f"{changed:,} cells of {Path(path).name} got a leading apostrophe, as a spreadsheet would run them. "
+        "To keep them as they are, give predict or screen an --output that ends in .parquet."
+    ] * bool(changed)
+
+
+def check_replaceable(frame: pd.DataFrame, path: Path) -> None:
+    """Refuse to replace a file that is not an earlier copy of this table."""
+    if path.exists():
+        with path.open(encoding="utf-8", errors="replace", newline="") as file:
+            if next(csv.reader(file), None) != list(map(_as_text, frame.columns)):
+                raise ValueError(f"{path} is not this run's table, and would be overwritten; move it, and run again")
 
 
 def check_format(path: Path) -> None:
@@ -29,9 +48,10 @@ def check_format(path: Path) -> None:
         raise ValueError(f"cannot write {path}: tables are written as .csv, .tsv or .parquet")
 
 
-def write_table(frame: pd.DataFrame, path: Path) -> None:
-    """Write the table in the format that the file's suffix names."""
+def write_table(frame: pd.DataFrame, path: Path) -> list[str]:
+    """Write the table in the format that the file's suffix names, and return any warning."""
     if path.suffix.lower() != ".parquet":
         return write_csv(frame, path, "\t" if ".tsv" in map(str.lower, path.suffixes) else ",")
     with replacing(path) as scratch:
         frame.to_parquet(scratch, index=False)
+    return []

@@ -25,7 +25,7 @@ def learn(column: Column, rows: np.ndarray) -> Encoding:
     """Return a column's encoding: its scale on the training `rows`, or its levels in order of appearance."""
     if column.levels is None:
         seen = column.values[rows]
-        notation = {"measures": column.measures, "decimal": column.decimal}
+        notation = {"measures": column.measures, "decimal": column.decimal, "date_order": column.date_order}
         return {"name": column.name, **moments(seen[~np.isnan(seen)]), **notation}
     return {"name": column.name, "levels": list(dict.fromkeys(filter(None, column.labels())))}
 
