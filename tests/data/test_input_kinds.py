@@ -246,10 +246,12 @@ def test_a_key_beside_padded_quotes_and_a_repeated_header(tmp_path):
 
 
 def test_a_partly_labelled_column_of_stata_stays_numeric(tmp_path):
-    labels = {"age": {89: "89 or older"}, "sex": {0: "m", 1: "f"}}
-    pd.DataFrame({"age": [24, 89, 53], "sex": [0, 1, 0]}).to_stata(tmp_path / "t.dta", value_labels=labels)
+    labels = {"age": {89: "89 or older"}, "sex": {0: "m", 1: "f"}, "pay": {-99: "refused"}}
+    frame = pd.DataFrame({"age": [24, 89, 53], "sex": [0, 1, 0], "pay": [0.5, 1.5, 2]})
+    frame.to_stata(tmp_path / "t.dta", value_labels=labels)
     table = files.read_table(tmp_path / "t.dta")
     assert table.column("age").values.tolist() == table.column("age", "number").values.tolist() == [24, 89, 53]
+    assert table.column("pay").values.tolist() == [0.5, 1.5, 2]
     assert "89 or older" in table.column("age").note and table.column("sex").labels() == ["m", "f", "m"]
 
 

@@ -156,6 +156,9 @@ def _stata_or_arff(path: Path) -> tuple[list[str], Reader, Reader]:
     except (ValueError, NotImplementedError, StopIteration, IndexError, struct.error) as error:
         raise ValueError(f"{path} cannot be read as its suffix says ({error}); save it as CSV") from error
     frame = frame.apply(lambda cells: cells.str.decode("utf-8") if any(type(c) is bytes for c in cells[:1]) else cells)
+    for name, cells in frame.select_dtypes("category").items():
+        if not _holds_text(cells):  # Stata has labels only for values that do not occur
+            frame[name] = np.asarray(cells)
 
     def read(places: Sequence[int]) -> list[pd.Series]:
         return [frame.iloc[:, place] for place in places]
