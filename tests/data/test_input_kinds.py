@@ -252,6 +252,7 @@ def test_a_partly_labelled_column_of_stata_stays_numeric(tmp_path):
     table = files.read_table(tmp_path / "t.dta")
     assert table.column("age").values.tolist() == table.column("age", "number").values.tolist() == [24, 89, 53]
     assert table.column("pay").values.tolist() == [0.5, 1.5, 2]
+    assert np.isnan(files.read_table(tmp_path / "t.dta", missing=["89"]).column("age").values[1])
     assert "89 or older" in table.column("age").note and table.column("sex").labels() == ["m", "f", "m"]
 
 
