@@ -27,6 +27,7 @@ _HARMLESS = 1.2  # a variance so much too small makes a 5% test a 7% one
 _SERIAL_SCORE = 3.5  # the largest of those lags' normal scores passes it by chance once in a hundred times
 _FADING_SCORE = 2.0  # a normal score, which both sides must pass
 _STEPS_PER_SCORE = 3  # k steps in a sorted file give a score of k / 3 at most
+_FEWEST_CHANGES = 10  # a side that changes less often is a label that the file is arranged by, and not a series
 _MOSTLY = 0.8
 _FEWEST_STRETCHES = 30  # independent rows' worth; a random walk has about ten, however long it is
 
@@ -67,6 +68,10 @@ def _serial_score(values: np.ndarray) -> float:
 def _is_sorted(variable: Variable, rows: int) -> bool:
     steps = np.diff(variable.varying().values[:rows], axis=0)
     return bool(((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)).any())
+
+
+def _changes(variable: Variable) -> int:
+    return int(np.diff(variable.varying().values, axis=0).any(axis=1).sum())
 
 
 def _both_autocorrelated(first: np.ndarray, second: np.ndarray) -> bool:
@@ -115,8 +120,6 @@ def warnings(sample: Sample, pairs: Sequence[serial.Pair], factor: float | None 
     # In a file that is sorted by X, real dependence makes Z follow the order too.
     if not pairs or any(_is_sorted(side.values, sample.rows) for side in (sample.x, sample.z)):
         return ()
-    return (
-        ValidityWarning.SERIAL
-        if any(all(map(_autocorrelation_decays, pair)) for pair in pairs)
-        else ValidityWarning.ORDERED,
-    )
+    is_series = all(_changes(side.values) >= _FEWEST_CHANGES for side in (sample.x, sample.z))
+    decays = any(all(map(_autocorrelation_decays, pair)) for pair in pairs)
+    return (ValidityWarning.SERIAL if is_series and decays else ValidityWarning.ORDERED,)
