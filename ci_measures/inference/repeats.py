@@ -109,9 +109,18 @@ def _marks_units(y: Variable, side: Variable) -> bool:
     return is_measured and not any(_repeats_units(side, c) for c in numbers if not (c.values % 1).any())
 
 
-def find(x: Variable, z: Variable, y: Variable) -> Repeats | None:
-    if not _may_tie(y.values):
+def _joined_units(x: Variable, z: Variable) -> Groups | None:
+    """Return the units of rows that repeat one measurement of both X and Z, as after a join, whatever their Y."""
+    if all(x.categorical) or all(z.categorical) or not (_may_tie(x.values) and _may_tie(z.values)):
         return None
+    keys = _row_keys(x.values), _row_keys(z.values)
+    pairs = keys[0] + keys[1] * np.uint64(3)
+    x_count, z_count, count = (len(np.unique(values)) for values in (*keys, pairs))
+    is_one_to_one = min(x_count, z_count) > _MOSTLY * count
+    return Groups.from_labels(pairs) if is_one_to_one and 2 * _FEWEST_VALUES <= count < _MOSTLY * len(pairs) else None
+
+
+def _with_equal_y(x: Variable, z: Variable, y: Variable) -> Repeats | None:
     copies = _copies(x, z, y)
     rows = slice(None) if copies is None else copies.firsts
     for side in (x, z):
@@ -119,3 +128,10 @@ def find(x: Variable, z: Variable, y: Variable) -> Repeats | None:
             units = Groups.from_labels(_row_keys(y.values)) if _marks_units(y.take(rows), side.take(rows)) else None
             return Repeats(ValidityWarning.REPEATED_UNITS, units)
     return None if copies is None else Repeats(ValidityWarning.COPIES, copies)
+
+
+def find(x: Variable, z: Variable, y: Variable) -> Repeats | None:
+    repeats = _with_equal_y(x, z, y) if _may_tie(y.values) else None
+    if repeats is None and (units := _joined_units(x, z)) is not None:
+        return Repeats(ValidityWarning.REPEATED_UNITS, units)
+    return repeats

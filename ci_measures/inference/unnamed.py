@@ -14,7 +14,7 @@ from ci_measures.regression.groups import Groups
 
 _GROUPED = {
     ValidityWarning.COPIES: "Many rows are exact copies of others, so a row and its copies were tested as one group.",
-    ValidityWarning.REPEATED_UNITS: "Rows seem to repeat a unit, so they were grouped by their conditioning values.",
+    ValidityWarning.REPEATED_UNITS: "Rows seem to repeat a unit, so they were grouped by the values that they share.",
 }
 _OWN_GROUPS = "To name the units yourself, pass groups= (--groups)."
 _TIMED = (

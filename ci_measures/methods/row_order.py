@@ -27,7 +27,7 @@ _HARMLESS = 1.2  # a variance so much too small makes a 5% test a 7% one
 _SERIAL_SCORE = 3.5  # the largest of those lags' normal scores passes it by chance once in a hundred times
 _FADING_SCORE = 2.0  # a normal score, which both sides must pass
 _STEPS_PER_SCORE = 3  # k steps in a sorted file give a score of k / 3 at most
-_FEWEST_CHANGES = 10  # a side that changes less often is a label that the file is arranged by, and not a series
+_FEWEST_TURNS = 6  # a side that rises, or falls, less often than this is what the file is arranged by, and no series
 _MOSTLY = 0.8
 _FEWEST_STRETCHES = 30  # independent rows' worth; a random walk has about ten, however long it is
 
@@ -70,8 +70,10 @@ def _is_sorted(variable: Variable, rows: int) -> bool:
     return bool(((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)).any())
 
 
-def _changes(variable: Variable) -> int:
-    return int(np.diff(variable.varying().values, axis=0).any(axis=1).sum())
+def _is_arranged(variable: Variable) -> bool:
+    """Return whether the rows are sorted by it within a few stretches, or it hardly ever changes."""
+    steps = np.diff(variable.varying().values, axis=0)
+    return bool((np.minimum((steps > 0).sum(axis=0), (steps < 0).sum(axis=0)) < _FEWEST_TURNS).all())
 
 
 def _both_autocorrelated(first: np.ndarray, second: np.ndarray) -> bool:
@@ -117,9 +119,13 @@ def warnings(sample: Sample, pairs: Sequence[serial.Pair], factor: float | None 
     if sample.groups is not None:  # the units that were found may themselves follow each other in time
         pairs = [(first[sample.groups.firsts], second[sample.groups.firsts]) for first, second in pairs]
     pairs = [pair for pair in pairs if _both_autocorrelated(*pair)]
-    # In a file that is sorted by X, real dependence makes Z follow the order too.
-    if not pairs or any(_is_sorted(side.values, sample.rows) for side in (sample.x, sample.z)):
+    if not pairs:
         return ()
-    is_series = all(_changes(side.values) >= _FEWEST_CHANGES for side in (sample.x, sample.z))
+    sides = sample.x.values, sample.z.values
+    for own, other in ((0, 1), (1, 0)):
+        # In a file that is sorted by X, real dependence makes Z follow the order too, but only in its mean.
+        if _is_sorted(sides[own], sample.rows):
+            is_clustered = not _is_arranged(sides[other]) and any(_autocorrelation_decays(p[other]) for p in pairs)
+            return (ValidityWarning.SERIAL,) if is_clustered else ()
     decays = any(all(map(_autocorrelation_decays, pair)) for pair in pairs)
-    return (ValidityWarning.SERIAL if is_series and decays else ValidityWarning.ORDERED,)
+    return (ValidityWarning.SERIAL if decays and not any(map(_is_arranged, sides)) else ValidityWarning.ORDERED,)
