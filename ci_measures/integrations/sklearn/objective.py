@@ -21,9 +21,9 @@ from ci_measures.penalties.constraint.sampling import TINY
 from ci_measures.penalties.constraint.step import ConstraintState
 
 FOLDS = 4  # each ensemble sees three quarters of the rows, and their mean makes up for the rest
-# Every round sees all rows, so there is no noise to average out, and the gaps in error rates that are left to close
-# are small correlations. A regression's shape features run away at these gains, so it keeps the default ones.
-_DECISION_GAINS = {"rate": 1.0, "proportional": 20.0, "largest_swing": 2.0, "recency": 1.0, "alignment": 0.0}
+# Every round sees all rows, so there is no noise to average out. At much higher gains a small cell's rate oscillates.
+# A regression's shape features run away even at these, so it keeps the default ones.
+_DECISION_GAINS = {"rate": 0.3, "proportional": 10.0, "largest_swing": 1.0, "recency": 1.0, "alignment": 0.0}
 _CHANCE_MARGIN = 1.25  # on the expected norm of chance dependence, which half of all samples would exceed
 _LASTING_CHANCE = 0.5  # the correlation of the first predictions' chance dependence with that of the last
 # At a price of 1 a row gains nothing from its own label. Where many reach that, the trees fit noise and the
