@@ -173,7 +173,7 @@ def test_held_out_rows_count_only_when_the_model_has_memorised(constraint, state
     x, z, y = law.values()
     fair = shrink * np.hstack([1.12 * x[:, 1:], x[:, 1:]])  # as variable as x given y, and independent of z
     norms = []
-    for held_out in (None, (x[:400], z[:400], y[:400])):
+    for held_out in ((fair[:400] / shrink, z[:400], y[:400]), (x[:400], z[:400], y[:400])):
         after = state._replace(moments=constraint.init(x).moments)
         for _ in range(60):
             after = constraint(fair, after, z=z, y=y, held_out=held_out)[1]

@@ -169,7 +169,7 @@ class CirceConstraint(storage.Storable):
         """How many columns are constrained. Features with a score for each class have their decisions beside them."""
         return 2 * columns if max(columns, 2) in self.class_counts else columns
 
-    def multiplier_shape(self, columns: int) -> tuple[int, int, int]:
+    def _shape(self, columns: int) -> tuple[int, int, int]:
         """Return the shape of Λ and of C, for so many constrained columns."""
         return (1 + covariance.SHAPES) * columns, self.z_side.to_features.shape[1], 1 + self.y_side.to_weights.shape[1]
 
@@ -186,7 +186,7 @@ class CirceConstraint(storage.Storable):
             raise ValueError(
                 f"features must have from 1 to {_MOST_COLUMNS:,} columns, got {columns:,}: pool a wider layer"
             )
-        shape = self.multiplier_shape(self._with_decisions(columns))
+        shape = self._shape(self._with_decisions(columns))
         if (count := math.prod(shape)) > _MOST_MULTIPLIERS:
             raise ValueError(
                 f"{columns:,} columns of features need {count:,} multipliers, and the limit is {_MOST_MULTIPLIERS:,}: "
@@ -199,7 +199,7 @@ class CirceConstraint(storage.Storable):
         """With an empty record of calls if it has none, as in a new state or one that an earlier release stored."""
         if state.calls is not None:
             return state
-        shape, basis = self.multiplier_shape(len(state.moments.variance)), self.y_side.basis_size
+        shape, basis = self._shape(len(state.moments.variance)), self.y_side.basis_size
         cells = self.y_side.encoding.cell_count, self.z_side.noise.encoding.cell_count
         seen, unseen = (Calls(Sampling.zeros(cells, basis, *shape[1:]), Pool.zeros(shape, basis)) for _ in range(2))
         return state._replace(calls=seen, held_out_calls=unseen)
@@ -267,7 +267,7 @@ class CirceConstraint(storage.Storable):
         if not isinstance(state, ConstraintState):
             raise ValueError(f"state must come from constraint.init(features), got a {type(state).__name__}")
         basis, columns = state.moments.mean.shape
-        if (*state.multipliers.integral.shape, basis) != (*self.multiplier_shape(columns), self.y_side.basis_size):
+        if (*state.multipliers.integral.shape, basis) != (*self._shape(columns), self.y_side.basis_size):
             raise ValueError("this state belongs to another constraint")
 
     def _batch(

@@ -90,17 +90,18 @@ def _unit(direction: jax.Array) -> jax.Array:
     return direction / (jnp.linalg.norm(direction) + TINY)
 
 
-def _shortcut(constraint: "CirceConstraint", batch: Batch, moments: Moments) -> jax.Array:
+def _shortcut(constraint: "CirceConstraint", batch: Batch, state: ConstraintState) -> jax.Array:
     """Return the direction of C for a model that reads Z as evidence of Y.
 
     Such a model gives a row the features of the Y of which its Z is typical. So the direction is the covariance of the
     features' and Z's means given Y, which all rows help to estimate, however few of them break the shortcut.
     """
+    moments = state.moments
     y, shares = jnp.where(batch.weights == 0, 0, batch.y), batch.weights / (batch.weights.sum() + TINY)
     feature_means = matmul(matmul(constraint.y_side(y)[0], moments.mean), covariance.whitening(moments.covariance))
     z_means = constraint.z_side.typical(constraint.y_side.encoding(y))
     first, second = (means - matmul(shares.T, means) for means in (feature_means, z_means))
-    direction = jnp.zeros(constraint.multiplier_shape(len(moments.variance)))
+    direction = jnp.zeros_like(state.multipliers.integral)
     return _unit(direction.at[: first.shape[1], :, 0].set(matmul((shares * first).T, second)))
 
 
@@ -139,7 +140,7 @@ def advance(
             constraint, jax.lax.stop_gradient(unseen), past.held_out_moments, past.held_out_calls
         )
         state = state._replace(held_out_moments=unseen_moments, held_out_calls=unseen_calls)
-        difference, shortcut = unseen_calls.pool.mean_estimate - pooled, _shortcut(constraint, batch, moments)
+        difference, shortcut = unseen_calls.pool.mean_estimate - pooled, _shortcut(constraint, batch, state)
         hidden, excess = _memorised(state, difference, shortcut, constraint.controller.patience)
         pooled, state = pooled + hidden, state._replace(held_out_excess=excess)
         scale = jnp.maximum(scale, unseen_moments.scale)
