@@ -18,7 +18,7 @@ from ci_measures.integrations.sklearn.problem import Problem, informative
 from ci_measures.penalties import CirceConstraint
 from ci_measures.penalties.constraint.multipliers import Controller, Multipliers
 from ci_measures.penalties.constraint.sampling import TINY
-from ci_measures.penalties.constraint.step import ConstraintState
+from ci_measures.penalties.constraint.step import ConstraintState, unit_vector
 
 FOLDS = 4  # each ensemble sees three quarters of the rows, and their mean makes up for the rest
 # Every round sees all rows, so there is no noise to average out. At much higher gains a small cell's rate oscillates.
@@ -49,7 +49,7 @@ class _OutOfFoldController(Controller):
     noise: Array = 0.0  # the norm of the correlation that the rows show by chance
 
     def step(self, past: Multipliers, correlation: Array, **facts: Array) -> Multipliers:
-        direction = past.integral / (jnp.linalg.norm(past.integral) + TINY)
+        direction = unit_vector(past.integral)
         along = direction * (correlation * direction).sum()
         by_z = jnp.moveaxis(direction, 1, 0).reshape(direction.shape[1], -1)
         contrast = jnp.linalg.svd(by_z, full_matrices=False)[0][:, 0]

@@ -86,7 +86,7 @@ def _estimate(
     return estimate, moments, Calls(law, pool)
 
 
-def _unit(direction: jax.Array) -> jax.Array:
+def unit_vector(direction: jax.Array) -> jax.Array:
     return direction / (jnp.linalg.norm(direction) + TINY)
 
 
@@ -102,7 +102,7 @@ def _shortcut(constraint: "CirceConstraint", batch: Batch, state: ConstraintStat
     z_means = constraint.z_side.typical(constraint.y_side.encoding(y))
     first, second = (means - matmul(shares.T, means) for means in (feature_means, z_means))
     direction = jnp.zeros_like(state.multipliers.integral)
-    return _unit(direction.at[: first.shape[1], :, 0].set(matmul((shares * first).T, second)))
+    return unit_vector(direction.at[: first.shape[1], :, 0].set(matmul((shares * first).T, second)))
 
 
 def _memorised(
@@ -113,8 +113,8 @@ def _memorised(
     `difference` is Ĉ on the held-out rows less Ĉ on the training rows. The held-out rows are few and most of it is
     their noise, so it is read along two directions only: the shortcut's, and that of Λ.
     """
-    integral = state.multipliers.integral
-    other = _unit(integral) - (_unit(integral) * shortcut).sum() * shortcut
+    direction = unit_vector(state.multipliers.integral)
+    other = direction - (direction * shortcut).sum() * shortcut
     excess = state.held_out_excess + rate * ((other * difference).sum() - state.held_out_excess)
     weight = 1 - jnp.maximum(state.memorisation, 1) ** -_MEMORISATION_POWER
     return weight * ((shortcut * difference).sum() * shortcut + jnp.maximum(excess, 0) * other), excess
