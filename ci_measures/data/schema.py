@@ -2,14 +2,15 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from ci_measures.core import checks
+from ci_measures.data.revisions import revised
 from ci_measures.data.tables import columns, spellings
-from ci_measures.data.tables.columns import BLANK, TIMES, Column
+from ci_measures.data.tables.columns import BLANK, Column
 
 if TYPE_CHECKING:  # it imports pandas, which is slow
     from ci_measures.data.tables.files import Table
@@ -30,16 +31,23 @@ def _describe(column: Column) -> str:
     )
 
 
-def _as_category(column: Column, levels: Sequence[str], merge_spellings: bool) -> Column:
-    """Return the column with each label matched to a known level. A new one is kept, unless it means missing."""
+@revised
+def level_finder(levels: Sequence[str], merge_spellings: bool) -> Callable[[str], str]:
+    """Return a function from a new label to the level that it stands for, or else to itself."""
 
     def key(label: str) -> str:  # pandas and spreadsheets turn True into 1, and 1 into 1.0
         label = {"true": "1", "false": "0"}.get(label.lower(), label.removesuffix(".0"))
         return spellings.folded(label) if merge_spellings else label
 
-    exact = dict.fromkeys([*columns.MISSING_TEXT, BLANK]) | {level: level for level in levels}
     alike = {key(level): level for level in levels}
-    return column.relabelled(lambda label: exact.get(label, alike.get(key(label), label)), exact[BLANK])
+    return lambda label: alike.get(key(label), label)
+
+
+def _as_category(column: Column, levels: Sequence[str], merge_spellings: bool) -> Column:
+    """Return the column with each label matched to a known level. A new one is kept, unless it means missing."""
+    exact = dict.fromkeys([*columns.MISSING_TEXT, BLANK]) | {level: level for level in levels}
+    nearest = level_finder(levels, merge_spellings)
+    return column.relabelled(lambda label: exact.get(label, nearest(label)), exact[BLANK])
 
 
 def _as_number(column: Column, measures: str | None) -> Column:
@@ -48,8 +56,7 @@ def _as_number(column: Column, measures: str | None) -> Column:
             column = columns.number(column.name, np.array([label or "nan" for label in column.labels()], float))
         except ValueError as error:
             raise ValueError(f"{column.name} must hold {measures or 'numbers'}, as it did before") from error
-    is_either = measures == "times" and column.measures in TIMES  # as earlier runs stored both
-    if is_either or measures in (None, column.measures) or np.isnan(column.values).all():
+    if measures is None or column.measures in measures.split(" or ") or np.isnan(column.values).all():
         return column
     change = f"{column.name} holds {column.measures}, where the first table had {measures}"
     if {measures, column.measures} != {"numbers", "percentages"}:
@@ -62,7 +69,7 @@ class Schema(NamedTuple):
 
     levels: Sequence[Sequence[str] | None]  # None for numbers
     names: Sequence[str] = ()
-    measures: Sequence[str | None] = ()  # as in `Column`
+    measures: Sequence[str | None] = ()  # as in `Column`; several that are accepted are joined by " or "
     decimals: Sequence[str | None] = ()
     descriptions: Sequence[str] = ()
     date_orders: Sequence[str | None] = ()

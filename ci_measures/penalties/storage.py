@@ -16,6 +16,7 @@ import numpy as np
 
 from ci_measures.core.arrays import is_key
 from ci_measures.core.pytree import Module
+from ci_measures.regression.base import ConditionalMean
 from ci_measures.system.files import replacing
 
 FORMAT_VERSION = 1
@@ -103,6 +104,8 @@ def _decode(node: Any, arrays: Any) -> Any:
     fields = {key: _decode(value, arrays) for key, value in node["dict" if "dict" in node else "fields"].items()}
     if "dict" in node:
         return fields
+    if "origin" not in node and node["class"] == "MeanGiven":  # this class was merged into `ConditionalMean`
+        return ConditionalMean(**vars(fields["rest"]) | {"intercept": fields["intercept"]})
     if "origin" not in node and node["class"] in RECORDS:
         return RECORDS[node["class"]](**fields)
     # As JAX rebuilds a pytree: without `__init__`, whose arguments need not be the fields.

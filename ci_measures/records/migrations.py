@@ -1,17 +1,20 @@
 """Every migration of what earlier releases stored. The fields that a config.json lacks show which release wrote it."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import inspect
+import re
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import chardet
 import numpy as np
+import pandas as pd
 from ml_collections import ConfigDict
 
-from ci_measures.data.tables import notation
-from ci_measures.data.tables.columns import MISSING_TEXT
+from ci_measures.data import revisions, schema
+from ci_measures.data.tables import columns, layout, notation, rows, text_types
 from ci_measures.data.tasks import copies, examples
-from ci_measures.data.tasks.file_spec import FILE_TASKS, FileSpec
 from ci_measures.penalties import CirceConstraint
 from ci_measures.system import overrides
 from ci_measures.system.files import read_json
@@ -19,7 +22,7 @@ from ci_measures.system.files import read_json
 # A checkpoint may lack the leaves whose names start so. The run then goes on with empty ones.
 OPTIONAL_LEAVES = ("constraint__calls__", "constraint__held_out_calls__")
 
-_CODE_PAGE = "cp1252"  # the only one that was ever guessed
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "latin-1")
 _GAMMA = 100.0  # the default before there was a constraint
 # Setting one of these fields made "circe" stand for the penalty that has it. Plain CIRCE's come with their defaults.
 _PLAIN = {"normalized": True, "centered": True, "biased": False, "random_features": None, "select_bandwidth_y": ()}
@@ -57,7 +60,9 @@ def is_same_value(stored: Any, wanted: Any) -> bool:
 
 def model_record(stored: dict[str, Any]) -> dict[str, Any]:
     """Return the contents of a model.json with the entries that this release reads."""
-    return {"code_page": _CODE_PAGE} | stored
+    either = {"measures": " or ".join(columns.TIMES)}
+    inputs = [known | either if known.get("measures") == "times" else known for known in stored.get("inputs", ())]
+    return {"code_page": None} | stored | ({"inputs": inputs} if inputs else {})
 
 
 def summary(stored: dict[str, Any]) -> dict[str, Any]:
@@ -77,52 +82,57 @@ def missing_fields(wanted: ConfigDict, workdir: Path) -> set[str]:
     return dict(overrides.flatten(wanted)).keys() - dict(overrides.flatten(read_json(workdir / "config.json"))).keys()
 
 
-def _array_reading(spec: FileSpec) -> dict[str, Any]:
-    """Return the changes under which an `.npz` is read as it was, when any integers were classes."""
-    arrays = examples.read_arrays(spec.path, spec.role_columns)
-    classes = [name for name, array in arrays.items() if array.dtype.kind in "iu" and name not in spec.declared_types]
-    return {"task.types": [*spec.types, *(f"{name}:category" for name in classes)]}
+def _encoding(data: bytearray, options: Any) -> str | None:
+    found = chardet.detect(data, max_bytes=rows.MAX_BYTES, include_encodings=_ENCODINGS, prefer_superset=True)
+    return options.encoding or found["encoding"]
 
 
-def _table_reading(spec: FileSpec, record: Mapping[str, Any], is_first_release: bool) -> dict[str, Any]:
-    """Return the changes that read a table as it was: integers as numbers, months as labels, NA missing."""
-    cells = examples.read_table(spec, spec.path, spec.role_columns)
-    is_text, changes = not cells.options.has_number_type, {}
-    stored = {known["name"]: known for known in (*record["inputs"], *record["targets"])}
-    categories = [name for name, known in stored.items() if "levels" in known]
-    untyped = [n for n in (*categories, *spec.role_columns, *spec.design()["time"]) if n not in spec.declared_types]
-    dates = [name for name, column in cells.columns(untyped, {}).items() if column.measures == "dates"]
-    labels = [n for n in dates if notation.are_periods([*{*map(str.strip, cells.text(n))} - MISSING_TEXT])]
-    others = cells.columns([name for name in spec.role_columns if name not in (*stored, *labels)], spec.declared_types)
-    numbers = [name for name, known in stored.items() if "levels" not in known]
-    numbers += [name for name, column in others.items() if column.levels is None]
-    if is_first_release and is_text:  # it read 01 as the number 1
-        undeclared = cells.columns([name for name in spec.role_columns if name not in spec.declared_types], {})
-        numbers += [name for name, c in undeclared.items() if c.levels and all(map(str.isdecimal, c.levels))]
-    inputs = [known["name"] for known in record["inputs"]]
-    if is_first_release and examples.index_columns(inputs):  # it took an index as an input like any other
-        changes["task.inputs"] = inputs
-    return changes | {
-        "task.types": [*spec.types, *(f"{name}:number" for name in numbers), *(f"{name}:category" for name in labels)],
-        "task.missing": [*spec.missing, "NA"] if is_text else spec.missing,
-        "task.encoding": _CODE_PAGE if cells.options.code_page else spec.encoding,
-    }
+def _lines(*arguments: Any) -> Iterator[str]:
+    return (line.strip("\ufeff\x1a") for line in inspect.unwrap(rows.lines_of)(*arguments))
+
+
+def _level_finder(levels: Sequence[str], merge_spellings: bool) -> Callable[[str], str]:
+    if merge_spellings:
+        return inspect.unwrap(schema.level_finder)(levels, merge_spellings)
+    return lambda label: f"{label}.0" if f"{label}.0" in levels else label
+
+
+def earlier_rules(wanted: ConfigDict, workdir: Path) -> revisions.Rules:
+    """Return the rules by which the run's release read and split its data, where they differ from this one's.
+
+    Some of them misread a file. The run's weights were learned from that reading, and fit no other.
+    """
+    missing, rules = missing_fields(wanted, workdir), dict[Any, Any]()
+    if "task.weights" in missing:
+        rules |= {
+            rows.encoding_of: _encoding,
+            rows.lines_of: _lines,
+            layout.has_row_names: lambda *_: False,
+            layout.check_no_summary: lambda _: None,
+            notation.may_have_thousands_points: lambda _: False,
+            notation.label_spellings: lambda _: None,
+            notation.are_periods: lambda _: False,
+            notation.timestamp: lambda text: pd.Timestamp(text).timestamp(),
+            notation.with_short_year: lambda sample: None if re.search(r"\d{4}", sample[0]) else sample[0],
+            text_types.marks_kept: lambda kind: columns.MISSING_TEXT - {""} if kind == "verbatim" else set(),
+            schema.level_finder: _level_finder,
+            examples.are_classes: lambda _: wanted.task.name == "arrays",
+            copies.first_copies: lambda inputs, _: np.arange(len(inputs)),
+        }
+        rules |= {columns.merge_as_floats: lambda _: False} if wanted.task.name == "table" else {}
+    if "task.groups" in missing:
+        rules |= {text_types.has_leading_zeros: lambda _: False, examples.index_columns: lambda _: []}
+    return rules
 
 
 @contextlib.contextmanager
 def as_begun(wanted: ConfigDict, workdir: Path) -> Iterator[ConfigDict]:
-    """Yield the config with the meaning that it had when the run began. Meanwhile, rows are split as they were then."""
-    missing, spec = missing_fields(wanted, workdir), FileSpec.of(wanted.task)
-    changes: dict[str, Any] = {}
+    """Yield the config with the meaning that it had when the run began. Meanwhile, data is read as it was then."""
     is_constraint = wanted.regularizer.name in ("circe", "constraint") and wanted.regularizer.gamma is None
-    if is_constraint and "regularizer.tolerance" in missing:  # there was no constraint yet
-        changes |= {"regularizer.name": "normalized_circe", "regularizer.gamma": _GAMMA}
-    is_older = "task.weights" in missing
-    if is_older and spec.name in FILE_TASKS and (workdir / "model.json").exists():
-        record, is_first = read_json(workdir / "model.json"), "task.groups" in missing
-        changes |= _table_reading(spec, record, is_first) if spec.name == "table" else _array_reading(spec)
-    with copies.ignored() if is_older else contextlib.nullcontext():
-        yield overrides.updated(wanted, changes)
+    if is_constraint and "regularizer.tolerance" in missing_fields(wanted, workdir):  # there was no constraint yet
+        wanted = overrides.updated(wanted, {"regularizer.name": "normalized_circe", "regularizer.gamma": _GAMMA})
+    with revisions.reverted(earlier_rules(wanted, workdir)):
+        yield wanted
 
 
 def torch_state(constraint: CirceConstraint, state: Any) -> tuple[CirceConstraint, Any, int | None]:

@@ -90,7 +90,8 @@ def predict(
         encoding=encoding or spec.encoding,
     )
     keys = spec.key_columns if keys is None else [keys] if isinstance(keys, str) else keys
-    new = (_from_table if spec.name == "table" else _from_arrays)(spec, record, keys)
+    with migrations.as_begun(config, workdir):
+        new = (_from_table if spec.name == "table" else _from_arrays)(spec, record, keys)
     if not len(new.inputs):
         raise ValueError(f"{path} has no complete rows")
     shape = tuple(record["input_shape"])

@@ -49,6 +49,7 @@ VARIANTS = {
     ).encode(),
     "quoted commas": text(decimal=",").encode(),
     "repeated header": (text(CLEAN[:100]) + text(CLEAN[100:])).encode(),
+    "joined files": text(CLEAN[:100]).encode("utf-8-sig") + text(CLEAN[100:]).encode("utf-8-sig"),
 }
 
 

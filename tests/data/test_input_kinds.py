@@ -21,7 +21,6 @@ from ci_measures.data.tables import columns, files, spellings
 from ci_measures.data.tasks import encoding, examples
 from ci_measures.data.tasks.file_spec import FileSpec
 from ci_measures.inference import query
-from ci_measures.records import migrations
 
 ROWS = 60
 _rng = np.random.default_rng(1)
@@ -281,14 +280,14 @@ def test_durations_are_not_dates():
     dates, durations = (columns.from_values("t", values) for values in (DAYS, DAYS - DAYS[0]))
     with pytest.raises(ValueError, match="holds durations, where the first table had dates"):
         Schema.infer(dates).apply(durations)
-    assert Schema([None], ["t"], ["times"]).apply(durations)[0] is durations[0]  # as an earlier run stored either
 
 
-def test_a_zip_of_macos_and_folders_named_by_digits(tmp_path):
+def test_a_zip_of_several_files_and_folders_named_by_digits(tmp_path):
     with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
-        for name in ("d/", "d/t.csv", "d/.DS_Store", "__MACOSX/d/._t.csv"):
-            archive.writestr(name, "a,b\n1,x\n" * name.endswith("/t.csv"))
-    assert files.read_table(tmp_path / "t.zip").text("b") == ["x"]
+        for name in ("t.csv", "u.csv"):
+            archive.writestr(name, "a,b\n1,x\n")
+    with pytest.raises(ValueError, match=r"Only one file.*u\.csv"):
+        files.read_table(tmp_path / "t.zip")
     pd.DataFrame({"a": [1, 2, 3], "z": ["007", "07", "7"]}).to_parquet(tmp_path / "parts", partition_cols=["z"])
     assert files.read_table(tmp_path / "parts").column("z").labels() == ["007", "07", "7"]
 
@@ -298,7 +297,3 @@ def test_months_and_quarters_are_dates_and_seasons_are_not(saved):
     path = saved(pd.DataFrame({**written, "season": ["2011-12", "2012-13"], "t": [0.5, 1]}))
     *periods, season = files.read_table(path).columns([*written, "season"], {}).values()
     assert all(c.values.tolist() == [1569888000, 1577836800] for c in periods) and season.levels
-    spec = FileSpec(path=str(path), target=("t",), protected=("b",), time="c")
-    earlier = {"inputs": [{"name": "a", "levels": written["a"]}], "targets": [{"name": "t"}]}
-    types = migrations._table_reading(spec, earlier, is_first_release=False)["task.types"]
-    assert types == ["t:number", "a:category", "b:category", "c:category"]

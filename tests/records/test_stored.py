@@ -9,7 +9,10 @@ import pytest
 
 import ci_measures as cim
 from ci_measures.cli.main import main
+from ci_measures.data.schema import Schema
+from ci_measures.data.tables import columns, files
 from ci_measures.records import migrations
+from ci_measures.runs.config import completed
 from ci_measures.training import predict, train_and_evaluate
 from ci_measures.training.scoring import report
 
@@ -64,6 +67,46 @@ def test_an_unfinished_run_resumes_with_its_constraint_and_multipliers(tmp_path,
     summary = train_and_evaluate(config, "v1-constrained", callback=lines.append)
     assert lines[0]["step"] == 25 and lines[0]["penalty"] != 0
     assert summary["test_mse"] == pytest.approx(3.6633, rel=0.02)  # as the release that began it finished it
+
+
+def test_a_run_that_misread_its_file_predicts_and_resumes_as_it_began(tmp_path, monkeypatch):
+    """The file has UTF-8 under the name cp1252, thousands points, months, GMT+2, a quoted NA and a row of totals."""
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    predicted = predict("v1-misread", "misread.csv", drop_missing=True)["t"]
+    assert predicted[:3].tolist() == pytest.approx([67.92806, 63.27036, 52.15141], rel=1e-4)
+    config, summary = (json.loads(Path("v1-misread", name).read_text()) for name in ("config.json", "summary.json"))
+    with pytest.raises(ValueError, match="price is ambiguous"):
+        train_and_evaluate(config, "new")
+    Path("v1-misread/summary.json").unlink()
+    shutil.rmtree("v1-misread/checkpoints/20")
+    assert train_and_evaluate(config, "v1-misread")["test_mse"] == pytest.approx(summary["test_mse"], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("content", "labels"),
+    [
+        (b"a,b\n1.1,x\n1.10,x\n", ["1.1000000000000001"] * 2),
+        (b"a,b\n9007199254740992,x\n9007199254740993,x\n", ["9007199254740992"] * 2),
+        (b"a,b\n25/01/1975,x\n20/01/62,x\n", ["159840000", "2904940800"]),
+        (b"a\tb\n1\t7\t\n2\t8\t\n", ["1", "2"]),
+        ("a,b\nŁódź,x\nGdańsk,x\n".encode("cp1250"), ["£ódŸ", "Gdañsk"]),
+        ("a,b\n1,x\n\ufeff2,x\n\x1a".encode(), ["1", "2"]),
+    ],
+)
+def test_a_stored_run_keeps_each_earlier_reading(content, labels, tmp_path):
+    (tmp_path / "t.csv").write_bytes(content)
+    config = completed(json.loads((STORED / "v1-misread/config.json").read_text()))
+    with migrations.as_begun(config, STORED / "v1-misread"):
+        assert files.read_table(tmp_path / "t.csv").column("a").labels() == labels
+
+
+def test_a_stored_column_of_times_takes_dates_and_durations_alone():
+    record = migrations.model_record({"inputs": [{"name": "t", "measures": "times"}]})
+    schema = Schema.from_json(record["inputs"])
+    for kind in ("M8[s]", "m8[s]"):
+        assert schema.apply(columns.from_values("t", np.array([5], kind)))[0].values == 5
+    with pytest.raises(ValueError, match="holds numbers, where the first table had dates or durations"):
+        schema.apply(columns.from_values("t", [5]))
 
 
 def test_a_stored_summary_is_described():

@@ -15,6 +15,7 @@ from ci_measures.core import checks
 from ci_measures.core.arrays import by_first_appearance
 from ci_measures.core.integers import FEW_CLASSES
 from ci_measures.core.variables import Variable
+from ci_measures.data.revisions import revised
 from ci_measures.data.tables import frames
 
 MISSING_TEXT = frozenset({"", "?", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>"})
@@ -82,6 +83,7 @@ def as_codes(column: Column) -> Column:
     return dataclasses.replace(column, note=note)
 
 
+@revised
 def merge_as_floats(integers: Iterable[int]) -> bool:
     """Return whether floating point would make some of these integers equal. They are then kept as labels."""
     return len(distinct := set(integers)) > len(set(map(float, distinct)))

@@ -204,8 +204,9 @@ def read_table(path: str | os.PathLike[str], *, needed: Sequence[str] = (), **gi
     if is_sheet := signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") and path.suffix.lower() != ".zip":
         separator, sheet = "", rows.sheet_rows(path, options, needed)
     else:
-        encoding = rows.encoding_of(path, options.encoding, options.code_page)
-        if not options.encoding and "utf" not in encoding.lower():
+        if (encoding := rows.encoding_of(rows.contents(path), options)) is None:
+            raise ValueError(f"{path} is not text: it may be a pickle, an array, or compressed without a suffix")
+        if not options.encoding and not encoding.lower().startswith(("ascii", "utf")):
             options = options._replace(code_page=encoding)
             remedy = f"If letters are wrong, name one with {options.flag('encoding')}."
             notes.append(f"The encoding was guessed to be {encoding}. {remedy}")
@@ -217,7 +218,7 @@ def read_table(path: str | os.PathLike[str], *, needed: Sequence[str] = (), **gi
     def source(as_written: bool = False) -> Iterator[rows.Row]:
         return iter(sheet) if is_sheet else rows.text_rows(path, options, separator, as_written)
 
-    header = layout.find_header(source(), path, needed, options, is_tsv=separator.isspace())
+    header = layout.find_header(source(), path, needed, options, separator.isspace())
     if len(header.labels) > len(header.cells):
         notes.append("The header is one cell short, so each row's first cell was taken as its name, as R writes it.")
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ci_measures.data.revisions import revised
 from ci_measures.data.tables.columns import TIMES, Column, looks_numeric
 from ci_measures.data.tables.options import Options
 from ci_measures.data.tables.rows import HEAD_ROWS, Row, is_filled, plain
@@ -26,6 +27,15 @@ class Header(NamedTuple):
     labels: list[str]
 
 
+@revised
+def has_row_names(header: list[Any], below: list[list[Any]], is_tsv: bool) -> bool:
+    """Return whether each row starts with a name that the header has no cell for, as R writes a table."""
+    firsts = [row[0] for row in below if len(row) == len(header) + 1]
+    # A last cell that is always empty may instead follow a trailing separator.
+    are_counted = is_tsv and firsts == [str(count + 1) for count in range(len(below))]
+    return len(set(firsts)) == len(below) > 1 and (are_counted or any(row[-1] for row in below))
+
+
 def find_header(rows: Iterable[Row], path: Path, needed: Sequence[str], options: Options, is_tsv: bool) -> Header:
     """Return the first row that names the needed columns, or else that is nearly as full as the rows below."""
     if not (head := list(itertools.islice((row for row in rows if is_filled(row[1])), HEAD_ROWS))):
@@ -41,11 +51,7 @@ def find_header(rows: Iterable[Row], path: Path, needed: Sequence[str], options:
     if not options.names and sum(map(looks_numeric, labels)) > len(labels) / 2 and not set(needed) & set(labels):
         remedy = f"name the columns with {options.flag('names')}"
         raise ValueError(f"{path} has no header row: its first row is numbers; {remedy}")
-    # R writes no header cell for the rows' names. But a last cell that is always empty may follow a trailing separator.
-    below = [row for number, row in head if number > line]
-    firsts = [row[0] for row in below if len(row) == len(cells) + 1]
-    are_counted = is_tsv and firsts == [str(count + 1) for count in range(len(below))]
-    if line and len(set(firsts)) == len(below) > 1 and (are_counted or any(row[-1] for row in below)):
+    if line and has_row_names(cells, [row for number, row in head if number > line], is_tsv):
         labels.insert(0, "")
     return Header(line, cells, [label or f"column {i + 1}" for i, label in enumerate(labels)])
 
@@ -54,7 +60,9 @@ def body(rows: Iterable[Row], header: Header, path: Path, keep_rows: bool) -> It
     """Yield the data rows, each at least as wide as the header. With `keep_rows`, other rows become empty ones."""
     width, waiting, totals, line = len(header.labels), [], [], 0
     for number, cells in itertools.dropwhile(lambda row: row[0] <= header.line, rows):
-        is_data = is_filled(cells) and cells != header.cells
+        # Where files were joined, something may stand before the first name of a repeated header.
+        is_header = cells[1:] == header.cells[1:] != [] and str(header.cells[0]) in str(cells[0])
+        is_data = is_filled(cells) and cells != header.cells and not is_header
         if is_data or keep_rows:
             waiting.append((number, cells if is_data else []))
         is_note = is_data and width > 2 and not is_filled(cells[1:]) and not looks_numeric(str(cells[0]))
@@ -85,6 +93,7 @@ def _summary_strength(above: np.ndarray, last: float) -> int:
     return int(min(abs(last - above.sum()), abs(last - above.mean())) < _ROUNDING * above.std())
 
 
+@revised
 def check_no_summary(columns: Iterable[Column]) -> None:
     """Refuse a last row that sums up those above it, whatever its label."""
     amounts = [column.values for column in columns if column.levels is None and column.measures not in TIMES]

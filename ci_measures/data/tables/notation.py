@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ci_measures.core.integers import FEW_CLASSES
+from ci_measures.data.revisions import revised
 from ci_measures.data.tables.columns import Column, looks_numeric
 
 MARKS = ".,"
@@ -42,7 +43,6 @@ _PERIOD = re.compile(
     r"(19|20)\d\d(-0[1-9]|-1[0-2]|-?Q[1-4])|(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*[- ](19|20)\d\d"
 )
 _SHORT_YEAR = re.compile(r"\d\d?([-/. ]+\d\d?[-/. ]+|[-/. ]*[^\W\d]{3,9}[-/., ]*)\d\d(?!\d)")
-_ZONE = re.compile(r"(GMT|UTC)(?=[-+]\d)")  # pandas would turn the offset round, as POSIX does
 _CENTURY_TURN = 69  # as in POSIX, the years 69 to 99 are of the last century
 _HALF_A_CENTURY = 50 * 365.25 * 86400
 
@@ -77,6 +77,7 @@ def evident_marks(sample: list[str]) -> str:
     return "".join(mark for mark in MARKS if mark in fitting)
 
 
+@revised
 def may_have_thousands_points(sample: list[str]) -> bool:
     """Return whether cells such as 988 stand beside 1.234. Decimals of a fixed length would all have their point."""
     return all(any(re.fullmatch(form, _bare(text)) for text in sample) for form in (r"-?\d{2,3}", r"-?\d+\.\d{3}"))
@@ -90,6 +91,7 @@ def are_numbers(sample: list[str]) -> bool:
     return with_unit > max(FEW_CLASSES, len(sample) / 2)
 
 
+@revised
 def label_spellings(sample: list[str]) -> tuple[str, str] | None:
     """Find two labels that would be merged or negated as numbers: the versions 1.1 and 1.10, or the grades 1 and 1-."""
     if (signed := [text for text in sample if text.endswith("-")]) and all(len(text) == 2 for text in signed):
@@ -102,6 +104,7 @@ def label_spellings(sample: list[str]) -> tuple[str, str] | None:
     return next(((text[:-1], text) for text in map(".".join, padded) if text[:-1] in cells), None)
 
 
+@revised
 def are_periods(sample: list[str]) -> bool:
     """Return whether every cell is a month or a quarter. Most would not do: 2011-12 and 2012-13 are seasons."""
     return bool(sample) and all(map(_PERIOD.fullmatch, sample))
@@ -119,6 +122,12 @@ def iso_seconds(cells: pa.Array) -> np.ndarray:
     return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
+@revised
+def timestamp(text: str) -> float:
+    """Return the seconds since 1970. pandas would take GMT+2 to lie west of Greenwich, as POSIX does."""
+    return pd.Timestamp(re.sub(r"(GMT|UTC)(?=[-+]\d)", "", text)).timestamp()
+
+
 def seconds(text: str, order: str) -> float:
     """Read a date in this order. Left to itself, pandas would try another order for each cell."""
     if _DURATION.fullmatch(text):
@@ -132,13 +141,18 @@ def seconds(text: str, order: str) -> float:
     try:
         if _PERIOD.fullmatch(text):
             return pd.Period(text).start_time.timestamp()
-        return pd.Timestamp(_ZONE.sub("", text)).timestamp() if _CLEAR.fullmatch(text) else np.inf
+        return timestamp(text) if _CLEAR.fullmatch(text) else np.inf
     except (ValueError, OverflowError):
         return np.inf
 
 
+@revised
+def with_short_year(sample: list[str]) -> str | None:
+    return next(filter(_SHORT_YEAR.match, sample), None)
+
+
 def dates(name: str, values: np.ndarray, sample: list[str], order: str | None) -> Column:
-    short = next(filter(_SHORT_YEAR.match, sample), None)
+    short = with_short_year(sample)
     unclear = f"{name} has dates such as {short!r}, whose century is unclear"
     if short and np.nanmax(values) - np.nanmin(values) > _HALF_A_CENTURY:
         raise ValueError(f"{unclear}; write whole years")

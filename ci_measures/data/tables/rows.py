@@ -1,8 +1,6 @@
 """The rows of a text file or a spreadsheet, each with its line number."""
 
-import codecs
 import collections
-import contextlib
 import csv
 import io
 import itertools
@@ -19,6 +17,7 @@ import chardet
 from pandas.io.common import get_handle
 
 from ci_measures.core import checks
+from ci_measures.data.revisions import revised
 from ci_measures.data.tables.options import Options
 from ci_measures.system.optional import require
 
@@ -27,7 +26,7 @@ Row = tuple[int, list[Any]]
 MAX_BYTES = 2 * 2**30
 HEAD_ROWS = 200  # more than any titles
 QUOTED_NA = "N\x01A"  # stands in for a quoted NA, which in R's files is a level: csv.reader drops the quotes
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp932", "gb18030")  # each further one makes wrong guesses commoner
 _SEPARATORS = "\t;,| "  # the least likely to be within a cell first
 _REGULAR = 0.9  # the share of rows that titles and notes leave of one width
@@ -48,44 +47,32 @@ def is_filled(row: Sequence[Any]) -> bool:
     return any(str(cell).strip().strip("-") for cell in row)
 
 
-@contextlib.contextmanager
-def _unpacked(path: Path) -> Iterator[Any]:
-    if path.suffix.lower() != ".zip":
-        with get_handle(path, "rb", compression="infer", is_text=False) as file:
-            yield file.handle
-        return
-    with zipfile.ZipFile(path) as archive:  # beside the file, macOS packs its folder and hidden files of its own
-        names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)\.(_|DS_Store)", name)]
-        if len(names) != 1:
-            raise ValueError(f"{path} holds {len(names)} files; unpack the one to read")
-        with archive.open(names[0]) as member:
-            yield member
-
-
-def encoding_of(path: Path, named: str | None, code_page: str | None) -> str:
-    """Return the `named` encoding, or else a guess. Other encodings' letters are almost never valid UTF-8."""
+def contents(path: Path) -> bytearray:
+    """Return a file's bytes, unpacked if its suffix names a compression."""
+    data = bytearray()
     try:
-        with _unpacked(path) as file:
-            check_size(path, len(data := file.read(MAX_BYTES + 1)))
+        with get_handle(path, "rb", compression="infer", is_text=False) as file:
+            while block := file.handle.read(2**20):
+                data += block
+                check_size(path, len(data))
     except (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path} cannot be unpacked ({error})") from error
-    if named:
-        try:
-            collections.deque(codecs.iterdecode(io.BytesIO(data), "utf-8"), maxlen=0)
-        except UnicodeError:
-            return named
-        return named if data.isascii() else "utf-8-sig"
-    choices = (*_UNICODE, *([code_page] if code_page else _CODE_PAGES))
-    found = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=choices, prefer_superset=True)["encoding"]
-    if found is None:
-        raise ValueError(f"{path} is not text: it may be a pickle, an array, or a compressed file without its suffix")
-    return "utf-8" if data.isascii() and "utf" not in found.lower() else found
+    return data
 
 
-def _lines(path: Path, options: Options, as_written: bool = False) -> Iterator[str]:
+@revised
+def encoding_of(data: bytearray, options: Options) -> str | None:
+    """Return a form of Unicode, or else the known code page, or else the likeliest one. None means it is not text."""
+    pages = [known] if (known := options.encoding or options.code_page) else _CODE_PAGES
+    found = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=(*_UNICODE, *pages), no_match_encoding=pages[0])
+    return found["encoding"]
+
+
+@revised
+def lines_of(path: Path, options: Options, as_written: bool = False) -> Iterator[str]:
     try:
-        with _unpacked(path) as file:
-            for line in io.TextIOWrapper(file, options.encoding):
+        with get_handle(path, "rb", compression="infer", is_text=False) as file:
+            for line in io.TextIOWrapper(file.handle, options.encoding):
                 if "\0" in line:
                     raise ValueError(f"{path} has NUL bytes: it is damaged, or is not a text table")
                 yield line if as_written else unicodedata.normalize("NFC", line)
@@ -104,7 +91,7 @@ def separator_of(path: Path, options: Options, needed: Sequence[str]) -> str:
 
     Title rows mislead the sniffers of `csv` and pandas.
     """
-    lines, shares = list(itertools.islice(filter(str.strip, _lines(path, options)), 2 * HEAD_ROWS)), {}
+    lines, shares = list(itertools.islice(filter(str.strip, lines_of(path, options)), 2 * HEAD_ROWS)), {}
     for separator in _SEPARATORS:
         head = list(itertools.islice(filter(is_filled, _reader(lines, separator)), HEAD_ROWS))
         if len(set(needed)) > 1 and any(set(needed) <= set(map(str.strip, row)) for row in head):
@@ -119,7 +106,7 @@ def separator_of(path: Path, options: Options, needed: Sequence[str]) -> str:
 
 def text_rows(path: Path, options: Options, separator: str, as_written: bool = False) -> Iterator[Row]:
     """Yield the rows. Unless `as_written`, accents are composed and the spaces before a cell are dropped."""
-    lines, same_lines = itertools.tee(_lines(path, options, as_written))
+    lines, same_lines = itertools.tee(lines_of(path, options, as_written))
     reader, done = _reader((line.replace('"NA"', f'"{QUOTED_NA}"') for line in lines), separator), 0
     try:
         for row in reader:

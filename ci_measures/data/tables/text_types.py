@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ci_measures.data.revisions import revised
 from ci_measures.data.tables import columns, notation
 from ci_measures.data.tables.columns import Column
 from ci_measures.data.tables.options import Options
@@ -19,7 +20,6 @@ _BOOLEANS = dict.fromkeys(("true", "wahr", "vrai", "verdadero", "vero", "waar", 
 _BOOLEANS |= dict.fromkeys(("false", "falsch", "faux", "falso", "onwaar"), 0.0)
 _BLOCK_ROWS = 2**15
 _SAMPLE = 2000  # distinct cells, which tell what kind of column it is
-_LEVELS_KEPT = {"category": {"NA"}, "verbatim": columns.MISSING_TEXT - {""}}
 
 
 class _Cells(NamedTuple):
@@ -97,6 +97,17 @@ def _dates(cells: _Cells, sample: list[str]) -> Column:
     return notation.dates(cells.name, values, sample, shown[0] if len(shown) == 1 else None)
 
 
+@revised
+def marks_kept(wanted: str | None) -> set[str]:
+    """Return the marks for a missing value that are levels instead, among labels of this type."""
+    return {QUOTED_NA, *{"category": {"NA"}, "verbatim": columns.MISSING_TEXT - {""}}.get(wanted or "", ())}
+
+
+@revised
+def has_leading_zeros(sample: list[str]) -> bool:
+    return any(re.fullmatch(r"0\d+", cell) for cell in sample)
+
+
 def typed(name: str, text: Callable[[], Iterator[str]], wanted: str | None, options: Options) -> Column:
     """Return the column as booleans, labels, dates, codes or numbers: the first of these that fits."""
     marks = {*columns.MISSING_TEXT, QUOTED_NA, *options.missing}
@@ -106,7 +117,7 @@ def typed(name: str, text: Callable[[], Iterator[str]], wanted: str | None, opti
         values = cells.read(lambda cell: _BOOLEANS[cell.lower()])
         return Column(name, values, None if wanted == "number" else ("False", "True"))
 
-    levels = {mark for mark in (QUOTED_NA, *_LEVELS_KEPT.get(wanted or "", ())) if plain(mark) not in options.missing}
+    levels = {mark for mark in marks_kept(wanted) if plain(mark) not in options.missing}
     labels = cells._replace(is_missing=(marks - levels).__contains__)
     if wanted not in (None, "number"):
         return labels.category()
@@ -118,7 +129,7 @@ def typed(name: str, text: Callable[[], Iterator[str]], wanted: str | None, opti
     if wanted == "number":
         return _numbers(amounts, sample)
     are_digits = sample and all(map(str.isdecimal, sample))
-    if are_digits and (options.has_number_type or any(re.fullmatch(r"0\d+", cell) for cell in sample)):
+    if are_digits and (options.has_number_type or has_leading_zeros(sample)):
         return columns.as_codes(amounts.category())
     if columns.merge_as_floats(int(cell) for cell in sample if re.fullmatch(r"[-+]?\d{16,300}", cell)):
         return columns.as_codes(amounts.category())

@@ -1,26 +1,15 @@
 """Finding the rows that are copies of each other, as after oversampling or a join, so that no split parts them."""
 
-import contextlib
-import contextvars
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
+from ci_measures.data.revisions import revised
+
 _MOST_DISAGREEING = 0.1  # of the rows. Copies never disagree, so beyond a few the inputs must be tying by chance
 _FEWEST_DISTINCT = 60  # inputs: fewer could not fill three sets
 _LARGEST_SHARE = 0.05  # of the rows. Inputs that are so common will recur in new data, and would swamp one set
-_ARE_IGNORED = contextvars.ContextVar("copies_are_ignored", default=False)
-
-
-@contextlib.contextmanager
-def ignored() -> Iterator[None]:
-    """Split row by row, as earlier releases did. A context is needed, since users call `make_task` themselves."""
-    token = _ARE_IGNORED.set(True)
-    try:
-        yield
-    finally:
-        _ARE_IGNORED.reset(token)
 
 
 def _codes(values: np.ndarray) -> np.ndarray:
@@ -28,6 +17,7 @@ def _codes(values: np.ndarray) -> np.ndarray:
     return pd.factorize(np.array([hash(row.tobytes()) for row in values]))[0]
 
 
+@revised
 def first_copies(inputs: np.ndarray, outcomes: Sequence[np.ndarray]) -> np.ndarray:
     """Return, for each row, the position of the first row with the same inputs.
 
@@ -36,7 +26,7 @@ def first_copies(inputs: np.ndarray, outcomes: Sequence[np.ndarray]) -> np.ndarr
     """
     own, codes = np.arange(len(inputs)), _codes(inputs)
     _, first, sizes = np.unique(codes, return_index=True, return_counts=True)
-    if _ARE_IGNORED.get() or not _FEWEST_DISTINCT <= len(first) < len(inputs):
+    if not _FEWEST_DISTINCT <= len(first) < len(inputs):
         return own
     outcome = _codes(np.column_stack(outcomes))
     disagrees = np.isin(codes, codes[outcome != outcome[first[codes]]])

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ci_measures.core import checks, integers
+from ci_measures.data.revisions import revised
 from ci_measures.data.schema import Schema
 from ci_measures.data.tables import columns, files, spellings
 from ci_measures.data.tables.columns import Column
@@ -17,6 +18,7 @@ from ci_measures.data.tasks.file_spec import FileSpec
 from ci_measures.data.tasks.origin import Origin
 
 ROLES = ("target", "protected", "given")
+are_classes = revised(integers.are_classes)
 _task_flag = "--config.task.{}".format
 _DROP_HINT = "--config.task.drop_missing=true"
 # What pandas, Arrow and R's readr call an index that was written without a name, and then read back.
@@ -50,7 +52,7 @@ def _with_classes(read: Examples, undeclared: Container[str], like: Examples | N
         for index, column in enumerate(roles[role]):
             if column.levels is not None or (like is None and column.name not in undeclared):
                 continue
-            if like.roles[role][index].levels if like else integers.are_classes(column.values):
+            if like.roles[role][index].levels if like else are_classes(column.values):
                 roles[role][index] = _classes(column)
             elif like is None and (question := integers.question(column.name, column.values)):
                 if role == "target":
@@ -107,6 +109,7 @@ def read_table(spec: FileSpec, path: str, needed: Sequence[str], **options: Any)
     return files.read_table(path, needed=needed, missing=list(map(str, spec.missing)), **options)
 
 
+@revised
 def index_columns(names: Sequence[str]) -> list[str]:
     """Return the columns that only number the rows. The reader calls a first column without a header "column 1"."""
     is_blank = names[0] == "column 1" and "column 2" not in names
