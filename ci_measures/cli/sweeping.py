@@ -11,9 +11,11 @@ from ml_collections import ConfigDict
 from ci_measures.cli import config_flags
 from ci_measures.cli.training import set_up_process
 from ci_measures.data.tables.writing import write_csv
+from ci_measures.records import outputs, run_folder
 from ci_measures.runs import training_run
 from ci_measures.runs.sweeps import report, results, sweep, training_runs
 from ci_measures.system import devices, overrides, plugins
+from ci_measures.system.files import check_not_read
 from ci_measures.training import default_config
 
 
@@ -31,6 +33,15 @@ def swept_values(field: str, text: str) -> list[Any]:
     listed = overrides.literal(text) if text[:1] in ("[", "(") else text.split(",")
     values = list(listed) if isinstance(listed, list | tuple) else [listed]
     return list(map(overrides.untyped, values)) if overrides.is_open(field) else values
+
+
+def _claim_outputs(workdir: Path, names: Sequence[str], jobs: Sequence[sweep.Job]) -> None:
+    """Refuse, before anything runs, to replace a file that a run reads or that no sweep wrote."""
+    sources = {path for job in jobs for path in run_folder.data_files(job.config)}
+    for name in names:
+        check_not_read(workdir / name, sources)
+    outputs.check(workdir, names)
+    outputs.begin(workdir)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -58,6 +69,7 @@ def run(arguments: Sequence[str]) -> int:
     set_up_process()
     defaults = None if "run" in names else default_config()
     jobs = sweep.plan(config, grids, workdir, names.get("check", training_run.checked), defaults)
+    _claim_outputs(workdir, ["results.csv", "results.png", *(() if "run" in names else training_runs.OUTPUTS)], jobs)
     cluster = {key: overrides.literal(value) for key, value in slurm.items()} if options.slurm or slurm else None
     fields = list(dict.fromkeys(field for grid in grids for field in grid))
     how = {"workers": options.workers, "slurm": cluster}
@@ -67,8 +79,10 @@ def run(arguments: Sequence[str]) -> int:
     else:
         table, remarks = training_runs.execute(train_quietly, jobs, fields, workdir, options.baseline, **how)
     if (failed := (table["status"] != "ok").sum()) < len(table):
-        report.plot(table, fields, workdir / "results.png")
-    write_csv(table, workdir / "results.csv")
+        with outputs.writing(workdir, "results.png") as path:
+            report.plot(table, fields, path)
+    with outputs.writing(workdir, "results.csv") as path:
+        write_csv(table, path)
     print(results.describe(table, fields), *remarks, sep="\n")
     if "code_changed" in table:
         print(

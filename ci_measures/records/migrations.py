@@ -27,6 +27,12 @@ _GAMMA = 100.0  # the default before there was a constraint
 # Setting one of these fields made "circe" stand for the penalty that has it. Plain CIRCE's come with their defaults.
 _PLAIN = {"normalized": True, "centered": True, "biased": False, "random_features": None, "select_bandwidth_y": ()}
 _OF_ANY_PENALTY = ("gamma", "bandwidth_", "kernel_", "ridge", "rank", "kwargs.")
+_OUTPUTS = {
+    ("training.png", "results.png", "tradeoff.png"): rb"(?s).{,200}pHYs\0\0\x10\xeb",  # 110 dots to the inch
+    ("results.csv", "unpenalised/results.csv"): rb".*,status,error,run\b.*\n[^\0]*?[0-9a-f]{6}",
+    ("predictions/*.csv", "error_rates.csv", "gaps.csv"): rb"row\W|(set,)?column,group,",
+    ("*.log",): rb"Traceback",
+}
 
 
 def _meaning_of_circe(fields: dict[str, Any]) -> str:
@@ -73,6 +79,15 @@ def summary(stored: dict[str, Any]) -> dict[str, Any]:
     empty: dict[str, Any] = {"tolerance": None, "gamma_unit": None, "task_figures": [], "error_rates": []}
     empty |= {"parts": {}, "sets": {}, "verdicts": {}}
     return stored | {key: value for key, value in (known | empty).items() if key not in stored}
+
+
+def unlisted_outputs(folder: Path) -> list[str]:
+    """Return the outputs in a folder that has no ledger. They are known by how they start, and follow all training."""
+    steps = read_json(folder / "config.json").get("steps") if (folder / "config.json").exists() else None
+    if not ((folder / "checkpoints" / str(steps)).exists() or any(folder.glob("*/config.json"))):
+        return []
+    found = ((path, start) for names, start in _OUTPUTS.items() for name in names for path in folder.glob(name))
+    return [path.relative_to(folder).as_posix() for path, start in found if re.match(start, path.read_bytes())]
 
 
 def missing_fields(wanted: ConfigDict, workdir: Path) -> set[str]:

@@ -9,6 +9,7 @@ from typing import Any
 import filelock
 from ml_collections import ConfigDict
 
+from ci_measures.records import outputs
 from ci_measures.records.migrations import is_same_value, with_method_named
 from ci_measures.system.files import PARTIAL_PREFIX, check_local, check_not_read, digest, read_json, write_json
 from ci_measures.system.overrides import flatten, is_open
@@ -104,4 +105,5 @@ def claimed(workdir: Path, config: ConfigDict) -> Iterator[None]:
             leftover.unlink()
         if not (workdir / "config.json").exists():  # the fields that an older one lacks say which release began it
             write_json(workdir / "config.json", config.to_dict())
+        outputs.begin(workdir)
         yield

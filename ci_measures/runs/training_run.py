@@ -1,5 +1,6 @@
 """`train_and_evaluate`: from a config to a finished run folder."""
 
+import contextlib
 import logging
 import os
 import urllib.parse
@@ -11,10 +12,10 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from ci_measures import __version__
-from ci_measures.data.tables.writing import check_replaceable, write_csv
+from ci_measures.data.tables import writing
 from ci_measures.data.tasks.task import Task
 from ci_measures.datasets.batch import Rows
-from ci_measures.records import migrations, run_folder
+from ci_measures.records import migrations, outputs, run_folder
 from ci_measures.runs import configured_task, regularizer, warm_start
 from ci_measures.runs.config import changed_fields, completed, default_config
 from ci_measures.runs.configured_task import build_task
@@ -62,16 +63,17 @@ def checked(config: Any) -> ConfigDict:
 
 def _write_tables(workdir: Path, trained: Trained, summary: dict[str, Any]) -> list[str]:
     """Write the run's tables, and return any warnings."""
-    (workdir / "predictions").mkdir(exist_ok=True)
     tables = {f"predictions/{urllib.parse.quote(name, safe=' ')}.csv": t for name, t in trained.predictions().items()}
     if summary["error_rates"]:
         tables["error_rates.csv"] = pd.DataFrame(summary["error_rates"])
     if gaps := summary["ci_test"]["gaps"]:
         ends = pd.DataFrame([gap["interval"] or (None, None) for gap in gaps], columns=["low", "high"])
         tables["gaps.csv"] = pd.DataFrame(gaps).drop(columns="interval").join(ends)
+    warnings = []
     for name, table in tables.items():
-        check_replaceable(table, workdir / name)
-    return [warning for name, table in tables.items() for warning in write_csv(table, workdir / name)]
+        with outputs.writing(workdir, name) as path:
+            warnings += writing.warnings(writing.write_csv(table, path), name)
+    return warnings
 
 
 def _optimizer(section: Any, steps: int) -> Any:
@@ -130,7 +132,8 @@ def train_and_evaluate(
     trained = train_from(begun, task, folder, progress=progress, callback=callback)
     is_writer = jax.process_index() == 0
     with folder.claimed():
-        summary = trained.evaluate(workdir / "training.png" if is_writer else None, config.margin)
+        with outputs.writing(workdir, "training.png") if is_writer else contextlib.nullcontext() as plot:
+            summary = trained.evaluate(plot, config.margin)
         summary = {"format_version": run_folder.FORMAT_VERSION, "penalty": config.regularizer.name, **summary}
         summary |= {"version": __version__, "input_sha256": task.record.get("input_sha256", {})}
         summary["parts"] = _parts(config, summary["parts"])

@@ -49,7 +49,7 @@ class Folder(NamedTuple):
         with run_folder.claimed(self.path, self.config) if is_writer else contextlib.nullcontext():
             if is_writer and not (self.path / "model.json").exists():
                 run_folder.write(self.path / "model.json", self.record)
-            if is_writer and isinstance(regularizer, CirceConstraint):
+            if is_writer and isinstance(regularizer, CirceConstraint) and not (self.path / _CONSTRAINT_FILE).exists():
                 with contextlib.suppress(storage.Unsavable):  # a foreign regressor is fitted again
                     regularizer.save(self.path / _CONSTRAINT_FILE)
             multihost_utils.sync_global_devices("folder claimed")

@@ -13,7 +13,8 @@ import pandas as pd
 import pytest
 
 from ci_measures.cli.main import guarded, main
-from ci_measures.data.tables.writing import write_csv
+from ci_measures.data.tables.writing import write_table
+from ci_measures.records import outputs
 from ci_measures.runs.sweeps import executors
 from ci_measures.system import files
 
@@ -53,6 +54,19 @@ def test_a_sweep_replaces_only_its_own_results(capsys):
     assert pd.read_csv("results.csv")["test_mse"].tolist() == [9]
     assert main([*sweep[:2], "--sweep.size=4", "--config.task.path=results.csv", "--workdir=."]) == 1
     assert "which is an input" in capsys.readouterr().err
+    Path(".outputs").unlink()  # as an earlier release left it
+    assert main([*sweep, "--workdir=."]) == 0
+    Path("results.csv").write_text(edited := Path("results.csv").read_text().replace("ok", "good"))
+    assert main([*sweep, "--workdir=."]) == 1 and Path("results.csv").read_text() == edited
+
+
+def test_an_earlier_releases_run_owns_its_outputs_only_once_it_has_trained():
+    names = ["training.png", "gaps.csv", "predictions/test.csv"]
+    outputs.check(Path("v1-misread"), names)
+    shutil.rmtree("v1-misread/checkpoints/20")
+    for name in names:
+        with pytest.raises(ValueError, match="was not written by"):
+            outputs.check(Path("v1-misread"), [name])
 
 
 @pytest.mark.parametrize("output", ["table.csv", "link.csv", "new.csv", "v1-run/metrics.jsonl"])
@@ -78,7 +92,7 @@ def test_keys_stay_as_they_are_and_formulas_do_not_run():
         ["+4420000000", "+44 (20) 700-1", "+", "-", "-3", "-1e-5", "-A12", "@bob", "-kXy_3"],
         ["=1+1", "\t=A1", "-a|b!c", "@f(1)", "+1+A1"],
     )
-    (warning,) = write_csv(pd.DataFrame({"=key": kept + escaped}), "t.csv")
+    (warning,) = write_table(pd.DataFrame({"=key": kept + escaped}), Path("t.csv"))
     assert warning.startswith("5 cells") and ".parquet" in warning
     assert pd.read_csv("t.csv", dtype=str)["'=key"].tolist() == kept + ["'" + text for text in escaped]
 

@@ -78,6 +78,8 @@ def test_a_run_that_misread_its_file_predicts_and_resumes_as_it_began(tmp_path, 
     with pytest.raises(ValueError, match="price is ambiguous"):
         train_and_evaluate(config, "new")
     Path("v1-misread/summary.json").unlink()
+    train_and_evaluate(config, "v1-misread")  # scored again, over the outputs that it had
+    Path("v1-misread/summary.json").unlink()
     shutil.rmtree("v1-misread/checkpoints/20")
     assert train_and_evaluate(config, "v1-misread")["test_mse"] == pytest.approx(summary["test_mse"], rel=1e-4)
 

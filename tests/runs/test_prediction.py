@@ -83,12 +83,14 @@ def test_keys_come_back_as_they_were(capsys):
     assert predict("run", "new.dta", keys="id")["id"].tolist() == [1, 2]
 
 
-def test_a_resumed_run_spares_a_table_that_is_not_its_own():
+@pytest.mark.parametrize("name", ["error_rates.csv", "predictions/test.csv", "training.png"])
+def test_a_resumed_run_spares_a_file_that_only_looks_like_its_own(name):
     Path("run/summary.json").unlink()
-    Path("run/error_rates.csv").write_text("my,notes\n")
-    with pytest.raises(ValueError, match="is not this run's"):
+    path = Path("run", name)
+    path.write_bytes(edited := path.read_bytes() + b"my notes\n")
+    with pytest.raises(ValueError, match=f"{path.name} was not written by"):
         train_and_evaluate(CONFIG, "run")
-    assert Path("run/error_rates.csv").read_text() == "my,notes\n"
+    assert path.read_bytes() == edited
 
 
 def test_labels_keep_their_type_beside_the_true_ones():

@@ -123,8 +123,8 @@ def test_a_papers_tables_and_plots_show_the_figures_of_classes(tmp_path, drawn):
     table = three_settings(method="50% a_b|$c$", test_effect_size=0.1, test_verdict=[WITHIN, OPEN] * 3, **figures)
     paper_tables.write(paper_tables.of_sweep(table, FIELDS), tmp_path / "means")
     markdown, latex = ((tmp_path / name).read_text().splitlines() for name in ("means.md", "means.tex"))
-    assert markdown[2].endswith("seeds | test accuracy | test worst group accuracy | test effect size | test verdict |")
-    assert markdown[4].startswith(r"| 50% a\_b\|\$c\$ | 1 | 1 | 2 | 0.850 ± 0.071 | 0.500 ± 0.000 |")
+    assert markdown[0].endswith("seeds | test accuracy | test worst group accuracy | test effect size | test verdict |")
+    assert markdown[2].startswith(r"| 50% a\_b\|\$c\$ | 1 | 1 | 2 | 0.850 ± 0.071 | 0.500 ± 0.000 |")
     assert latex[5].startswith(r"50\% a\_b\textbar{}\$c\$ & 1 & 1 & 2 & 0.850 $\pm$ 0.071 & ")
     assert latex[5].endswith(r"1 within, 1 inconclusive \\") and len(latex) == 10
 

@@ -1,6 +1,5 @@
 """Writing a table whole, in a form that a spreadsheet shows as it is."""
 
-import csv
 import os
 import re
 from pathlib import Path
@@ -20,8 +19,8 @@ def _as_text(cell: Any) -> Any:
     return "'" + cell if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], separator: str = ",") -> list[str]:
-    """Write the table, and return a warning if any cell had to be changed."""
+def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], separator: str = ",") -> int:
+    """Write the table, and return how many cells had to be changed."""
     safe, changed = frame.rename(columns=_as_text), 0
     for place, (_, cells) in enumerate(frame.items()):
         if count := sum(_as_text(cell) is not cell for cell in cells):
@@ -29,18 +28,14 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], separator: str 
             changed += count
     with replacing(path) as scratch:
         safe.to_csv(scratch, sep=separator, index=False, encoding="utf-8")
+    return changed
+
+
+def warnings(changed: int, name: str) -> list[str]:
     return [
-        f"{changed:,} cells of {Path(path).name} got a leading apostrophe, as a spreadsheet would run them. "
+        f"{changed:,} cells of {name} got a leading apostrophe, as a spreadsheet would run them. "
         "To keep them as they are, give predict or screen an --output that ends in .parquet."
     ] * bool(changed)
-
-
-def check_replaceable(frame: pd.DataFrame, path: Path) -> None:
-    """Refuse to replace a file that is not an earlier copy of this table."""
-    if path.exists():
-        with path.open(encoding="utf-8", errors="replace", newline="") as file:
-            if next(csv.reader(file), None) != list(map(_as_text, frame.columns)):
-                raise ValueError(f"{path} is not this run's table, and would be overwritten; move it, and run again")
 
 
 def check_format(path: Path) -> None:
@@ -51,7 +46,7 @@ def check_format(path: Path) -> None:
 def write_table(frame: pd.DataFrame, path: Path) -> list[str]:
     """Write the table in the format that the file's suffix names, and return any warning."""
     if path.suffix.lower() != ".parquet":
-        return write_csv(frame, path, "\t" if ".tsv" in map(str.lower, path.suffixes) else ",")
+        return warnings(write_csv(frame, path, "\t" if ".tsv" in map(str.lower, path.suffixes) else ","), path.name)
     with replacing(path) as scratch:
         frame.to_parquet(scratch, index=False)
     return []

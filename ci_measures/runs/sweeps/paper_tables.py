@@ -10,7 +10,6 @@ import pandas as pd
 from ci_measures.runs.sweeps import results
 from ci_measures.system.files import replacing
 
-MARK = "Written by ci-measures"  # in a comment on a file's first line, so that a sweep replaces only its own
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
@@ -62,15 +61,25 @@ def latex(cells: pd.DataFrame, bold: Sequence[tuple[int, int]] = ()) -> str:
         rows[row][column] = rf"\textbf{{{rows[row][column]}}}"
     first, *body = (" & ".join(line) + r" \\" for line in [header, *rows])
     begin = rf"\begin{{tabular}}{{{'l' * len(header)}}}"
-    return "\n".join([begin, r"\toprule", first, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"])
+    return "\n".join(
+        [
+            "% This needs the package booktabs.",
+            begin,
+            r"\toprule",
+            first,
+            r"\midrule",
+            *body,
+            r"\bottomrule",
+            r"\end{tabular}",
+        ]
+    )
+
+
+FORMATS = {".md": markdown, ".tex": latex}
 
 
 def write(cells: pd.DataFrame, stem: Path, bold: Sequence[tuple[int, int]] = ()) -> None:
     """Write `stem`.md and `stem`.tex."""
-    texts = {
-        ".md": f"<!-- {MARK} -->\n\n{markdown(cells, bold)}\n",
-        ".tex": f"% {MARK}. It needs the package booktabs.\n{latex(cells, bold)}\n",
-    }
-    for suffix, text in texts.items():
+    for suffix, render in FORMATS.items():
         with replacing(stem.with_suffix(suffix)) as scratch:
-            scratch.write_text(text, encoding="utf-8")
+            scratch.write_text(render(cells, bold) + "\n", encoding="utf-8")

@@ -1,13 +1,12 @@
 """A grid of runs: here, in local processes or as a Slurm array. Each run has a folder, so a sweep resumes."""
 
-import csv
 import functools
 import hashlib
 import itertools
 import logging
 import re
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,18 +14,15 @@ import pandas as pd
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from ci_measures.records import run_folder
-from ci_measures.runs.sweeps import executors, paper_tables, results
+from ci_measures.records import outputs, run_folder
+from ci_measures.runs.sweeps import executors, results
 from ci_measures.system import overrides
-from ci_measures.system.files import check_local, check_not_read
+from ci_measures.system.files import check_local
 
 Grid = Mapping[str, Sequence[Any]]
 Run = Callable[[ConfigDict, Path], Any]  # writes summary.json in the folder
 
 _logger = logging.getLogger(__name__)
-_TABLES = ("results.csv", "unpenalised/results.csv")
-_PLOTS = ("results.png", "tradeoff.png")
-_PAPER_TABLES = ("means.md", "means.tex", "chosen.md", "chosen.tex")
 _RUN_NAME = re.compile(r"(.+-)?[0-9a-f]{6}")  # as `_folder_name` makes them
 
 
@@ -48,23 +44,6 @@ def _folder(named: Path, config: ConfigDict, begun: Mapping[Path, dict[str, Any]
         return named
     wanted = run_folder.comparable(config)
     return next((path for path, stored in begun.items() if stored == wanted), named)
-
-
-def _is_sweep_table(path: Path) -> bool:
-    with path.open(encoding="utf-8", errors="replace", newline="") as file:
-        if path.suffix != ".csv":
-            return paper_tables.MARK in file.readline()
-        row = next(csv.DictReader(file), {})
-    return {"status", "error", "run"} <= row.keys() and bool(_RUN_NAME.fullmatch(row["run"] or ""))
-
-
-def _check_outputs(workdir: Path, jobs: Iterable[Job], has_runs: bool) -> None:
-    """Refuse to replace a table or plot that no sweep wrote, or that a run reads."""
-    sources = {name for job in jobs for name in run_folder.data_files(job.config)}
-    for name in (*_TABLES, *_PAPER_TABLES, *_PLOTS):
-        check_not_read(path := workdir / name, sources)
-        if path.exists() and not (has_runs if name in _PLOTS else _is_sweep_table(path)):
-            raise ValueError(f"{path} was not written by a sweep, and would be overwritten; choose another --workdir")
 
 
 def plan(
@@ -89,7 +68,6 @@ def plan(
             job = Job(changes, changed, _folder(workdir.resolve() / _folder_name(changes), changed, begun))
             run_folder.check_owner(job.workdir, changed, defaults)
             jobs[job.workdir] = job
-    _check_outputs(workdir, jobs.values(), has_runs=bool(begun))
     return list(jobs.values())
 
 
@@ -99,11 +77,11 @@ def _log(job: Job) -> Path:
 
 def _attempt(run: Run, job: Job) -> str:
     """Run the job, and return an empty string, or why it failed."""
-    _log(job).unlink(missing_ok=True)
     try:
         run(job.config, job.workdir)
     except Exception as error:  # whatever it was, the other runs go on
-        _log(job).write_text(traceback.format_exc(), encoding="utf-8")
+        with outputs.writing(job.workdir.parent, _log(job).name) as path:
+            path.write_text(traceback.format_exc(), encoding="utf-8")
         return f"{type(error).__name__}: {error}"
     return ""
 
@@ -132,7 +110,8 @@ def execute(
     errors = {}
     if pending:
         for job in pending:
-            job.workdir.parent.mkdir(parents=True, exist_ok=True)
+            outputs.begin(job.workdir.parent)
+            outputs.remove(job.workdir.parent, _log(job).name)
         done = len(jobs) - len(pending)
         bar = tqdm(_execute(run, pending, workers, slurm), total=len(jobs), initial=done, unit="run", disable=None)
         for number, (error, job) in enumerate(zip(bar, pending, strict=True), done + 1):

@@ -10,13 +10,15 @@ from ml_collections import ConfigDict
 from ci_measures.data.tables.writing import write_csv
 from ci_measures.data.tasks.file_spec import FILE_TASKS
 from ci_measures.data.tasks.task import Task
-from ci_measures.records import migrations, run_folder
+from ci_measures.records import migrations, outputs, run_folder
 from ci_measures.runs import configured_task, training_run
 from ci_measures.runs.config import default_config
 from ci_measures.runs.sweeps import choice, paper_tables, results, sweep, tradeoff
 from ci_measures.runs.sweeps.sweep import Job
 from ci_measures.training.folder import check_data
 from ci_measures.training.scoring import evaluation
+
+OUTPUTS = ("means.md", "means.tex", "chosen.md", "chosen.tex", "tradeoff.png", "unpenalised/results.csv")
 
 
 def _task(config: ConfigDict, workdir: Path) -> Task:
@@ -68,12 +70,13 @@ def _missing_baselines(jobs: Sequence[Job], workdir: Path) -> list[Job]:
 
 
 def _write_tables(table: pd.DataFrame, fields: list[str], workdir: Path) -> None:
-    paper_tables.write(paper_tables.of_sweep(table, fields), workdir / "means")
-    if len(chosen := table[results.optional(table, "chosen") == 1]):
-        paper_tables.write(paper_tables.of_sweep(chosen, fields), workdir / "chosen")
-    else:  # an earlier grid's choice must not pass for this one's
-        for suffix in (".md", ".tex"):
-            (workdir / "chosen").with_suffix(suffix).unlink(missing_ok=True)
+    for stem, runs in {"means": table, "chosen": table[results.optional(table, "chosen") == 1]}.items():
+        for suffix, render in paper_tables.FORMATS.items():
+            if runs.empty:  # an earlier grid's choice must not pass for this one's
+                outputs.remove(workdir, stem + suffix)
+                continue
+            with outputs.writing(workdir, stem + suffix) as path:
+                path.write_text(render(paper_tables.of_sweep(runs, fields)) + "\n", encoding="utf-8")
 
 
 def execute(
@@ -90,9 +93,11 @@ def execute(
         if any(map(choice.is_setting, fields)):
             whole["chosen"], remarks = choice.choose(whole, settings)
         _write_tables(whole, fields, workdir)
-        tradeoff.plot(whole, fields, workdir / "tradeoff.png")
+        with outputs.writing(workdir, "tradeoff.png") as path:
+            tradeoff.plot(whole, fields, path)
     if added:
-        write_csv(whole[len(jobs) :], workdir / "unpenalised" / "results.csv")
+        with outputs.writing(workdir, "unpenalised/results.csv") as path:
+            write_csv(whole[len(jobs) :], path)
     table, switched_off = whole[: len(jobs)], {field for job in added for field in job.changes}
     unused = [c for c in table if c not in fields and (c in switched_off or table[c].isna().all())]
     return table.drop(columns=unused), remarks

@@ -1,0 +1,59 @@
+"""The tables, plots and logs in the folder of a run or a sweep. A command replaces only those that it wrote.
+
+A ledger in the folder lists the digest and name of each, so a file that a user has added or edited is never taken for
+the command's own, whatever it looks like.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ci_measures.records import migrations
+from ci_measures.system.files import digest, replacing
+
+_LEDGER = ".outputs"
+
+
+def _entry(name: str, contents: Path) -> str:
+    return f"{digest(contents)}  {name}\n"
+
+
+def _entries(folder: Path) -> str:
+    if (folder / _LEDGER).exists():
+        return (folder / _LEDGER).read_text(encoding="utf-8")
+    return "".join(_entry(name, folder / name) for name in migrations.unlisted_outputs(folder))
+
+
+def begin(folder: Path) -> None:
+    """Make the folder and its ledger, unless they exist."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / _LEDGER).exists():
+        entries = _entries(folder)
+        with replacing(folder / _LEDGER) as scratch:
+            scratch.write_text(entries, encoding="utf-8")
+
+
+def check(folder: Path, names: Iterable[str]) -> None:
+    """Refuse a file under one of these names that the ledger does not list as it is."""
+    for name in names:
+        if (path := folder / name).exists() and _entry(name, path) not in _entries(folder):
+            raise ValueError(
+                f"{path} was not written by a sweep or run in this folder, or has been edited since, and would be "
+                "overwritten; move it, or choose another --workdir"
+            )
+
+
+@contextlib.contextmanager
+def writing(folder: Path, name: str) -> Iterator[Path]:
+    """Yield a scratch path that becomes the output. It is listed first, so that no kill leaves it unlisted."""
+    check(folder, [name])
+    (folder / name).parent.mkdir(exist_ok=True)
+    with replacing(folder / name) as scratch:
+        yield scratch
+        with (folder / _LEDGER).open("a", encoding="utf-8") as ledger:
+            ledger.write(_entry(name, scratch))
+
+
+def remove(folder: Path, name: str) -> None:
+    check(folder, [name])
+    (folder / name).unlink(missing_ok=True)
