@@ -13,7 +13,7 @@ from ci_measures.inference import query as queries
 from ci_measures.inference.profiles import profiles
 from ci_measures.inference.query import Query
 from ci_measures.inference.result import MARGIN, Result, with_warnings
-from ci_measures.methods import Method, running
+from ci_measures.methods import Method
 from ci_measures.methods.published import Conditional
 from ci_measures.methods.report import Report
 from ci_measures.methods.splits import GivenRows
@@ -121,10 +121,7 @@ def ci_test(
         x, z, given, data=data, groups=groups, time=time, extra_x=extra_x, extra_z=extra_z, drop_missing=drop_missing
     )
     test, seed, progress = _for_query(test, query), int(seed), progress or (lambda _: None)
-    if isinstance(test, methods.Auto):
-        query, report = unnamed.examine(test, query, seed, progress)
-    else:
-        report = running.examine(test, query, seed, progress)
+    query, report = unnamed.examine(test, query, seed, progress)
     comparison = cells.compare(query, report.raw_residuals, margin)
     return verdict.decide(unjudged(query, test.name, seed, report), comparison, margin, report.effect.is_linear)
 

@@ -193,6 +193,6 @@ def build(
         if timeline.has_unnamed_ties:
             notes.append(TIED_TIMES)
     elif units is None:
-        repeated = repeats.find(sides[0].values.take(slice(rows)), sides[1].values.take(slice(rows)), y)
+        repeated = repeats.with_equal_y(sides[0].values.take(slice(rows)), sides[1].values.take(slice(rows)), y)
     levels = _level_names(roles["x"], extra_x), _level_names(roles["z"], extra_z), _level_names(conditions)
     return Query(*sides, y, units, *levels, dropped, tuple(notes), repeated, timeline=timeline)

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtrc
+from scipy.special import bdtrc, fdtrc
 
 from ci_measures.core.arrays import fixed_generator, sample_indices
 from ci_measures.core.variables import Variable
+from ci_measures.methods.row_order import HARMLESS
 from ci_measures.methods.validity import ValidityWarning
 from ci_measures.regression.groups import Groups
 
@@ -18,6 +19,9 @@ _EXCESS_TIES, _FOLLOWS = 2.5, 0.6  # real dependence makes so many ties from a c
 _ROWS_PER_ROOT = 32  # 32 √n rows hold some fifty tied pairs if a twentieth of all rows are copies
 _MOST_COPIES = 10  # of the average row
 _MEASURED_VALUES = 40  # columns with fewer make cells that unrelated rows share
+_FEWEST_MARKED_UNITS = 15  # signs on fewer would leave little power where the values are doses, and no units
+_OFF_GRID = 2.5  # the usual gap between values over the smallest. On a grid, most gaps are of one step or two
+_UNIT_EFFECTS_LEVEL = 0.005  # not smaller, since needless groups cost little power and missed ones cost the level
 
 
 class Repeats(NamedTuple):
@@ -109,18 +113,10 @@ def _marks_units(y: Variable, side: Variable) -> bool:
     return is_measured and not any(_repeats_units(side, c) for c in numbers if not (c.values % 1).any())
 
 
-def _joined_units(x: Variable, z: Variable) -> Groups | None:
-    """Return the units of rows that repeat one measurement of both X and Z, as after a join, whatever their Y."""
-    if all(x.categorical) or all(z.categorical) or not (_may_tie(x.values) and _may_tie(z.values)):
+def with_equal_y(x: Variable, z: Variable, y: Variable) -> Repeats | None:
+    """Return the copies of rows, or the units whose rows share Y and a side, if there are any."""
+    if not _may_tie(y.values):
         return None
-    keys = _row_keys(x.values), _row_keys(z.values)
-    pairs = keys[0] + keys[1] * np.uint64(3)
-    x_count, z_count, count = (len(np.unique(values)) for values in (*keys, pairs))
-    is_one_to_one = min(x_count, z_count) > _MOSTLY * count
-    return Groups.from_labels(pairs) if is_one_to_one and 2 * _FEWEST_VALUES <= count < _MOSTLY * len(pairs) else None
-
-
-def _with_equal_y(x: Variable, z: Variable, y: Variable) -> Repeats | None:
     copies = _copies(x, z, y)
     rows = slice(None) if copies is None else copies.firsts
     for side in (x, z):
@@ -130,8 +126,39 @@ def _with_equal_y(x: Variable, z: Variable, y: Variable) -> Repeats | None:
     return None if copies is None else Repeats(ValidityWarning.COPIES, copies)
 
 
-def find(x: Variable, z: Variable, y: Variable) -> Repeats | None:
-    repeats = _with_equal_y(x, z, y) if _may_tie(y.values) else None
-    if repeats is None and (units := _joined_units(x, z)) is not None:
-        return Repeats(ValidityWarning.REPEATED_UNITS, units)
-    return repeats
+def _has_unit_effects(levels: np.ndarray, ties: Groups, residuals: np.ndarray) -> bool:
+    """Return whether the residuals' means at these `levels` scatter about a curve by more than their noise explains.
+
+    Each mean is compared with the line through its two neighbours (Gasser et al., 1986), so a smooth dependence on
+    the level does not count.
+    """
+    kept, sizes = ties.sizes > 1, ties.sizes[:, None]
+    means = ties.sum(residuals) / sizes
+    noise = (ties.sum((residuals - means[ties.codes]) ** 2)[kept] / (sizes[kept] - 1)).mean(axis=0)
+    levels, means, sizes = levels[kept, None], means[kept], sizes[kept]
+    after = (levels[1:-1] - levels[:-2]) / (levels[2:] - levels[:-2])
+    errors = means[1:-1] - (1 - after) * means[:-2] - after * means[2:]
+    variances = 1 / sizes[1:-1] + (1 - after) ** 2 / sizes[:-2] + after**2 / sizes[2:]
+    ratio = (errors**2 / variances).mean(axis=0) / (noise + 1e-300)
+    # Neighbouring errors overlap, so they have about half as many degrees of freedom as terms.
+    tails = fdtrc(len(errors) / 2, len(levels), ratio)
+    return bool(((tails < _UNIT_EFFECTS_LEVEL / len(ratio)) & (ratio > HARMLESS)).any())
+
+
+def marked_by(side: Variable, other_residuals: np.ndarray) -> Groups | None:
+    """Return the units that a column of one side marks, as a property of each unit does after a join.
+
+    Its values repeat though they lie on no grid, as codes and rounded numbers would, and the rows with one value have
+    similar residuals on the other side.
+    """
+    for column in side.values.T[np.logical_not(side.categorical)]:
+        if not _may_tie(column[:, None]):
+            continue
+        levels, codes = np.unique(column, return_inverse=True)
+        ties, gaps = Groups(codes), np.diff(levels)
+        # A value that most rows share, such as 0, leaves few units' worth.
+        units = min(np.count_nonzero(ties.sizes > 1), len(codes) ** 2 / (ties.sizes @ ties.sizes))
+        is_candidate = units >= _FEWEST_MARKED_UNITS and np.median(gaps) > _OFF_GRID * gaps.min()
+        if is_candidate and _has_unit_effects(levels, ties, other_residuals):
+            return Groups.from_labels(codes)
+    return None

@@ -1,14 +1,18 @@
-"""The default test on rows that are not independent, where the caller named neither their units nor their time."""
+"""Tests on rows that are not independent, where the caller named neither their units nor their time.
+
+The default test is run again with the units or the time that it finds. The others keep a warning.
+"""
 
 import dataclasses
 
 import numpy as np
 
+from ci_measures.inference import repeats
 from ci_measures.inference.query import Query
-from ci_measures.methods import Auto, running
+from ci_measures.methods import Auto, Method, running, serial
 from ci_measures.methods.base import Progress
 from ci_measures.methods.report import Report
-from ci_measures.methods.serial import Timeline
+from ci_measures.methods.sample import Side
 from ci_measures.methods.validity import ValidityWarning
 from ci_measures.regression.groups import Groups
 
@@ -18,26 +22,49 @@ _GROUPED = {
 }
 _OWN_GROUPS = "To name the units yourself, pass groups= (--groups)."
 _TIMED = (
-    "Both sides are serially dependent, so the order of the rows was taken as time. To decide that yourself, pass "
+    "Both sides are serially dependent, so the order of the rows was taken as time{}. To decide that yourself, pass "
     "time= (--time) or groups= (--groups). A panel needs both."
 )
 
 
-def _in_groups(query: Query, warning: ValidityWarning, groups: Groups) -> Query:
-    x, z, notes = query.x.in_groups(groups), query.z.in_groups(groups), (f"{_GROUPED[warning]} {_OWN_GROUPS}",)
-    return dataclasses.replace(
-        query, x=x, z=z, groups=groups, groups_are_inferred=True, repeats=None, notes=notes + query.notes
-    )
+def _in_groups(query: Query) -> Query:
+    """Return the query with the units that its rows repeat as groups, if they are known."""
+    if query.repeats is None or (groups := query.repeats.units) is None:
+        return query
+    x, z, note = query.x.in_groups(groups), query.z.in_groups(groups), _GROUPED[query.repeats.warning]
+    notes = (f"{note} {_OWN_GROUPS}", *query.notes)
+    return dataclasses.replace(query, x=x, z=z, groups=groups, groups_are_inferred=True, repeats=None, notes=notes)
 
 
-def examine(test: Auto, query: Query, seed: int, progress: Progress) -> tuple[Query, Report]:
+def _in_time(query: Query, period: int) -> Query:
+    """Return the query with its order as time. Rows that are a `period` apart form one series of a panel."""
+    order = np.argsort(np.arange(query.rows) % period, kind="stable")
+    units = Groups(order % period) if period > 1 else None
+    x, z = (Side(side.values.take(order), side.y.take(order), units) for side in (query.x, query.z))
+    note = _TIMED.format(f", and rows that are {period:,} apart as one series" if period > 1 else "")
+    timeline = serial.Timeline.from_times(order // period, units)
+    return dataclasses.replace(query, x=x, z=z, y=x.y, groups=units, timeline=timeline, notes=(note, *query.notes))
+
+
+def _marked_units(query: Query, report: Report) -> Groups | None:
+    if query.groups is not None or query.timeline is not None or query.repeats or not report.leading_residuals:
+        return None
+    rows, (x, z) = np.arange(query.rows)[report.effect.rows], report.leading_residuals[0]
+    return repeats.marked_by(query.z.values.take(rows), x) or repeats.marked_by(query.x.values.take(rows), z)
+
+
+def examine(test: Method, query: Query, seed: int, progress: Progress) -> tuple[Query, Report]:
     """Return the query as it was tested, with the groups or the time that were found, and its report."""
-    if query.repeats is not None and query.repeats.units is not None:
-        query = _in_groups(query, query.repeats.warning, query.repeats.units)
+    is_default = isinstance(test, Auto)
+    query = _in_groups(query) if is_default else query
     report = running.examine(test, query, seed, progress)
     has_extras = query.has_extras(query.x) or query.has_extras(query.z)  # they have no place in time
-    if ValidityWarning.SERIAL not in report.validity_warnings or query.groups is not None or has_extras:
-        return query, report
-    timeline = Timeline.from_times(np.arange(query.rows), None)
-    query = dataclasses.replace(query, timeline=timeline, notes=(_TIMED, *query.notes))
-    return query, running.examine(test, query, seed, progress)
+    if units := _marked_units(query, report):
+        query = dataclasses.replace(query, repeats=repeats.Repeats(ValidityWarning.REPEATED_UNITS, units))
+        found = _in_groups(query) if is_default else None
+    elif is_default and ValidityWarning.SERIAL in report.validity_warnings and query.groups is None and not has_extras:
+        pairs = (pair for pair in report.leading_residuals if pair[0].size and pair[1].size)
+        found = _in_time(query, serial.period(max(pairs, key=serial.factor_in_row_order)))
+    else:
+        found = None
+    return (query, report) if found is None else (found, running.examine(test, found, seed, progress))

@@ -94,4 +94,5 @@ class Auto(BuiltIn):
             gaps=None if raw[1] is None else gaps.measure(x, z, raw[1][:rows], groups, inflation, gaps.count(sample)),
             blocks=None if sample.timeline is None else sample.rows if groups is None else len(groups.sizes),
             raw_residuals=None if x.raw is None or z.raw is None else RawResiduals(x.raw[:rows], z.raw[:rows]),
+            leading_residuals=pairs,
         )

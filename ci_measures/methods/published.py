@@ -147,10 +147,11 @@ class Published(BuiltIn):
             Kernels(describe(kernel_x), describe(kernel_z), None if kernel_y is None else describe(kernel_y)),
             measured._replace(rows=test, is_linear=isinstance(kernel_x, Linear) or isinstance(kernel_z, Linear)),
             tuple(regression.record() for regression in evidence.regressions),
-            row_order.warnings(sample, [(first[np.argsort(test)], second[np.argsort(test)])])
+            row_order.warnings(sample, [(first[np.argsort(test)], second[np.argsort(test)])], rows=np.sort(test))
             + method._warnings(sample, evidence, list(map(neighbours.misfit, residuals))),
             approximations=(f"kernel entries are exact to {bound:g}",) if errors else (),
             blocks=None if sample.timeline is None else len(test) if groups is None else len(groups.sizes),
+            leading_residuals=[(first, second)],
         )
 
 

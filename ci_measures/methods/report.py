@@ -1,6 +1,7 @@
 """What a test tells `ci_test` beyond its p-value."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,7 @@ class Report(NamedTuple):
     gaps: np.ndarray | None = None
     blocks: int | None = None  # of time, each of which got one sign
     raw_residuals: RawResiduals | None = None
+    leading_residuals: Sequence[tuple[np.ndarray, np.ndarray]] = ()  # of X and Z: their locations, then their shapes
 
 
 def untested(reason: str, rows: int) -> Report:

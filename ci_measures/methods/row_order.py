@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
+import scipy.special
 
-from ci_measures.core.arrays import sample_indices, squared_lengths
+from ci_measures.core.arrays import sample_indices
 from ci_measures.core.scales import standardize
 from ci_measures.core.variables import Variable
 from ci_measures.features import weighted_sum
-from ci_measures.methods import serial
+from ci_measures.methods import serial, sorting
 from ci_measures.methods.sample import Sample
 from ci_measures.methods.validity import ValidityWarning
 from ci_measures.regression.additive import learned
@@ -22,12 +23,10 @@ from ci_measures.system import sharding
 _Sample = TypeVar("_Sample", bound=Sample)
 
 _PILOT_ROWS, _PILOT_COLUMNS, _PILOT_CLIP = 8192, 4, 10
-_CHECKED_ROWS, _CHECKED_LAGS = 16_384, 24
-_HARMLESS = 1.2  # a variance so much too small makes a 5% test a 7% one
-_SERIAL_SCORE = 3.5  # the largest of those lags' normal scores passes it by chance once in a hundred times
-_FADING_SCORE = 2.0  # a normal score, which both sides must pass
-_STEPS_PER_SCORE = 3  # k steps in a sorted file give a score of k / 3 at most
-_FEWEST_TURNS = 6  # a side that rises, or falls, less often than this is what the file is arranged by, and no series
+_CHECKED_ROWS = 16_384
+HARMLESS = 1.2  # a variance so much too small makes a 5% test a 7% one
+_BY_CHANCE = 0.02  # that independent rows look autocorrelated, on one side
+_OF_A_SERIES = 0.05  # an autocorrelation; a step that the trend missed leaves less
 _MOSTLY = 0.8
 _FEWEST_STRETCHES = 30  # independent rows' worth; a random walk has about ten, however long it is
 
@@ -57,40 +56,18 @@ def in_blocks(sample: _Sample) -> _Sample:
     return dataclasses.replace(sample, x=x_side, z=z_side, groups=shared)
 
 
-def _serial_score(values: np.ndarray) -> float:
-    padded = np.zeros((values.shape[1], len(values) + _CHECKED_LAGS))
-    padded[:, : len(values)] = (values - values.mean(axis=0)).T
-    shifted = np.lib.stride_tricks.sliding_window_view(padded, len(values), axis=1)
-    products = np.einsum("ci,cli->li", shifted[:, 0], shifted[:, 1:])
-    return float((np.abs(products.sum(axis=1)) / np.sqrt(squared_lengths(products) + 1e-300)).max())
-
-
-def _is_sorted(variable: Variable, rows: int) -> bool:
-    steps = np.diff(variable.varying().values[:rows], axis=0)
-    return bool(((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)).any())
-
-
-def _is_arranged(variable: Variable) -> bool:
-    """Return whether the rows are sorted by it within a few stretches, or it hardly ever changes."""
-    steps = np.diff(variable.varying().values, axis=0)
-    return bool((np.minimum((steps > 0).sum(axis=0), (steps < 0).sum(axis=0)) < _FEWEST_TURNS).all())
+def _autocorrelations(values: np.ndarray) -> np.ndarray:
+    """Return the significant ones, among each lag's and their means up to each lag. Long lags get less of the level."""
+    scores = serial.lag_scores(values)
+    lags = np.arange(1, len(scores) + 1)
+    means = np.stack([scores, scores.cumsum() / lags])
+    tails = scipy.special.ndtr(-np.abs(means) * np.sqrt([np.ones_like(lags), lags]))
+    return means[tails * lags * (lags + 1) < _BY_CHANCE / 2] / np.sqrt(len(values))
 
 
 def _both_autocorrelated(first: np.ndarray, second: np.ndarray) -> bool:
-    first, second = first[:_CHECKED_ROWS], second[:_CHECKED_ROWS]
-    is_serial = all(_serial_score(values) > _SERIAL_SCORE for values in (first, second))
-    return is_serial and serial.factor_in_row_order((first, second)) > _HARMLESS
-
-
-def _autocorrelation_decays(values: np.ndarray) -> bool:
-    """Return whether a row is usually nearer to the next than to one a little later, by a sign test.
-
-    That holds all along a series. In a sorted file, whose mean drifts slowly or moves in a few steps, it does not.
-    """
-    values = values[:_CHECKED_ROWS]
-    lag = max(round(len(values) ** 0.5 / _STEPS_PER_SCORE), 2)
-    near, far = (squared_lengths(values[step:][: len(values) - lag] - values[:-lag]) for step in (1, lag))
-    return bool(np.sign(far - near).sum() > _FADING_SCORE * np.count_nonzero(far - near) ** 0.5)
+    pair = first[:_CHECKED_ROWS], second[:_CHECKED_ROWS]
+    return all(_autocorrelations(values).size for values in pair) and serial.factor_in_row_order(pair) > HARMLESS
 
 
 def _units_recur(timeline: serial.Timeline, pair: serial.Pair) -> bool:
@@ -104,28 +81,38 @@ def _units_recur(timeline: serial.Timeline, pair: serial.Pair) -> bool:
     return any(_both_autocorrelated(first[order], second[order]) for order in apart)
 
 
-def warnings(sample: Sample, pairs: Sequence[serial.Pair], factor: float | None = None) -> tuple[ValidityWarning, ...]:
-    """Return warnings of serial dependence in `pairs` of residuals, whose variance `factor` may be known."""
+def _unnamed_order(sample: Sample, pairs: Sequence[serial.Pair], rows: np.ndarray) -> tuple[ValidityWarning, ...]:
+    """Return the warning for residuals of these `rows`, which were taken as independent."""
+    if not (pairs := [pair for pair in pairs if _both_autocorrelated(*pair)]):
+        return ()
+    keys = sorting.keys(*(side.take(rows[:_CHECKED_ROWS]) for side in (sample.x.values, sample.z.values, sample.y)))
+    unsorted = np.flatnonzero(~keys.sides)
+    # A fit leaves neighbouring residuals negatively correlated, so only a positive correlation is a sign of time.
+    for pair in pairs if len(unsorted) else ():
+        remains = (sorting.without_trend(pair[side][:_CHECKED_ROWS], keys) for side in unsorted)
+        if all((_autocorrelations(values) > _OF_A_SERIES).any() for values in remains):
+            return (ValidityWarning.SERIAL,)
+    return (ValidityWarning.ORDERED,) if len(unsorted) == 2 else ()
+
+
+def warnings(
+    sample: Sample, pairs: Sequence[serial.Pair], factor: float | None = None, rows: np.ndarray | None = None
+) -> tuple[ValidityWarning, ...]:
+    """Return warnings of serial dependence in `pairs` of residuals, whose variance `factor` may be known.
+
+    They are of all the sample's rows, or of the given `rows`, in their order.
+    """
     pairs = [pair for pair in pairs if pair[0].size and pair[1].size]
+    rows = np.arange(sample.rows) if rows is None else rows
     if sample.timeline is not None:
-        whole = [pair for pair in pairs if len(pair[0]) == sample.rows and sample.timeline.has_unnamed_ties]
-        if any(_units_recur(sample.timeline, pair) for pair in whole):
+        is_checked = len(rows) == sample.rows and sample.timeline.has_unnamed_ties
+        if is_checked and any(_units_recur(sample.timeline, pair) for pair in pairs):
             return (ValidityWarning.RECURRING_UNITS,)
-        rows = sample.rows if factor else len(pairs[0][0])
         factor = factor or max(map(serial.factor_in_row_order, pairs))
-        return (ValidityWarning.WANDERING,) if rows / factor < min(_FEWEST_STRETCHES, rows / 3) else ()
-    if sample.groups is not None and not sample.groups_are_inferred:
+        return (ValidityWarning.WANDERING,) if len(rows) / factor < min(_FEWEST_STRETCHES, len(rows) / 3) else ()
+    if sample.groups is None:
+        return _unnamed_order(sample, pairs, rows)
+    if not sample.groups_are_inferred:
         return ()
-    if sample.groups is not None:  # the units that were found may themselves follow each other in time
-        pairs = [(first[sample.groups.firsts], second[sample.groups.firsts]) for first, second in pairs]
-    pairs = [pair for pair in pairs if _both_autocorrelated(*pair)]
-    if not pairs:
-        return ()
-    sides = sample.x.values, sample.z.values
-    for own, other in ((0, 1), (1, 0)):
-        # In a file that is sorted by X, real dependence makes Z follow the order too, but only in its mean.
-        if _is_sorted(sides[own], sample.rows):
-            is_clustered = not _is_arranged(sides[other]) and any(_autocorrelation_decays(p[other]) for p in pairs)
-            return (ValidityWarning.SERIAL,) if is_clustered else ()
-    decays = any(all(map(_autocorrelation_decays, pair)) for pair in pairs)
-    return (ValidityWarning.SERIAL if decays and not any(map(_is_arranged, sides)) else ValidityWarning.ORDERED,)
+    firsts = sample.groups.firsts  # the units that were found may themselves follow each other in time
+    return _unnamed_order(sample, [(first[firsts], second[firsts]) for first, second in pairs], firsts)

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.fft
 
+from ci_measures.core.arrays import row_products
 from ci_measures.regression.groups import Groups
 
 Pair = tuple[np.ndarray, np.ndarray]  # like features of the two sides
@@ -22,6 +23,7 @@ _FEWEST_BLOCKS = 16
 _ENOUGH_BLOCKS, _LONG_BLOCK = 48, 15
 _LAG_SHARE = 8  # of a series' length: later autocorrelations are mostly noise
 _MANY_UNITS = 40  # of a panel, each of which is then one block
+_NEARLY_LARGEST = 0.5  # multiples of a period are as autocorrelated as the period, and by chance more
 
 
 class Memory(NamedTuple):
@@ -125,4 +127,23 @@ class Timeline:
 
 
 def factor_in_row_order(pair: Pair) -> float:
-    return 1 + float(_lag_shares(pair, _one_series(len(pair[0]))).sum())
+    """Return the variance over that of independent rows, where rows that are a `period` apart form a series."""
+    return 1 + float(_lag_shares(pair, Groups(np.arange(len(pair[0])) % period(pair))).sum())
+
+
+def lag_scores(values: np.ndarray) -> np.ndarray:
+    """Return the autocorrelations as normal scores, from a lag of 1 to half the rows."""
+    values, series = _unit(values), _one_series(len(values))
+    products = _lagged_products(values, series, len(values) // 2)[1:]
+    variances = _lagged_products(row_products(values, values), series, len(values) // 2)[1:]
+    return products / np.sqrt(variances.clip(1))  # the floor keeps round-off from counting where rare events never meet
+
+
+def period(pair: Pair) -> int:
+    """Return the shortest lag at which both sides are about as autocorrelated as at any.
+
+    That is 1 in most series, 7 for days that follow the last week, and the number of units in a panel stored by time.
+    """
+    series, lags = _one_series(len(pair[0])), len(pair[0]) // 2
+    shared = np.prod([_lagged_products(_unit(values), series, lags)[1:] for values in pair], axis=0)
+    return int((shared >= _NEARLY_LARGEST * shared.max()).argmax()) + 1

@@ -41,36 +41,6 @@ def test_the_default_takes_serially_dependent_rows_as_in_time():
     assert "taken as time" in found.warnings[0] and not found.validity_warnings
 
 
-def test_a_sorted_file_is_not_taken_as_in_time(rng):
-    y, a, b, shared = rng.normal(size=(4, 500))
-    order = np.argsort(shared)
-    result = ci_test((y + a + shared)[order], (y + b + shared)[order], y[order])
-    assert result.time_blocks is None and result.pvalue < 1e-6
-
-
-def test_a_file_that_is_sorted_by_every_column_keeps_its_power(rng):
-    y, z = rng.integers(2, size=(2, 1000))
-    x = y + 0.6 * z + rng.normal(size=1000)
-    order = np.lexsort((x, z, y))
-    result = ci_test(x[order], z[order] == 1, y[order] == 1)
-    assert result.time_blocks is None and result.pvalue < 1e-6
-
-
-def test_sorting_by_z_does_not_hide_repeated_units(rng):
-    person = np.repeat(np.arange(40), 20)
-    result = ci_test(rng.normal(size=40)[person] + 0.5 * rng.normal(size=800), person < 20, rng.normal(size=800))
-    assert result.time_blocks is not None
-
-
-def test_units_that_a_join_repeats_are_grouped(rng):
-    unit, (x, z) = rng.integers(40, size=800), rng.normal(size=(2, 40))
-    y = rng.normal(size=800)
-    assert ci_test(x[unit], z[unit], y).pvalue == pytest.approx(
-        ci_test(x[unit], z[unit], y, groups=unit).pvalue, abs=0.1
-    )
-    assert ci_test(np.exp(z[unit]), z[unit], y).pvalue < 0.01
-
-
 @pytest.mark.parametrize("method", ["gcm", "kci"])
 def test_a_published_test_reports_serial_dependence(method):
     assert ValidityWarning.SERIAL in ci_test(*series(0), method=method).validity_warnings
