@@ -27,7 +27,7 @@ class Photographs(NamedTuple):
 
 def locate(folder: str, data_dir: str) -> list[Path]:
     """Return the four `FILES`: in `folder`, or else through tensorflow-datasets."""
-    return [Path(folder, name) for name in FILES] if folder else downloads.fetch("fashion_mnist", data_dir or None)
+    return [Path(folder, name) for name in FILES] if folder else downloads.fetch("fashion_mnist", data_dir)
 
 
 def _read_idx(path: Path, item: tuple[int, ...]) -> np.ndarray:

@@ -97,7 +97,7 @@ def missing_fields(wanted: ConfigDict, workdir: Path) -> set[str]:
     return dict(overrides.flatten(wanted)).keys() - dict(overrides.flatten(read_json(workdir / "config.json"))).keys()
 
 
-def _encoding(data: bytearray, options: Any) -> str | None:
+def _encoding(data: bytes, options: Any) -> str | None:
     found = chardet.detect(data, max_bytes=rows.MAX_BYTES, include_encodings=_ENCODINGS, prefer_superset=True)
     return options.encoding or found["encoding"]
 

@@ -48,10 +48,6 @@ def _place(value: Any, sharding: NamedSharding) -> jax.Array:
     return jax.make_array_from_callback(value.shape, sharding, lambda index: value[index])
 
 
-def _has_accelerator() -> bool:
-    return jax.default_backend() == "gpu"  # TPUs have no float64
-
-
 def uses_devices(rows: int) -> bool:
     """Return whether to compile a pass over the rows. On one CPU device NumPy is about as quick as XLA."""
     return rows > _HOST_ROWS and (jax.device_count() > 1 or jax.default_backend() != "cpu")
@@ -84,7 +80,7 @@ def _over_blocks(function: Callable[..., Any], constants: Any, arrays: tuple[np.
 
 def is_accelerated(operations: int) -> bool:
     """Return whether a product of so many multiplications goes to an accelerator."""
-    return operations >= _ACCELERATED_OPERATIONS and _has_accelerator()
+    return operations >= _ACCELERATED_OPERATIONS and jax.default_backend() == "gpu"  # TPUs have no float64
 
 
 def large_product(a: Array, b: Array) -> Array:

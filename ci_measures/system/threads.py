@@ -15,7 +15,7 @@ import threadpoolctl
 _THREADED_ROWS = 4000
 _MOST_WORKERS = 8  # each holds a block, and they share the interpreter's lock
 _FEWEST_BLOCKS = 8  # with fewer, starting threads costs more than it saves
-_OFFERED = 16  # items at a time, whose results are all held
+_OFFERED = 16  # items that are offered to other threads at a time; all their results are held in memory
 _REUSED_BYTES = 31 * 2**20  # glibc's rule stops at 32 MiB
 _POOL = contextvars.ContextVar[ThreadPoolExecutor | None]("pool", default=None)  # the one that this thread works for
 

@@ -34,7 +34,7 @@ def _with_layer(model: nnx.Module, path: tuple[Any, ...], kernel: np.ndarray, bi
 
 
 def _last_layer(model: nnx.Module, inputs: Any, outputs: int) -> tuple[tuple[Any, ...], Any]:
-    """Find the output layer: the one that, if it is made constant, makes the prediction that same constant."""
+    """Return the output layer and its path. It is the one that, made constant, makes the prediction that constant."""
     mark = np.arange(outputs) - 7.5
     for path, node in nnx.iter_graph(model):
         if isinstance(node, nnx.Linear) and node.use_bias and node.out_features == outputs:
@@ -125,7 +125,7 @@ class LastLayer(Objective):
     ) -> Self:
         if loss is not None:
             raise ValueError("last_layer refits by squared error or cross-entropy, and the task has a loss of its own")
-        Cells.fit(z, y, z_labels, y_labels, bins=bins)  # what it refuses is refused before training
+        Cells.fit(z, y, z_labels, y_labels, bins=bins)  # so that its errors come before training, not after
         return cls(bins)
 
     def __call__(self, forward: Forward, state: None) -> tuple[jax.Array, None]:

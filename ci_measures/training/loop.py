@@ -36,8 +36,8 @@ Advance: TypeAlias = Callable[[step.State, int, int], tuple[step.State, step.Met
 Callback: TypeAlias = Callable[[dict[str, float]], object]
 
 _logger = logging.getLogger(__name__)
-_MIN_BATCH = 4  # the unbiased estimators' least
-_KERNEL_TRIAL_ROWS = 64  # more than the check of a kernel reads
+_MIN_BATCH = 4  # the fewest rows that the unbiased estimators take
+_KERNEL_TRIAL_ROWS = 64  # at least as many as `validity.check` reads
 
 
 @jax.jit

@@ -1,6 +1,6 @@
 """Extra weight decay for a constrained model that is memorising its rows.
 
-Such a model meets the constraint on those rows for nothing, and no multiplier can then steer it on others.
+Such a model meets the constraint on the training rows without learning to, so the multipliers cannot affect new rows.
 """
 
 from typing import Any
@@ -18,14 +18,14 @@ _LARGEST_SHRINK = 0.02  # of the weights in a step; more makes the model underfi
 
 
 def next_decay(decay: Array, memorisation: Array, learning_rate: Array, has_classes: bool) -> jax.Array:
-    """Rises from 0 while the model memorises, and falls back when it does not."""
+    """Return the next extra decay, which rises from 0 while the model memorises and falls when it does not."""
     accepted = _ACCEPTED_FOR_CLASSES if has_classes else _ACCEPTED_FOR_QUANTITIES
     excess = jnp.clip(jnp.log(memorisation / accepted), -1, 1)
     return jnp.clip(decay + _RATE * (1 + decay) * excess, 0, _LARGEST_SHRINK / learning_rate)
 
 
 def shrunk(params: Any, updates: Any, share: Array) -> Any:
-    """Matrices and filters lose `share` of their size. Biases, scales and what the optimiser has frozen are left."""
+    """Return the parameters with matrices and filters shrunk by `share`, unless the optimiser has frozen them."""
 
     def shrink(leaf: Array, update: Array) -> Array:
         return leaf - jnp.where((update != 0).any(), share, 0).astype(leaf.dtype) * leaf if leaf.ndim > 1 else leaf

@@ -244,15 +244,16 @@ def test_a_key_beside_padded_quotes_and_a_repeated_header(tmp_path):
     assert files.read_table(tmp_path / "t.csv").text("id") == ["b, c", "  7", "d"]
 
 
-def test_a_partly_labelled_column_of_stata_stays_numeric(tmp_path):
+def test_a_partly_labelled_column_of_stata_is_no_category(tmp_path):
     labels = {"age": {89: "89 or older"}, "sex": {0: "m", 1: "f"}, "pay": {-99: "refused"}}
     frame = pd.DataFrame({"age": [24, 89, 53], "sex": [0, 1, 0], "pay": [0.5, 1.5, 2]})
     frame.to_stata(tmp_path / "t.dta", value_labels=labels)
     table = files.read_table(tmp_path / "t.dta")
-    assert table.column("age").values.tolist() == table.column("age", "number").values.tolist() == [24, 89, 53]
-    assert table.column("pay").values.tolist() == [0.5, 1.5, 2]
-    assert np.isnan(files.read_table(tmp_path / "t.dta", missing=["89"]).column("age").values[1])
-    assert "89 or older" in table.column("age").note and table.column("sex").labels() == ["m", "f", "m"]
+    with pytest.raises(ValueError, match=r"age holds numbers, but data row 2 has '89 or older'.*--missing"):
+        table.column("age")
+    assert table.column("pay").values.tolist() == [0.5, 1.5, 2] and table.column("sex").labels() == ["m", "f", "m"]
+    age = files.read_table(tmp_path / "t.dta", missing=["89 or older"]).column("age")
+    np.testing.assert_array_equal(age.values, [24, np.nan, 53])
 
 
 def test_integers_that_floats_would_merge_stay_apart(saved):

@@ -79,7 +79,7 @@ def test_keys_come_back_as_they_were(capsys):
     for output in ("out.parquet", "out.csv"):
         assert main(["predict", "new.parquet", "--workdir=run", f"--output={output}", "--keys=id"]) == 0
     assert pd.read_parquet("out.parquet")["id"].equals(new["id"]) and f"{2**53 + 1}," in Path("out.csv").read_text()
-    new.assign(id=[1, 2]).to_stata("new.dta", value_labels={"id": {1: "one", 2: "two"}})
+    new.assign(id=[1, 2]).to_stata("new.dta")
     assert predict("run", "new.dta", keys="id")["id"].tolist() == [1, 2]
 
 

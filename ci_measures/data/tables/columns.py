@@ -36,8 +36,8 @@ class Column:
     is_single: bool = False  # whether the numbers came in single precision
     note: str = ""  # a warning about how it was typed
     measures: str = "numbers"  # or one of `TIMES`, which are in seconds, or "percentages", which are fractions
-    decimal: str | None = None  # the mark that its text showed
-    date_order: str | None = None  # likewise
+    decimal: str | None = None  # the decimal mark, if its text could be read with only one
+    date_order: str | None = None  # the order of day, month and year, on the same condition
 
     def __len__(self) -> int:
         return len(self.values)
@@ -45,19 +45,22 @@ class Column:
     def take(self, rows: np.ndarray) -> "Column":
         return dataclasses.replace(self, values=self.values[rows])
 
+    def looked_up(self, by_level: Any) -> np.ndarray:
+        """Return each row's entry of `by_level`, which has one for each level and a last one for missing rows."""
+        return np.asarray(by_level)[np.nan_to_num(self.values, nan=-1).astype(int)]
+
     def labels(self) -> list[str]:
         """Return each row's value as text."""
         if self.levels is None:
             return ["" if np.isnan(value) else f"{value:.17g}" for value in self.values]
-        return ["" if np.isnan(code) else self.levels[int(code)] for code in self.values]
+        return self.looked_up(np.array([*self.levels, ""], object)).tolist()
 
     def relabelled(self, rename: Callable[[str], str | None], blank: str | None = None) -> "Column":
         """Return the column with its levels renamed, where None means missing. `blank` labels the missing rows."""
         if self.levels is None:
             return self
         renamed = category(self.name, [*map(rename, self.levels), blank if np.isnan(self.values).any() else None])
-        values = renamed.values[np.nan_to_num(self.values, nan=-1).astype(int)]
-        return dataclasses.replace(self, values=values, levels=renamed.levels)
+        return dataclasses.replace(self, values=self.looked_up(renamed.values), levels=renamed.levels)
 
 
 def category(name: str, cells: Sequence[str | None]) -> Column:
@@ -167,7 +170,7 @@ def from_values(role: str, values: Any, labels: bool = False, marks: frozenset[s
         return [from_frame(values, name, labels) for name in frames.names_of(values)]
     if (series := frames.as_series(values)) is not None:
         name, array = str(series.name or role), frames.exact_array(series, labels)
-        if frames.is_declared(series):  # its levels are meant, even "NA"
+        if frames.is_declared(series):  # a categorical's levels are never missing values, not even "NA"
             return [_from_objects(name, array.tolist(), True, frozenset({""}))]
         return [_from_array(name, array, labels, marks)]
     try:
@@ -186,9 +189,9 @@ def from_values(role: str, values: Any, labels: bool = False, marks: frozenset[s
 
 
 def complete_rows(columns: Sequence[Column], drop_missing: bool, how: str, types: str = "--types") -> np.ndarray:
-    """Return which rows have every value. Unless `drop_missing`, all must.
+    """Return a mask of the rows that have every value. Unless `drop_missing`, any other row is an error.
 
-    The error advises `how` to drop the others, and the flag for `types`, if there is one, to keep them.
+    Its message names `how` to drop those rows, and `types`, the flag that can keep NA as a level, if there is one.
     """
     counts = {column.name: int(np.isnan(column.values).sum()) for column in columns}
     if any(counts.values()) and not drop_missing:

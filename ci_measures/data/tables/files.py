@@ -2,7 +2,6 @@
 
 import base64
 import collections
-import dataclasses
 import functools
 import itertools
 import os
@@ -25,7 +24,7 @@ from ci_measures.data.tables import columns, layout, notation, rows, spellings, 
 from ci_measures.data.tables.columns import Column
 from ci_measures.data.tables.options import Options
 
-# The columns at these places, in one pass. A text file's is one run of bytes, with NUL after each cell.
+# Reads the columns at some positions in one pass. A text file's column is its bytes, with NUL after each cell.
 Reader = Callable[[Sequence[int]], Iterable[bytearray | pd.Series]]
 
 _BATCH_CELLS = 2**16  # held as Python's strings at a time, at some 60 bytes each
@@ -36,7 +35,7 @@ class Table(NamedTuple):
 
     places: dict[str, int]
     read: Reader
-    read_as_written: Reader  # with text's padding, and with Stata's values in place of their labels
+    read_as_written: Reader  # which keeps text's padding and decomposed accents, so that keys still join
     options: Options
     notes: Sequence[str] = ()  # what was guessed about the file
 
@@ -57,26 +56,14 @@ class Table(NamedTuple):
             raise ValueError(f"there are {len(found)} columns named {name!r}, which differ; use {' or '.join(found)}")
         return self.places[found[0]]
 
-    def _as_written(self, name: str) -> Any:
-        return next(iter(self.read_as_written([self._place(name)])))
-
     def text(self, name: str) -> list[str]:
         """Return a column's cells as they were written. An empty cell is ""."""
-        return list(map(rows.plain, _each(self._as_written(name))))
+        (cells,) = self.read_as_written([self._place(name)])
+        return list(map(rows.plain, _each(cells)))
 
-    def key(self, name: str) -> pd.Series | list[str]:
+    def key(self, name: str) -> Any:
         """Return a column as it was written, in its own type if the format has types."""
-        return self._as_written(name) if self.options.has_number_type else self.text(name)
-
-    def _column(self, name: str, cells: bytearray | pd.Series, wanted: str | None) -> Column:
-        values = cells.cat.categories if isinstance(cells, pd.Series) and cells.dtype == "category" else ()
-        labels = [value for value in values if isinstance(value, str)]
-        if wanted is None and 0 < len(labels) < len(values):  # as Stata has "89 or older" among ages
-            note = f"Only some values of {name} have labels, such as {labels[0]!r}, so all were read as numbers."
-            note += f" If one marks a missing value, give its number to {self.options.flag('missing')}."
-            return dataclasses.replace(_typed(name, self._as_written(name), "number", self.options), note=note)
-        needs_values = wanted == "number" and not all(map(columns.looks_numeric, labels))
-        return _typed(name, self._as_written(name) if needs_values else cells, wanted, self.options)
+        return next(iter(self.read([self._place(name)]))) if self.options.has_number_type else self.text(name)
 
     def declares_text(self, name: str) -> bool:
         """Return whether a format that has types holds this column as text. A text file declares nothing."""
@@ -90,7 +77,7 @@ class Table(NamedTuple):
         places, typed = {name: self._place(name) for name in (*types, *names)}, {}
         stored = iter(self.read([places[name] for name in dict.fromkeys(names)]))
         for name in dict.fromkeys(names):
-            column = self._column(name, next(stored), types.get(name))
+            column = _typed(name, next(stored), types.get(name), self.options)
             column = column.relabelled(str, columns.BLANK) if types.get(name) == "verbatim" else column
             typed[name] = spellings.merged(column) if self.options.merge_spellings else column
         layout.check_no_summary(typed.values())
@@ -101,10 +88,12 @@ def _holds_text(cells: pd.Series) -> bool:
     return cells.dtype.kind not in "biuf" and any(isinstance(cell, str) for cell in cells.dropna().unique())
 
 
-def _each(cells: bytearray | pd.Series, end: int = -1) -> Iterator[Any]:
+def _each(cells: bytearray | pd.Series) -> Iterator[Any]:
+    """Yield a column's cells. A missing one is ""."""
     if isinstance(cells, pd.Series):
         yield from cells.astype(object).where(cells.notna(), "")
         return
+    end = -1
     while (start := end + 1) < len(cells):
         end = cells.index(0, min(start + _BATCH_CELLS, len(cells) - 1))
         yield from cells[start:end].decode().split("\0")
@@ -119,6 +108,8 @@ def _typed(name: str, cells: bytearray | pd.Series, wanted: str | None, options:
             (column,) = columns.from_values(name, cells.rename(name), as_labels)
             return columns.number(name, cells.astype(float)) if wanted == "number" and column.levels else column
         wanted = "verbatim" if isinstance(cells.dtype, pd.CategoricalDtype) and wanted != "number" else wanted
+        if "mixed" in pd.api.types.infer_dtype(cells):  # its digits were stored as numbers, so they are not labels
+            options = options._replace(has_number_type=False)
         text = functools.partial(iter, list(map(str if as_labels else rows.plain, text())))
     column = text_types.typed(name, text, wanted, options)
     if column.levels is None:
@@ -126,7 +117,7 @@ def _typed(name: str, cells: bytearray | pd.Series, wanted: str | None, options:
     return column
 
 
-def _parquet(path: Path) -> tuple[list[str], Reader, Reader]:
+def _parquet(path: Path) -> tuple[list[str], Reader]:
     # The values in folders' names are text, or pyarrow would take z=07 and z=7 for one number.
     keys = dict.fromkeys(folder.name.partition("=")[0] for folder in sorted(path.rglob("*=*/")))
     parts = pa.schema([(urllib.parse.unquote(key), pa.dictionary(pa.int32(), pa.string())) for key in keys])
@@ -146,28 +137,19 @@ def _parquet(path: Path) -> tuple[list[str], Reader, Reader]:
         found = frame(dataset.read_pandas(columns=[name for name in schema.names if name in names]))
         return [found[name].astype("category") if name in declared else found[name] for name in names]
 
-    return (labels := list(frame(schema.empty_table()).columns)), read, read
+    return (labels := list(frame(schema.empty_table()).columns)), read
 
 
-def _stata_or_arff(path: Path) -> tuple[list[str], Reader, Reader]:
-    is_stata = path.suffix.lower() == ".dta"
+def _stata_or_arff(path: Path) -> tuple[list[str], Reader]:
     try:
-        frame = pd.read_stata(path) if is_stata else pd.DataFrame(scipy.io.arff.loadarff(path)[0])
+        frame = pd.read_stata(path) if path.suffix.lower() == ".dta" else pd.DataFrame(scipy.io.arff.loadarff(path)[0])
     except (ValueError, NotImplementedError, StopIteration, IndexError, struct.error) as error:
         raise ValueError(f"{path} cannot be read as its suffix says ({error}); save it as CSV") from error
     frame = frame.apply(lambda cells: cells.str.decode("utf-8") if any(type(c) is bytes for c in cells[:1]) else cells)
     for name, cells in frame.select_dtypes("category").items():
-        if not _holds_text(cells):  # Stata has labels only for values that do not occur
+        if not all(isinstance(level, str) for level in cells.cat.categories):  # Stata may label only some values
             frame[name] = np.asarray(cells)
-
-    def read(places: Sequence[int]) -> list[pd.Series]:
-        return [frame.iloc[:, place] for place in places]
-
-    def read_values(places: Sequence[int]) -> list[pd.Series]:
-        found = pd.read_stata(path, columns=list(frame.columns[places]), convert_categoricals=False)
-        return [cells.convert_dtypes() for _, cells in found.items()]  # integers with gaps came as floats
-
-    return list(frame), read, read_values if is_stata else read
+    return list(frame), lambda places: [frame.iloc[:, place] for place in places]
 
 
 def _places(labels: list[str], needed: Sequence[str], read: Reader) -> dict[str, int]:
@@ -197,8 +179,8 @@ def read_table(path: str | os.PathLike[str], *, needed: Sequence[str] = (), **gi
     checks.one_of("order of dates", options.date_order or "dmy", notation.ORDERS)
     signature = b"PAR1" if path.is_dir() else np.fromfile(path, np.uint8, 4).tobytes()
     if signature == b"PAR1" or path.suffix.lower() in (".dta", ".arff"):
-        labels, read, as_written = _parquet(path) if signature == b"PAR1" else _stata_or_arff(path)
-        return Table(_places(labels, needed, read), read, as_written, options._replace(has_number_type=True))
+        labels, read = _parquet(path) if signature == b"PAR1" else _stata_or_arff(path)
+        return Table(_places(labels, needed, read), read, read, options._replace(has_number_type=True))
 
     rows.check_size(path, path.stat().st_size)
     if is_sheet := signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") and path.suffix.lower() != ".zip":

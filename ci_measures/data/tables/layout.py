@@ -1,4 +1,4 @@
-"""The table within a file's rows: less titles, blank rows, repeated headers and one-cell notes at the end."""
+"""The table within a file's rows, without titles, blank rows, repeated headers and one-cell notes at the end."""
 
 import itertools
 import re
@@ -13,8 +13,8 @@ from ci_measures.data.tables.columns import TIMES, Column, looks_numeric
 from ci_measures.data.tables.options import Options
 from ci_measures.data.tables.rows import HEAD_ROWS, Row, is_filled, plain
 
-_FULL_ENOUGH = 0.75  # of the usual count of cells, for a header; it may leave some columns unnamed
-_SUMMARY_ROWS = 3  # at the end of a table, such as a count, a total and a mean
+_FULL_ENOUGH = 0.75  # a header fills this share of a usual row's cells; it may leave some columns unnamed
+_SUMMARY_ROWS = 3  # the last rows that may be summaries, such as a count, a total and a mean
 _FEWEST_SUMMED = 5  # in a shorter column, such as 1, 2, 3, the last value is often the sum by chance
 _ROUNDING = 0.01  # how far a printed summary may be off, as a share of the total or of a standard deviation
 _REMEDY = f"remove it, or if it is an observation, move it above the last {_SUMMARY_ROWS} rows"

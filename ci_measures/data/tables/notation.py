@@ -72,7 +72,7 @@ def plain_numbers(cells: pa.Array, mark: str, units: set[str]) -> pa.Array:
 
 def evident_marks(sample: list[str]) -> str:
     """Return the decimal marks that some of these cells can only be read with."""
-    shapes = {text.translate(_SAME_DIGITS) for text in sample}  # which are far fewer
+    shapes = {text.translate(_SAME_DIGITS) for text in sample}  # far fewer to try than the cells
     fitting = {"".join(mark for mark in MARKS if number(shape, mark, set()) != np.inf) for shape in shapes}
     return "".join(mark for mark in MARKS if mark in fitting)
 
@@ -93,7 +93,7 @@ def are_numbers(sample: list[str]) -> bool:
 
 @revised
 def label_spellings(sample: list[str]) -> tuple[str, str] | None:
-    """Find two labels that would be merged or negated as numbers: the versions 1.1 and 1.10, or the grades 1 and 1-."""
+    """Return two labels that numbers would merge or negate: the versions 1.1 and 1.10, or the grades 1 and 1-."""
     if (signed := [text for text in sample if text.endswith("-")]) and all(len(text) == 2 for text in signed):
         return signed[0][0], signed[0]
     cells, padded = set(sample), [text.split(".") for text in filter(_PADDED.fullmatch, sample)]
@@ -106,7 +106,7 @@ def label_spellings(sample: list[str]) -> tuple[str, str] | None:
 
 @revised
 def are_periods(sample: list[str]) -> bool:
-    """Return whether every cell is a month or a quarter. Most would not do: 2011-12 and 2012-13 are seasons."""
+    """Return whether every cell is a month or a quarter. A majority is not enough: 2011-12 may be a season."""
     return bool(sample) and all(map(_PERIOD.fullmatch, sample))
 
 

@@ -21,10 +21,10 @@ class Options(NamedTuple):
     date_order: str | None = None
     missing: Sequence[str] = ()
     merge_spellings: bool = False
-    keep_rows: bool = False  # rows that are empty, dashes, short or the header again stay, with missing cells
+    keep_rows: bool = False  # keep empty rows, rows of dashes, short rows and repeated headers, as missing cells
     flag: Flag = command_flag
-    code_page: str | None = None  # the only one that may be guessed, and afterwards the one that was
-    file_decimal: str | None = None  # what other columns, or the separator, suggest
+    code_page: str | None = None  # the code page that was guessed, for this file or for the one that was trained on
+    file_decimal: str | None = None  # the decimal mark that other columns, or else the separator, suggest
     is_decimal_assumed: bool = False  # whether only the separator suggests it
-    usual_orders: Mapping[str, str | None] = {}  # of each column's dates in an earlier table
-    has_number_type: bool = False  # so that digits kept as text are meant as labels
+    usual_orders: Mapping[str, str | None] = {}  # each column's order of dates in the file that was trained on
+    has_number_type: bool = False  # whether the format can store numbers, in which case digits as text are labels

@@ -24,12 +24,12 @@ from ci_measures.system.optional import require
 Row = tuple[int, list[Any]]
 
 MAX_BYTES = 2 * 2**30
-HEAD_ROWS = 200  # more than any titles
+HEAD_ROWS = 200  # read to find the header and the separator; more than any file has title rows
 QUOTED_NA = "N\x01A"  # stands in for a quoted NA, which in R's files is a level: csv.reader drops the quotes
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp932", "gb18030")  # each further one makes wrong guesses commoner
 _SEPARATORS = "\t;,| "  # the least likely to be within a cell first
-_REGULAR = 0.9  # the share of rows that titles and notes leave of one width
+_REGULAR = 0.9  # the share of rows that have one width under the right separator; titles and notes differ
 
 
 def check_size(path: Path, size: int) -> None:
@@ -47,21 +47,21 @@ def is_filled(row: Sequence[Any]) -> bool:
     return any(str(cell).strip().strip("-") for cell in row)
 
 
-def contents(path: Path) -> bytearray:
+def contents(path: Path) -> bytes:
     """Return a file's bytes, unpacked if its suffix names a compression."""
-    data = bytearray()
+    data = io.BytesIO()  # whose `getvalue` makes no copy
     try:
         with get_handle(path, "rb", compression="infer", is_text=False) as file:
             while block := file.handle.read(2**20):
-                data += block
-                check_size(path, len(data))
+                data.write(block)
+                check_size(path, data.tell())
     except (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path} cannot be unpacked ({error})") from error
-    return data
+    return data.getvalue()
 
 
 @revised
-def encoding_of(data: bytearray, options: Options) -> str | None:
+def encoding_of(data: bytes, options: Options) -> str | None:
     """Return a form of Unicode, or else the known code page, or else the likeliest one. None means it is not text."""
     pages = [known] if (known := options.encoding or options.code_page) else _CODE_PAGES
     found = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=(*_UNICODE, *pages), no_match_encoding=pages[0])

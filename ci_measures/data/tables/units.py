@@ -8,7 +8,7 @@ from ci_measures.data.tables import columns
 from ci_measures.data.tables.columns import Column
 from ci_measures.regression.groups import Groups
 
-MIN_GROUPS = 10  # that a test needs
+MIN_GROUPS = 10  # a test with fewer has too few independent units
 _QUARTER = re.compile(r"[- ]?Q([1-4])$")
 
 
@@ -31,7 +31,7 @@ def _as_numbers(column: Column) -> Column:
             f"time must hold numbers or dates such as 2024-03-31, but {column.name} holds labels such as "
             f"{column.levels[0]!r}"
         ) from None
-    return columns.number(column.name, np.append(times, np.nan)[np.nan_to_num(column.values, nan=-1).astype(int)])
+    return columns.number(column.name, column.looked_up([*times, np.nan]))
 
 
 def as_time(found: list[Column]) -> list[Column]:

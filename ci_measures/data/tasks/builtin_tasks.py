@@ -23,7 +23,7 @@ _DATA_DIR = "~/.cache/ci-measures"  # for embeddings, unless task.data_dir names
 
 
 def _real_sprites(name: str, data_dir: str) -> tuple[np.ndarray, np.ndarray]:
-    return sprite_images.read(sprite_images.download(data_dir or None) if name == "tfds" else name)
+    return sprite_images.read(sprite_images.download(data_dir) if name == "tfds" else name)
 
 
 def dsprites(

@@ -7,8 +7,8 @@ import pandas as pd
 
 from ci_measures.data.revisions import revised
 
-_MOST_DISAGREEING = 0.1  # of the rows. Copies never disagree, so beyond a few the inputs must be tying by chance
-_FEWEST_DISTINCT = 60  # inputs: fewer could not fill three sets
+_MOST_DISAGREEING = 0.1  # share of rows. Copies have equal outcomes, so more that differ are ties by chance
+_FEWEST_DISTINCT = 60  # fewer distinct inputs could not fill three sets
 _LARGEST_SHARE = 0.05  # of the rows. Inputs that are so common will recur in new data, and would swamp one set
 
 

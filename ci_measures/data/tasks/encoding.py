@@ -58,8 +58,8 @@ def codes(column: Column, encoding: Encoding) -> np.ndarray:
     if "levels" not in encoding:
         return (column.values - encoding["centre"]) / encoding["scale"]
     index, labels = {level: code for code, level in enumerate(encoding["levels"])}, column.labels()
-    for label in set(labels) - {*index, ""}:
-        raise checks.unknown(f"level of {column.name}", label, index)
+    if unknown := set(labels) - {*index, ""}:
+        raise checks.unknown(f"level of {column.name}", min(unknown), index)
     return np.array([index.get(label, np.nan) for label in labels])
 
 
@@ -105,8 +105,3 @@ def agree(first: Sequence[Encoding], second: Sequence[Encoding]) -> bool:
         return all(abs(a[key] - b[key]) <= _SAME_UNITS * (a["scale"] + _SAME_UNITS * abs(a[key])) for key in _MOMENTS)
 
     return len(first) == len(second) and all(map(same, first, second))
-
-
-def decoded(prediction: np.ndarray, targets: Sequence[Encoding]) -> np.ndarray:
-    """Return the predictions in the targets' own units."""
-    return prediction * [target["scale"] for target in targets] + [target["centre"] for target in targets]

@@ -67,9 +67,7 @@ def _with_classes(read: Examples, undeclared: Container[str], like: Examples | N
 
 
 def _as_given(column: Column) -> np.ndarray:
-    if column.levels is None:
-        return column.values
-    return np.array([*column.levels, None], object)[np.nan_to_num(column.values, nan=-1).astype(int)]
+    return column.values if column.levels is None else column.looked_up([*column.levels, None])
 
 
 def _weights(found: Sequence[Column]) -> np.ndarray | None:
@@ -192,8 +190,9 @@ def input_array(name: str, array: np.ndarray, shape: Sequence[int] | None = None
 
 
 def key_arrays(arrays: Mapping[str, np.ndarray], names: Sequence[str]) -> dict[str, np.ndarray]:
-    for name in (name for name in names if arrays[name].size != len(arrays[name])):
-        raise ValueError(f"{name} must have one value for each example, but has shape {arrays[name].shape}")
+    for name in names:
+        if arrays[name].size != len(arrays[name]):
+            raise ValueError(f"{name} must have one value for each example, but has shape {arrays[name].shape}")
     return {name: arrays[name].ravel() for name in names}
 
 

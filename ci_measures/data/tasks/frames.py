@@ -37,7 +37,8 @@ def predicted(outputs: np.ndarray, encodings: Sequence[Encoding]) -> pd.DataFram
     """Return a column for each target. For classes, the likeliest, and then the probability of each."""
     name, levels = encodings[0]["name"], encodings[0].get("levels")
     if levels is None:
-        return pd.DataFrame(encoding.decoded(outputs, encodings), columns=[target["name"] for target in encodings])
+        names, centres, scales = ([target[key] for target in encodings] for key in ("name", "centre", "scale"))
+        return pd.DataFrame(outputs * scales + centres, columns=names)
     frame = pd.DataFrame(scipy.special.softmax(outputs, axis=1), columns=[f"P({name}={level})" for level in levels])
     frame.insert(0, name, encoding.labels(encodings[0])[outputs.argmax(axis=1)])
     return frame
@@ -50,7 +51,7 @@ def beside(known: pd.DataFrame, predictions: pd.DataFrame) -> pd.DataFrame:
 
 
 def protected(task: Task, name: str, batch: Batch) -> dict[str, np.ndarray]:
-    """Return Z's columns in the set of that name. Only quantities are floats."""
+    """Return Z's columns in the set of that name. Quantities are floats, and labels are text."""
     original = task.origins[name].columns if name in task.origins else {}
     z, are_labels = np.asarray(batch.z), np.broadcast_to(task.z_labels, batch.z.shape[1])
     columns = {}

@@ -9,7 +9,7 @@ import numpy as np
 from ci_measures.data.tables.columns import Column
 from ci_measures.data.tables.units import MIN_GROUPS, units_of
 
-_TIME_BLOCKS = 12  # batch means: few, so that each outlasts a series' memory, yet enough for a variance
+_TIME_BLOCKS = 12  # for batch means: each block outlasts the autocorrelation, and there are enough for a variance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,13 +36,9 @@ class Origin:
         return None if self.groups is None else len(np.unique(self.groups))
 
     @property
-    def spans_time(self) -> bool:
-        return self.time is not None and bool(np.ptp(self.time))
-
-    @property
     def units(self) -> np.ndarray:
         """Each row's independent unit, for intervals: its group, its stretch of time, or the row itself."""
-        if self.time is not None and self.spans_time and (self.group_count or 0) < MIN_GROUPS:
+        if self.time is not None and np.ptp(self.time) and (self.group_count or 0) < MIN_GROUPS:
             earlier_rows = np.searchsorted(np.sort(self.time), self.time)
             return earlier_rows * _TIME_BLOCKS // len(self.time)
         return np.arange(len(self.rows)) if self.groups is None else self.groups

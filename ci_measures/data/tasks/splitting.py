@@ -17,7 +17,7 @@ Sets: TypeAlias = dict[str, np.ndarray]  # positions of rows, by the set's name
 SHARES = {"test": 0.2, "validation": 0.1}
 MIN_SPLIT_ROWS = 20
 _SPELLINGS = {"train": ("train", "training"), "validation": ("validation", "valid", "val", "dev"), "test": ("test",)}
-_MOST_HELD_OUT = 0.5  # of the groups: beyond it, a testable set would cost the model too much
+_MOST_HELD_OUT = 0.5  # the share of groups that may be held out to make the sets large enough to test
 
 
 def split_sizes(rows: int, shares: Mapping[str, float], most: float = math.inf) -> dict[str, int]:
@@ -40,7 +40,10 @@ def _shuffled(masks: Mapping[str, np.ndarray], rng: np.random.Generator) -> Sets
 
 
 def _whole_units(turns: np.ndarray, least: Mapping[str, tuple[int, int]]) -> dict[str, np.ndarray]:
-    """Give each set whole units in turn, until it has its `least` units and rows. Training gets the rest."""
+    """Return a mask for each set, which takes whole units until it has its `least` units and rows.
+
+    `turns` numbers each row's unit, in the order in which the units are taken. Training gets those that are left.
+    """
     rows_before, masks, start = np.append(0, np.bincount(turns).cumsum()), {}, 0
     for name, (units, rows) in least.items():
         enough_rows = int(np.searchsorted(rows_before, rows_before[start] + rows))

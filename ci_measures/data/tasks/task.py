@@ -31,7 +31,7 @@ Predictor: TypeAlias = Callable[[Any], np.ndarray]
 HOLDOUT = 5898  # as in the CIRCE paper: 1% of its training images
 EVAL_SIZE = 4096  # an effect size then has a standard error near 0.02
 _DRAWN_CHUNK = 1024
-_BEYOND_STEPS = 2**31  # a training step's key is its number
+_BEYOND_STEPS = 2**31  # added to the number of a drawn set, so that its key differs from every training step's
 _OWN_FIGURES = (  # of each scored set
     *("mse", "constant_mse", "accuracy", "constant_accuracy", "worst_group_accuracy", "error_gap", "loss"),
     *("mean_group_accuracy", "pvalue", "effect_size", "trustworthy", "verdict", "warnings"),

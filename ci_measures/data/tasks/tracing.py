@@ -1,4 +1,4 @@
-"""When a compilation may be shared between runs."""
+"""Deciding whether a compiled function may be shared between runs."""
 
 from collections.abc import Callable
 from typing import Any

@@ -12,7 +12,7 @@ from ci_measures.penalties.imputation import impute_z
 if TYPE_CHECKING:
     from ci_measures.data.tasks.task import Task
 
-_HIDING = 1  # beside the seed, so that the rows that are hidden follow no other use of it
+_HIDING = 1  # joins the seed, so that the hidden rows are independent of the split
 
 
 def filled(task: "Task", seed: int, labelled: float = 1.0) -> "Task":

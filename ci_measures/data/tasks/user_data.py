@@ -161,7 +161,7 @@ def from_file(spec: FileSpec, seed: int, sort_classes: bool) -> Task:
     batches = {name: whole.take(rows) for name, rows in sets.items()}
     origins = {name: read.origin.take(sets[name]) for name in ("train", "validation", "test")}
     notes = [*read.notes, *_shared_groups(spec, origins), *_absent_classes(read.roles["target"][0], sets)]
-    # The seed alone settles a split that no column has a say in.
+    # A random split follows from the seed, so only a split by a column enters the digest.
     digested: list[Sequence[Any]] = [
         whole,
         [read.origin.groups, read.origin.time, read.origin.weights, *(sets.values() if spec.split else ())],

@@ -24,7 +24,7 @@ def _mean(runs: pd.DataFrame, column: str) -> float:
 
 
 def _loses_to_a_constant(runs: pd.DataFrame, name: str) -> bool:
-    """Compare with the best constant. A tie in accuracy passes, since a rare class may never be the likeliest."""
+    """Return whether the best constant is as good. A tie in accuracy passes: a rare class may never be predicted."""
     by_error = _mean(runs, f"{name}_mse") >= _mean(runs, f"{name}_constant_mse")
     return by_error or _mean(runs, f"{name}_accuracy") < _mean(runs, f"{name}_constant_accuracy")
 

@@ -105,7 +105,7 @@ def execute(
     slurm: Mapping[str, Any] | None = None,
     summary_of: Callable[[Job], dict[str, Any]] = stored_summary,
 ) -> pd.DataFrame:
-    """Run what is unfinished. Returns one row per job: its settings, `status`, and its summary's figures."""
+    """Run the unfinished jobs, and return a row for every job: its settings, `status`, and its summary's figures."""
     pending = [job for job in jobs if not (job.workdir / "summary.json").exists()]
     errors = {}
     if pending:

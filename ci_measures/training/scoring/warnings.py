@@ -15,7 +15,7 @@ from ci_measures.training.scoring import intervals
 from ci_measures.training.scoring.evaluation import row_weights, squared_errors
 
 _STANDARD_ERRORS = 2.0
-_WELL_BELOW_ZERO = 0.1  # of the constant prediction's loss: the model then earns as much by cheating as by learning
+_WELL_BELOW_ZERO = 0.1  # of the best constant's loss: enough for fitting the estimator's noise to rival the task
 
 
 def _last_quarter(curves: Curves, name: str) -> np.ndarray:
@@ -60,7 +60,7 @@ def _z_gives_y_away(task: Task) -> Iterator[str]:
     if labelled.sum() < MIN_ROWS:
         return
     names = column_names("y", task.y_names, rows.y)
-    # Among several conditioning columns, it is the target's that a shortcut would be read for.
+    # If Y has several columns, only the target's matter: a shortcut is a Z that predicts the target.
     targets = {target["name"] for target in task.encodings.get("targets", [])}
     columns = [i for i, name in enumerate(names) if name in targets] or list(range(len(names)))
     y, z = held_out(rows.y[labelled], task.y_labels, columns), held_out(rows.z[labelled], task.z_labels)
