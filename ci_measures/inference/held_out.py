@@ -9,13 +9,13 @@ import numpy as np
 from ci_measures.core import checks
 from ci_measures.data.tables import columns
 from ci_measures.data.tables.columns import Column
-from ci_measures.inference import api, cells, verdict
+from ci_measures.inference import api, cells, unnamed, verdict
 from ci_measures.inference import query as queries
 from ci_measures.inference.cells import FEW_VALUES, Cell, Comparison
 from ci_measures.inference.gaps import coded
 from ci_measures.inference.query import MIN_GROUPS, Query
 from ci_measures.inference.result import MARGIN, Result, with_warnings
-from ci_measures.methods import Auto, running
+from ci_measures.methods import Auto
 from ci_measures.methods.report import NO_NULL, Kernels, Report
 from ci_measures.methods.sample import check_rows
 from ci_measures.methods.validity import UNNAMED_STRUCTURE, ValidityWarning
@@ -100,8 +100,7 @@ def _resampled(table: _Table, weights: np.ndarray, seed: int) -> _Table:
 
 def _examined(table: _Table, weights: np.ndarray, seed: int) -> tuple[Query, Report]:
     """Run the default test. It only warns of unnamed units and time, since the split has ignored them too."""
-    query = _resampled(table, weights, seed).query()
-    return query, running.examine(Auto(), query, seed)
+    return unnamed.as_given(Auto(), _resampled(table, weights, seed).query(), seed)
 
 
 def _tested(

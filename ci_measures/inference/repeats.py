@@ -145,13 +145,13 @@ def _has_unit_effects(levels: np.ndarray, ties: Groups, residuals: np.ndarray) -
     return bool(((tails < _UNIT_EFFECTS_LEVEL / len(ratio)) & (ratio > HARMLESS)).any())
 
 
-def marked_by(side: Variable, other_residuals: np.ndarray) -> Groups | None:
-    """Return the units that a column of one side marks, as a property of each unit does after a join.
+def with_equal_z(z: Variable, x_residuals: np.ndarray) -> Repeats | None:
+    """Return the units that a column of Z marks, as a property of each unit does after a join.
 
     Its values repeat though they lie on no grid, as codes and rounded numbers would, and the rows with one value have
-    similar residuals on the other side.
+    similar residuals of X. X marks none, since a model's scores repeat wherever unrelated rows share its inputs.
     """
-    for column in side.values.T[np.logical_not(side.categorical)]:
+    for column in z.values.T[np.logical_not(z.categorical)]:
         if not _may_tie(column[:, None]):
             continue
         levels, codes = np.unique(column, return_inverse=True)
@@ -159,6 +159,6 @@ def marked_by(side: Variable, other_residuals: np.ndarray) -> Groups | None:
         # A value that most rows share, such as 0, leaves few units' worth.
         units = min(np.count_nonzero(ties.sizes > 1), len(codes) ** 2 / (ties.sizes @ ties.sizes))
         is_candidate = units >= _FEWEST_MARKED_UNITS and np.median(gaps) > _OFF_GRID * gaps.min()
-        if is_candidate and _has_unit_effects(levels, ties, other_residuals):
-            return Groups.from_labels(codes)
+        if is_candidate and _has_unit_effects(levels, ties, x_residuals):
+            return Repeats(ValidityWarning.REPEATED_UNITS, Groups.from_labels(codes))
     return None

@@ -46,25 +46,25 @@ def _in_time(query: Query, period: int) -> Query:
     return dataclasses.replace(query, x=x, z=z, y=x.y, groups=units, timeline=timeline, notes=(note, *query.notes))
 
 
-def _marked_units(query: Query, report: Report) -> Groups | None:
-    if query.groups is not None or query.timeline is not None or query.repeats or not report.leading_residuals:
-        return None
-    rows, (x, z) = np.arange(query.rows)[report.effect.rows], report.leading_residuals[0]
-    return repeats.marked_by(query.z.values.take(rows), x) or repeats.marked_by(query.x.values.take(rows), z)
+def as_given(test: Method, query: Query, seed: int, progress: Progress = lambda _: None) -> tuple[Query, Report]:
+    """Run the test once. Return the query, with any repeated units that the residuals show, and the report."""
+    report = running.examine(test, query, seed, progress)
+    if query.groups is None and query.timeline is None and query.repeats is None and report.leading_residuals:
+        z = query.z.values.take(np.arange(query.rows)[report.effect.rows])
+        query = dataclasses.replace(query, repeats=repeats.with_equal_z(z, report.leading_residuals[0][0]))
+    return query, report
 
 
 def examine(test: Method, query: Query, seed: int, progress: Progress) -> tuple[Query, Report]:
     """Return the query as it was tested, with the groups or the time that were found, and its report."""
-    is_default = isinstance(test, Auto)
-    query = _in_groups(query) if is_default else query
-    report = running.examine(test, query, seed, progress)
+    if not isinstance(test, Auto):
+        return as_given(test, query, seed, progress)
+    query, report = as_given(test, _in_groups(query), seed, progress)
     has_extras = query.has_extras(query.x) or query.has_extras(query.z)  # they have no place in time
-    if units := _marked_units(query, report):
-        query = dataclasses.replace(query, repeats=repeats.Repeats(ValidityWarning.REPEATED_UNITS, units))
-        found = _in_groups(query) if is_default else None
-    elif is_default and ValidityWarning.SERIAL in report.validity_warnings and query.groups is None and not has_extras:
+    if query.repeats is not None and query.repeats.units is not None:
+        return as_given(test, _in_groups(query), seed, progress)
+    if ValidityWarning.SERIAL in report.validity_warnings and query.groups is None and not has_extras:
         pairs = (pair for pair in report.leading_residuals if pair[0].size and pair[1].size)
-        found = _in_time(query, serial.period(max(pairs, key=serial.factor_in_row_order)))
-    else:
-        found = None
-    return (query, report) if found is None else (found, running.examine(test, found, seed, progress))
+        period = serial.period(max(pairs, key=serial.factor_in_row_order))
+        return as_given(test, _in_time(query, period), seed, progress)
+    return query, report

@@ -72,12 +72,11 @@ def test_sorting_by_z_does_not_hide_repeated_units(rng):
 
 
 @pytest.mark.parametrize("noise", [0, 0.5])
-def test_a_property_of_units_groups_its_rows_on_either_side(rng, noise):
+def test_a_property_of_units_groups_its_rows(rng, noise):
     unit, (effect, z), y = rng.integers(40, size=800), rng.normal(size=(2, 40)), rng.normal(size=800)
     x = effect[unit] + noise * (y + rng.normal(size=800))
-    named = ci_test(x, z[unit], y, groups=unit)
-    for found in (ci_test(x, z[unit], y), ci_test(z[unit], x, y)):
-        assert found.groups == 40 and found.pvalue == pytest.approx(named.pvalue, abs=0.1)
+    found, named = ci_test(x, z[unit], y), ci_test(x, z[unit], y, groups=unit)
+    assert found.groups == 40 and found.pvalue == pytest.approx(named.pvalue, abs=0.1)
     assert ValidityWarning.REPEATED_UNITS in ci_test(x, z[unit], y, method="gcm").validity_warnings
     assert ci_test(np.exp(z[unit]), z[unit], y).pvalue < 0.01
 
@@ -91,3 +90,9 @@ def test_values_that_repeat_for_other_reasons_mark_no_units(rng, values):
         "zeros": (np.where(level < 20, 0, dose[level]), np.where(level < 20, 0, effect[level])),
     }[values]
     assert ci_test(mean + rng.normal(size=2000), z, rng.normal(size=2000)).groups is None
+
+
+def test_the_scores_of_a_model_on_categories_mark_no_units(rng):
+    cell, (score, share) = rng.integers(40, size=2000), rng.random((2, 40))
+    result = ci_test(score[cell], rng.random(2000) < share[cell], rng.random(2000) < 0.5)
+    assert result.groups is None and result.trustworthy
