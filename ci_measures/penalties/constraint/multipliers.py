@@ -68,7 +68,7 @@ class Controller(Module):
         """One step towards ‖correlation‖ ≤ `tolerance`, for features of size `scale`.
 
         `chance` is a correlation that the training rows show by accident, and that is not worth removing. None of
-        it is allowed along `shortcut`, a unit direction or 0, since one known direction cannot be overfitted.
+        it is allowed along `shortcut`, of length 0 to 1, since one known direction cannot be overfitted.
         """
         age = 1 + steps / self.horizon
         integral, guess = past.integral / scale, self.first_guess / age

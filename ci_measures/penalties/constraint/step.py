@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # The held-out rows count by 1 − memorisation ** −power: not at all while the model does as well on them as on its
 # training rows, half once their residuals' variance is a fifth larger, and almost fully at twice.
 _MEMORISATION_POWER = 4
+_HELD_OUT_SHARE = 0.1  # of the training rows, as is usual. A call cannot tell how many rows its batch was drawn from
 _DECISION_WIDTH = 0.15  # scores within about this of the best get the decision's gradient; it suits probabilities
 
 
@@ -95,6 +96,7 @@ def _shortcut(constraint: "CirceConstraint", batch: Batch, state: ConstraintStat
 
     Such a model gives a row the features of the Y of which its Z is typical. So the direction is the covariance of the
     features' and Z's means given Y, which all rows help to estimate, however few of them break the shortcut.
+    Its length is near 1, unless Z says so little of Y that the held-out rows would show only their own chance along it.
     """
     moments = state.moments
     y, shares = jnp.where(batch.weights == 0, 0, batch.y), batch.weights / (batch.weights.sum() + TINY)
@@ -102,7 +104,9 @@ def _shortcut(constraint: "CirceConstraint", batch: Batch, state: ConstraintStat
     z_means = constraint.z_side.typical(constraint.y_side.encoding(y))
     first, second = (means - matmul(shares.T, means) for means in (feature_means, z_means))
     direction = jnp.zeros_like(state.multipliers.integral)
-    return unit_vector(direction.at[: first.shape[1], :, 0].set(matmul((shares * first).T, second)))
+    direction = direction.at[: first.shape[1], :, 0].set(matmul((shares * first).T, second))
+    signal, noise = (shares * second**2).sum(), constraint.row_share / _HELD_OUT_SHARE
+    return unit_vector(direction) * jnp.sqrt(signal / (signal + noise + TINY))
 
 
 def _memorised(
