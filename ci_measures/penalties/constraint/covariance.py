@@ -115,11 +115,28 @@ def whitening(covariance: jax.Array) -> jax.Array:
     return ridge.inverse_root(covariance / unit, _WHITENING_RIDGE * _with_floor(variance)[0] / unit)
 
 
+def _regression(gram: jax.Array, products: jax.Array, rows: jax.Array, basis_rank: jax.Array) -> jax.Array:
+    """Return the coefficients on Y's basis, from sums in which so many `rows` have a weight of 1."""
+    # With this ridge a row that is alone in its class keeps half of its residual.
+    ridges = jnp.full(len(gram), basis_rank).at[0].set(_FREE_INTERCEPT)
+    return ridge.solve(gram, ridges / (rows + TINY), products)
+
+
+def _with_quiet_gradient(misses: jax.Array, sides: Sides, pool: Pool) -> jax.Array:
+    """Return the same values, with a gradient that does not move the features' mean given Y.
+
+    In a random batch that part of the gradient is pure noise, which shakes the model. In a call with one group it is
+    the signal, so it stays unless the previous call looked random by itself.
+    """
+    weighted = (sides.shares * sides.basis).T
+    own = _regression(matmul(weighted, sides.basis), matmul(weighted, misses), sides.rows, sides.basis_rank)
+    is_random = pool.is_balanced & (pool.calls == 1)
+    return misses - matmul(sides.basis, jnp.where(is_random, own - jax.lax.stop_gradient(own), 0))
+
+
 def _followed(moments: Moments, pool: Pool, basis_rank: jax.Array) -> Moments:
     """The moments once the regression on Y has moved towards a full pool's."""
-    # With this ridge a row that is alone in its class keeps half of its residual.
-    ridges = jnp.full(len(pool.gram), basis_rank).at[0].set(_FREE_INTERCEPT)
-    correction = ridge.solve(pool.gram, ridges * pool.calls / (pool.rows + TINY), pool.products)
+    correction = _regression(pool.gram, pool.products, pool.rows / pool.calls, basis_rank)
     first_batches, rate = 1 / (moments.batches + 1), pool.rows / (pool.rows + _ROWS_PER_COEFFICIENT * basis_rank)
     rate = jnp.maximum(first_batches, jnp.where(pool.is_balanced, 1, _UNBALANCED_FOLLOW) * rate)
     mean, shape_mean = jnp.split(jnp.where(pool.is_full, rate * correction, 0), [len(moments.variance)], axis=1)
@@ -140,7 +157,7 @@ def estimate(
 
     # A large offset would otherwise pass for the features' scale until the first calls were forgotten.
     mean = past.mean.at[0].add(jnp.where(calls == 0, frozen(own_shares * features).sum(axis=0), 0))
-    misses = features - matmul(basis, mean)
+    misses = _with_quiet_gradient(features - matmul(basis, mean), sides, pool)
     deviation = running(past.deviation, (own_shares * jnp.abs(misses)).sum(axis=0))
     knee = _OUTLIER * _with_floor(deviation) + TINY**0.5
     residuals = knee * jnp.arcsinh(misses / knee)
