@@ -21,7 +21,7 @@ from ci_measures.methods.sample import check_rows
 from ci_measures.methods.validity import UNNAMED_STRUCTURE, ValidityWarning
 
 CRITERIA = ("equalized_odds", "equal_opportunity", "demographic_parity")
-_QUARTILES = (0.25, 0.5, 0.75)
+_QUARTILES, _DECILES = np.arange(1, 4) / 4, np.arange(1, 10) / 10
 
 
 class _Table(NamedTuple):
@@ -40,13 +40,13 @@ class _Table(NamedTuple):
         )
 
 
-def in_groups(column: Column, reference: np.ndarray) -> Column:
-    """Return the column as groups. Numbers that are not codes are cut at the quartiles of `reference`."""
+def in_groups(column: Column, reference: np.ndarray, cuts: np.ndarray = _QUARTILES) -> Column:
+    """Return the column as groups. Numbers that are not codes are cut at those quantiles of `reference`."""
     if column.levels is not None:
         return column
     if len(np.unique(np.append(reference, column.values))) <= FEW_VALUES:
         return coded(column.name, column.values)
-    edges = np.unique(np.quantile(reference, _QUARTILES, method="lower"))
+    edges = np.unique(np.quantile(reference, cuts, method="lower"))
     texts, short = [np.format_float_positional(edge, trim="-") for edge in edges], [f"{edge:.3g}" for edge in edges]
     texts = short if len(set(short)) == len(short) else texts
     names = [f"up to {texts[0]}", *map("{} to {}".format, texts, texts[1:]), f"above {texts[-1]}"]
@@ -85,6 +85,14 @@ def _positive_class(y: list[Column]) -> tuple[np.ndarray, str]:
         raise ValueError("equal_opportunity needs two classes")
     column = y[0] if y[0].levels else coded(y[0].name, y[0].values)
     return column.values == 1, "".join(f"{column.name}={level}" for level in (column.levels or ())[1:2])
+
+
+def _unlabelled_part(y: list[Column], labelled: np.ndarray) -> str:
+    """Return a sentence that names a class or a range of Y in which no row has its Z, if there is one."""
+    for column in () if labelled.all() else (in_groups(column, column.values, _DECILES) for column in y):
+        for code in np.setdiff1d(column.values, column.values[labelled])[:1]:
+            return f"Z is missing on every row with {column.name}={(column.levels or ())[int(code)]}"
+    return ""
 
 
 def _resampled(table: _Table, weights: np.ndarray, seed: int) -> _Table:
@@ -205,7 +213,8 @@ def judge(
 
     weights, labelled = _checked_weights(weights, len(table.x[0])), columns.complete_rows(table.z, True, "")
     is_wanted, given = _positive_class(table.y) if criterion == "equal_opportunity" else (True, "")
-    rows = np.flatnonzero(labelled & (weights > 0) & is_wanted)
+    counted = np.flatnonzero((weights > 0) & is_wanted)
+    rows, unchecked = counted[labelled[counted]], _unlabelled_part(table.take(counted).y, labelled[counted])
     table, weights = table.take(rows), weights[rows]
     scores = [column.take(rows) for column in scores] or table.x
     absent = [
@@ -234,6 +243,8 @@ def judge(
     result = dataclasses.replace(result, rows=len(rows), dropped_rows=int((~labelled).sum()), groups=units)
     # With equal opportunity the class is constant, so the test did not condition on it and cannot name it.
     found = [dataclasses.replace(cell, given=cell.given or given) for cell in comparison.cells]
-    comparison = comparison._replace(cells=cells.worst_first(found + absent, margin))
+    comparison = comparison._replace(
+        cells=cells.worst_first(found + absent, margin), obstacle=unchecked or comparison.obstacle
+    )
     result = verdict.decide(result, comparison, margin)
     return dataclasses.replace(result, reason=shortfall) if shortfall else result

@@ -178,3 +178,15 @@ def test_the_trainer_judges_every_set_and_ends_with_the_worst(rng, tmp_path):
     is_right = ood["label"] == ood["predicted label"]
     assert summary["ood_accuracy"] == pytest.approx(np.average(is_right, weights=1 + 3 * ood["label"].astype(int)))
     assert summary["ood_mean_group_accuracy"] == pytest.approx(is_right.groupby([ood.sex, ood.label]).mean().mean())
+
+
+@pytest.mark.parametrize("has_classes", [True, False])
+def test_a_part_of_y_with_no_known_z_is_never_within(rng, has_classes):
+    y, noise = rng.normal(size=(2, 6000))
+    y, z = (y > 0) * 1.0 if has_classes else y, rng.integers(2, size=6000)
+    at_random, by_y = (
+        judge(y + noise, np.where(is_known, z, np.nan), y, z_labels=True, y_labels=has_classes, margin=0.2)
+        for is_known in (rng.random(6000) < 0.5, y > 0)
+    )
+    assert (at_random.verdict, by_y.verdict) == ("within", "inconclusive")
+    assert "Z is missing on every row with y=" in by_y.reason

@@ -93,10 +93,11 @@ def _over_cells(records: list[dict[str, Any]]) -> dict[str, float | None]:
         return dict.fromkeys(("worst_group_accuracy", "mean_group_accuracy", "error_gap"))
     cells = pd.DataFrame(records).dropna(subset="class")
     rates = cells.groupby(["column", "class"])["error_rate"]
+    gaps = (rates.max() - rates.min())[rates.size() > 1]  # one group alone has no gap, not one of 0
     return {
         "worst_group_accuracy": float(1 - cells["error_rate"].max()),
         "mean_group_accuracy": float(1 - cells["error_rate"].mean()),
-        "error_gap": float((rates.max() - rates.min()).max()),
+        "error_gap": float(gaps.max()) if len(gaps) else None,
     }
 
 
