@@ -8,6 +8,7 @@ from scipy.special import bdtrc, fdtrc
 from ci_measures.core.arrays import fixed_generator, sample_indices
 from ci_measures.core.variables import Variable
 from ci_measures.methods.row_order import HARMLESS
+from ci_measures.methods.sorting import FEWEST_UNITS
 from ci_measures.methods.validity import ValidityWarning
 from ci_measures.regression.groups import Groups
 
@@ -19,7 +20,6 @@ _EXCESS_TIES, _FOLLOWS = 2.5, 0.6  # real dependence makes so many ties from a c
 _ROWS_PER_ROOT = 32  # 32 √n rows hold some fifty tied pairs if a twentieth of all rows are copies
 _MOST_COPIES = 10  # of the average row
 _MEASURED_VALUES = 40  # columns with fewer make cells that unrelated rows share
-_FEWEST_MARKED_UNITS = 15  # signs on fewer would leave little power where the values are doses, and no units
 _OFF_GRID = 2.5  # the usual gap between values over the smallest. On a grid, most gaps are of one step or two
 _UNIT_EFFECTS_LEVEL = 0.005  # not smaller, since needless groups cost little power and missed ones cost the level
 
@@ -158,7 +158,7 @@ def with_equal_z(z: Variable, x_residuals: np.ndarray) -> Repeats | None:
         ties, gaps = Groups(codes), np.diff(levels)
         # A value that most rows share, such as 0, leaves few units' worth.
         units = min(np.count_nonzero(ties.sizes > 1), len(codes) ** 2 / (ties.sizes @ ties.sizes))
-        is_candidate = units >= _FEWEST_MARKED_UNITS and np.median(gaps) > _OFF_GRID * gaps.min()
+        is_candidate = units >= FEWEST_UNITS and np.median(gaps) > _OFF_GRID * gaps.min()
         if is_candidate and _has_unit_effects(levels, ties, x_residuals):
             return Repeats(ValidityWarning.REPEATED_UNITS, Groups.from_labels(codes))
     return None

@@ -81,15 +81,30 @@ def _units_recur(timeline: serial.Timeline, pair: serial.Pair) -> bool:
     return any(_both_autocorrelated(first[order], second[order]) for order in apart)
 
 
+def _given_other_side(residuals: np.ndarray, other: Variable, other_residuals: np.ndarray) -> np.ndarray:
+    """Return what the other side does not explain: by a mean for each of a few values, or else by its residuals."""
+    values, codes = np.unique(other.values, axis=0, return_inverse=True)
+    design = np.eye(len(values))[codes] if len(values) < sorting.FEWEST_UNITS else other_residuals
+    return residuals - design @ np.linalg.lstsq(design, residuals, rcond=None)[0]
+
+
 def _unnamed_order(sample: Sample, pairs: Sequence[serial.Pair], rows: np.ndarray) -> tuple[ValidityWarning, ...]:
     """Return the warning for residuals of these `rows`, which were taken as independent."""
-    if not (pairs := [pair for pair in pairs if _both_autocorrelated(*pair)]):
+    pairs = [(first[:_CHECKED_ROWS], second[:_CHECKED_ROWS]) for first, second in pairs]
+    if not (ordered := [pair for pair in pairs if _both_autocorrelated(*pair)]):
         return ()
-    keys = sorting.keys(*(side.take(rows[:_CHECKED_ROWS]) for side in (sample.x.values, sample.z.values, sample.y)))
+    x, z, y = (variable.take(rows[:_CHECKED_ROWS]) for variable in (sample.x.values, sample.z.values, sample.y))
+    # If a side follows the order only through the other, as under doses in rotation, its noise is independent.
+    of_x, of_z = map(np.hstack, zip(*pairs, strict=True))
+    noises = ((_given_other_side(r, z, of_z), _given_other_side(s, x, of_x)) for r, s in ordered)
+    pairs = [pair for pair, own in zip(ordered, noises, strict=True) if all(_autocorrelations(v).size for v in own)]
+    if not pairs:
+        return ()
+    keys = sorting.keys(x, z, y)
     unsorted = np.flatnonzero(~keys.sides)
     # A fit leaves neighbouring residuals negatively correlated, so only a positive correlation is a sign of time.
     for pair in pairs if len(unsorted) else ():
-        remains = (sorting.without_trend(pair[side][:_CHECKED_ROWS], keys) for side in unsorted)
+        remains = (sorting.without_trend(pair[side], keys) for side in unsorted)
         if all((_autocorrelations(values) > _OF_A_SERIES).any() for values in remains):
             return (ValidityWarning.SERIAL,)
     return (ValidityWarning.ORDERED,) if len(unsorted) == 2 else ()

@@ -10,6 +10,7 @@ _MOSTLY_TIED = 0.8  # of neighbouring rows. With fewer, a further column could b
 _SPLITS_PER_ROOT_ROW = 0.25  # more would follow a series as well as they follow a sorted file
 # In noise variances, times log rows. With less, pieces follow a slow series; with more, they miss a trend's ends.
 _SPLIT_COST = 4.0
+FEWEST_UNITS = 15  # a number with fewer values is taken for a treatment, and with more it may be a property of units
 _SHORTEST_PIECE = 3  # rows; a line passes through any two
 
 
@@ -25,14 +26,19 @@ def keys(x: Variable, z: Variable, y: Variable) -> Keys:
     variables = x, z, y
     steps = np.hstack([np.sign(np.diff(variable.values, axis=0)) for variable in variables])
     owners = np.repeat(np.arange(len(variables)), [len(variable.names) for variable in variables])
-    found, tied = np.zeros(len(variables), bool), np.ones(len(steps), bool)
+    values, is_label = np.hstack([variable.values for variable in variables]), x.categorical + z.categorical
+    found, tied, changes = np.zeros(len(variables), bool), np.ones(len(steps), bool), steps.any(axis=1)
+    if 1 - changes.mean() >= _MOSTLY_TIED and changes.sum() + 1 == len(np.unique(values, axis=0)):
+        return Keys(np.ones(2, bool), np.zeros(1, int))  # a table of counts, with each cell written out as rows
     while True:
         moves, net = np.abs(steps[tied]).sum(axis=0), np.abs(steps[tied].sum(axis=0))
         if not len(monotone := np.flatnonzero((moves == net) & (moves > 0))):
             break
         coarsest = monotone[moves[monotone].argmin()]
         found[owners[monotone]] = True
-        if (finer := tied & (steps[:, coarsest] == 0)).mean() < _MOSTLY_TIED:
+        is_side_number = coarsest < len(is_label) and not is_label[coarsest]
+        may_mark_units = is_side_number and len(np.unique(values[:, coarsest])) >= FEWEST_UNITS
+        if may_mark_units or (finer := tied & (steps[:, coarsest] == 0)).mean() < _MOSTLY_TIED:
             break
         tied = finer
     return Keys(found[:2], np.append(0, np.flatnonzero(~tied) + 1))

@@ -96,3 +96,21 @@ def test_the_scores_of_a_model_on_categories_mark_no_units(rng):
     cell, (score, share) = rng.integers(40, size=2000), rng.random((2, 40))
     result = ci_test(score[cell], rng.random(2000) < share[cell], rng.random(2000) < 0.5)
     assert result.groups is None and result.trustworthy
+
+
+@pytest.mark.parametrize("doses", [2, 5, 24])
+def test_doses_in_rotation_are_not_taken_as_time(rng, doses):
+    dose, (y, noise) = np.arange(480) % doses / doses, rng.normal(size=(2, 480))
+    result = ci_test(y + 3 * dose + noise, dose, y)
+    assert result.time_blocks is None and result.pvalue < 1e-6 and result.trustworthy
+
+
+def test_a_table_of_counts_may_be_written_out_in_any_order(rng):
+    cells = rng.permutation(np.indices((2, 2, 3)).reshape(3, -1).T)
+    result = ci_test(*np.repeat(cells, np.where(cells[:, 0] == cells[:, 1], 65, 35), axis=0).T)
+    assert result.time_blocks is None and result.pvalue < 1e-4 and result.trustworthy
+
+
+def test_sorting_by_a_property_of_units_does_not_hide_them(rng):
+    unit, (x, effect) = np.repeat(np.arange(40), 15), rng.normal(size=(2, 40))
+    assert ci_test(np.sort(x)[unit], effect[unit] + rng.normal(size=600), rng.normal(size=600)).time_blocks is not None
