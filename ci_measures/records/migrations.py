@@ -73,6 +73,8 @@ def model_record(stored: dict[str, Any]) -> dict[str, Any]:
 
 def summary(stored: dict[str, Any]) -> dict[str, Any]:
     """Return a training run's summary with the entries that this release reads. Those that it lacked are empty."""
+    if "ci_test" not in stored:
+        raise ValueError("the folder's summary.json was not written by a training run; move it")
     test = stored["ci_test"]
     known = {"method": stored["penalty"], "warnings": test["warnings"], "test_trustworthy": test["trustworthy"]}
     known |= {"test_effect_size_interval": test["effect_interval"]}

@@ -11,7 +11,7 @@ from pathlib import Path
 from ci_measures.records import migrations
 from ci_measures.system.files import digest, replacing
 
-_LEDGER = ".outputs"
+LEDGER = "outputs.sha256"  # not hidden, or copying the folder's files would leave it behind
 
 
 def _entry(name: str, contents: Path) -> str:
@@ -19,17 +19,17 @@ def _entry(name: str, contents: Path) -> str:
 
 
 def _entries(folder: Path) -> str:
-    if (folder / _LEDGER).exists():
-        return (folder / _LEDGER).read_text(encoding="utf-8")
+    if (folder / LEDGER).exists():
+        return (folder / LEDGER).read_text(encoding="utf-8")
     return "".join(_entry(name, folder / name) for name in migrations.unlisted_outputs(folder))
 
 
 def begin(folder: Path) -> None:
     """Make the folder and its ledger, unless they exist."""
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / _LEDGER).exists():
+    if not (folder / LEDGER).exists():
         entries = _entries(folder)
-        with replacing(folder / _LEDGER) as scratch:
+        with replacing(folder / LEDGER) as scratch:
             scratch.write_text(entries, encoding="utf-8")
 
 
@@ -50,7 +50,7 @@ def writing(folder: Path, name: str) -> Iterator[Path]:
     (folder / name).parent.mkdir(exist_ok=True)
     with replacing(folder / name) as scratch:
         yield scratch
-        with (folder / _LEDGER).open("a", encoding="utf-8") as ledger:
+        with (folder / LEDGER).open("a", encoding="utf-8") as ledger:
             ledger.write(_entry(name, scratch))
 
 

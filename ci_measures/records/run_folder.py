@@ -16,7 +16,15 @@ from ci_measures.system.overrides import flatten, is_open
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
-_RECORDS = ("config.json", "model.json", "summary.json", "metrics.jsonl", "constraint.npz", "checkpoints")
+_RECORDS = (
+    "config.json",
+    "model.json",
+    "summary.json",
+    "metrics.jsonl",
+    "constraint.npz",
+    "checkpoints",
+    outputs.LEDGER,
+)
 
 
 def read(path: Path) -> dict[str, Any]:

@@ -14,7 +14,10 @@ Curves = list[dict[str, float]]
 def read(workdir: Path) -> Curves:
     """Return every complete line. A kill can cut the last one short."""
     path = workdir / "metrics.jsonl"
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+    try:
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path} has a line that no run wrote: {error.doc!r}") from None
 
 
 @contextlib.contextmanager

@@ -54,7 +54,7 @@ def test_a_sweep_replaces_only_its_own_results(capsys):
     assert pd.read_csv("results.csv")["test_mse"].tolist() == [9]
     assert main([*sweep[:2], "--sweep.size=4", "--config.task.path=results.csv", "--workdir=."]) == 1
     assert "which is an input" in capsys.readouterr().err
-    Path(".outputs").unlink()  # as an earlier release left it
+    Path("outputs.sha256").unlink()  # as an earlier release left it
     assert main([*sweep, "--workdir=."]) == 0
     Path("results.csv").write_text(edited := Path("results.csv").read_text().replace("ok", "good"))
     assert main([*sweep, "--workdir=."]) == 1 and Path("results.csv").read_text() == edited

@@ -205,3 +205,10 @@ def test_levels_survive_the_changes_of_type_that_pandas_makes(rng):
     table = pd.DataFrame({"kind": pd.Categorical(rng.integers(3, size=200)), "flag": rng.random(200) < 0.5})
     model = CirceRegressor(steps=5).fit(table, table["kind"].astype(int) + table["flag"])
     np.testing.assert_array_equal(model.predict(table.astype(float)), model.predict(table))
+
+
+def test_a_few_held_out_rows_do_not_ruin_the_network_when_z_says_little_of_y(shared):
+    study = adult.STUDIES["student"](shared("data/student").parent)
+    seen, unseen = adult.split(study, 4)
+    estimator = CirceRegressor("mlp").fit(*(part.iloc[seen] for part in study[:3]))
+    assert estimator.score(study.inputs.iloc[unseen], study.target.iloc[unseen]) > -0.3  # the R² of a constant is 0

@@ -11,7 +11,8 @@ from ci_measures.system.files import replacing
 
 # Bare signs, telephone numbers and a signed number or word can call no function, and must stay to serve as keys.
 _FORMULA = re.compile(r"\s*(?![-+][-\d\s().,%]*(e[-+]?\d+)?\Z|[-+]+\Z|[-+@][-\w.]*\Z)[-+=@]", re.IGNORECASE)
-_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".dta", ".arff", ".npz", ".feather")
+_WRITTEN = (".csv", ".tsv", ".txt", ".parquet", "")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zip", ".zst")  # pandas packs a text table by its suffix
 
 
 def _as_text(cell: Any) -> Any:
@@ -39,7 +40,7 @@ def warnings(changed: int, name: str) -> list[str]:
 
 
 def check_format(path: Path) -> None:
-    if path.suffix.lower() in _NOT_WRITTEN:
+    if path.suffix.lower() not in _WRITTEN + _COMPRESSED:
         raise ValueError(f"cannot write {path}: tables are written as .csv, .tsv or .parquet")
 
 
