@@ -42,7 +42,8 @@ def is_key(value: Any) -> TypeGuard[jax.Array]:
 
 def host_device() -> str | None:
     """Return "cpu", or None for the default device if JAX was started without one, as by JAX_PLATFORMS=cuda."""
-    return "cpu" if "cpu" in (jax.config.values["jax_platforms"] or "cpu").split(",") else None
+    platforms = jax.config.jax_platforms or "cpu"  # type: ignore[attr-defined]
+    return "cpu" if "cpu" in platforms.split(",") else None
 
 
 @contextlib.contextmanager

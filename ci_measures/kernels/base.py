@@ -37,6 +37,9 @@ class Kernel(Module):
     even an integer, unless it is declared with `equinox.field(static=True)`.
     """
 
+    # Equinox builds a pytree at each look-up of a method, which costs more than a small Gram matrix does.
+    __getattribute__ = object.__getattribute__
+
     def __call__(self, a: Any, b: Any = None) -> Array:
         """Return the Gram matrix k(aᵢ, bⱼ).
 
