@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -13,11 +14,22 @@ import shapes
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 
-# Most programs here run for far less time than it takes to optimise them. Child processes inherit these settings.
-os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
-jax.config.update("jax_disable_most_optimizations", True)
+# A full collection walks every object of JAX, pandas and PyTorch, and tracing would set off many.
+gc.set_threshold(50_000, 20, 100)
+
+
+def configure(**settings):
+    """Set JAX's options in this process and in those that it starts."""
+    for name, value in settings.items():
+        os.environ[name.upper()] = str(value)
+        jax.config.update(name, value)
+
+
+# Most programs here run for far less time than it takes to optimise them.
+configure(jax_disable_most_optimizations=True)
 if jax.__version__.startswith("0.10."):  # XLA aborts on a flag that it has dropped
-    os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {os.environ.get('XLA_FLAGS', '')}"
+    QUICK_COMPILER = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ["XLA_FLAGS"] = f"{QUICK_COMPILER} {os.environ.get('XLA_FLAGS', '')}"
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -26,8 +38,11 @@ shapes.install()
 
 @pytest.fixture(scope="session", autouse=True)
 def scratch_cache(tmp_path_factory):
-    """Commands cache compilations; tests must not fill the user's cache."""
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    """All workers and their child processes share each compiled program, and none fills the user's cache."""
+    own = tmp_path_factory.getbasetemp()
+    cache = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"
+    os.environ["XDG_CACHE_HOME"] = str(cache)
+    configure(jax_compilation_cache_dir=str(cache / "jax"), jax_persistent_cache_min_compile_time_secs=0)
 
 
 @pytest.fixture
@@ -54,6 +69,11 @@ def standard_promotion():
     """For a user's own loop: Optax mixes its integer count with floats."""
     with jax.numpy_dtype_promotion("standard"):
         yield
+
+
+@pytest.fixture(autouse=True)
+def shapes_checked_anew():
+    shapes.passed.clear()
 
 
 @pytest.fixture

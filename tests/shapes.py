@@ -1,4 +1,4 @@
-"""Checks, at each call, the shapes that the package's signatures state."""
+"""Checks, as the tests run, the shapes that the package's signatures state."""
 
 import functools
 import inspect
@@ -8,6 +8,7 @@ import beartype
 import jaxtyping
 
 _jaxtyped = jaxtyping.jaxtyped
+passed = set()  # each function, with the types and shapes of its arguments, that the current test has checked
 
 
 def _has_shape(annotation):
@@ -22,6 +23,25 @@ def check(function):
     return beartype.beartype(function, conf=beartype.BeartypeConf(is_pep484_tower=True))
 
 
+def _form(value):
+    return type(value), getattr(value, "shape", None), getattr(value, "dtype", None)
+
+
+def _once_per_form(plain, checked):
+    """A check takes longer than most of these functions do, so it is not repeated for arguments of the same form."""
+
+    @functools.wraps(plain)
+    def call(*arguments, **keywords):
+        form = plain, *map(_form, arguments), *keywords, *map(_form, keywords.values())
+        if form in passed:
+            return plain(*arguments, **keywords)
+        result = checked(*arguments, **keywords)
+        passed.add(form)
+        return result
+
+    return call
+
+
 def _where_shapes_are_stated(definition=None, *, typechecker):
     """The hook wraps every function, and an inner one anew at each call, which would make the tests far slower."""
     if definition is None:
@@ -29,7 +49,8 @@ def _where_shapes_are_stated(definition=None, *, typechecker):
     function = definition.__init__ if inspect.isclass(definition) else definition
     if "<locals>" in definition.__qualname__ or not any(map(_has_shape, inspect.get_annotations(function).values())):
         return definition
-    return _jaxtyped(definition, typechecker=typechecker)
+    checked = _jaxtyped(definition, typechecker=typechecker)
+    return checked if inspect.isclass(definition) else _once_per_form(definition, checked)
 
 
 def install():
