@@ -32,6 +32,8 @@ def _once_per_form(plain, checked):
 
     @functools.wraps(plain)
     def call(*arguments, **keywords):
+        if jaxtyping.config.jaxtyping_disable:
+            return plain(*arguments, **keywords)
         form = plain, *map(_form, arguments), *keywords, *map(_form, keywords.values())
         if form in passed:
             return plain(*arguments, **keywords)

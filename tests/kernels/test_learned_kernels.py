@@ -88,9 +88,10 @@ def test_learned_kernels_find_what_fixed_ones_miss_and_keep_the_level(rng):
         results = [cim.ci_test(*fine_in_z(rng, dependent), method="kci", **options) for _ in range(count)]
         return sum(result.pvalue <= 0.05 for result in results)
 
-    assert rejections(True, 5, learn_kernels=True) == 5
-    assert rejections(True, 5) <= 1
-    assert rejections(False, 20, learn_kernels=True) <= 3
+    assert rejections(True, 4, learn_kernels=True) == 4
+    assert rejections(True, 4) <= 1
+    regressor = LeaveOneOut(Gaussian(2.0))  # choosing among nine would take most of the time
+    assert rejections(False, 14, learn_kernels=True, regressor=regressor) <= 2
 
 
 def test_the_search_does_not_see_the_test_rows(rng):

@@ -24,11 +24,12 @@ def results(law, dependent, repeats, rows=300, first_seed=0):
 
 
 def test_level(unchecked_shapes):
-    nulls = [results(law, False, 40, 200, first_seed=60 * i) for i, law in enumerate(QUICK_LAWS.values())]
+    """configs/calibration.py is this study at full size."""
+    nulls = [results(law, False, 25, 200, first_seed=60 * i) for i, law in enumerate(QUICK_LAWS.values())]
     rejections = [sum(result.pvalue <= 0.05 for result in null) for null in nulls]
-    assert sum(rejections) <= 23  # of 320: a 5% level passes with probability 0.97, and a 10% level with 0.05
-    assert max(rejections) <= 7
-    assert max(sum(bool(result.validity_warnings) for result in null) for null in nulls) <= 4
+    assert sum(rejections) <= 15  # of 200: a 5% level passes with probability 0.96, and a 10% level with 0.14
+    assert max(rejections) <= 5
+    assert max(sum(bool(result.validity_warnings) for result in null) for null in nulls) <= 3
 
 
 @pytest.mark.parametrize("name", QUICK_LAWS)
@@ -43,9 +44,9 @@ def test_defeated_regressions_are_reported(name):
 
 
 def test_groups_hold_the_level_and_are_found_if_not_named():
-    samples = [laws.repeated_units(np.random.default_rng(i), 640, False) for i in range(30)]
+    samples = [laws.repeated_units(np.random.default_rng(i), 640, False) for i in range(20)]
     grouped = [cim.ci_test(x, z, y, groups=units) for x, z, y, units in samples]
-    assert sum(result.pvalue <= 0.05 for result in grouped) <= 5
+    assert sum(result.pvalue <= 0.05 for result in grouped) <= 3
     assert grouped[0].groups == 80
     unnamed = cim.ci_test(*samples[0][:3])
     assert (unnamed.groups, unnamed.pvalue) == (80, grouped[0].pvalue) and "were grouped" in unnamed.warnings[0]

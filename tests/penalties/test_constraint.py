@@ -27,10 +27,10 @@ def constraint(law):
     return cim.CirceConstraint.fit(z=law["z"], y=law["y"])
 
 
-def watched(constraint, x, z, y, batches=40, size=128):
+def watched(constraint, x, z, y):
     """The state after batches of features that never change."""
     state = constraint.init(x)
-    for rows in np.random.default_rng(1).permutation(batches * size).reshape(batches, size) % len(x):
+    for rows in np.random.default_rng(1).permutation(40 * 128).reshape(40, 128) % len(x):
         state = constraint(x[rows], state, z=z[rows], y=None if y is None else y[rows])[1]
     return state
 
@@ -58,7 +58,7 @@ def test_the_estimate_pairs_three_dense_grams(float64, rng):
     sides = sampling.Sides(*map(jnp.asarray, (shares, psi, chi, basis, rank)))
     past = covariance.Moments.zeros(2, 3)._replace(mean=jnp.asarray(mean), shape_mean=jnp.asarray(shape_mean))
     pool = covariance.Pool.zeros((8, 4, 3), 3)
-    estimate, moments, _ = covariance.estimate(jnp.asarray(x), sides, jnp.zeros((n, 7)), past, pool, np.ones((1, 2)))
+    estimate, moments, _ = jax.jit(covariance.estimate)(x, sides, np.zeros((n, 7)), past, pool, np.ones((1, 2)))
 
     misses = x - (shares * x).sum(axis=0) - basis @ mean
     deviation = (shares * abs(misses)).sum(axis=0)
@@ -108,16 +108,16 @@ def test_a_rare_class_counts_like_a_common_one_and_each_criterion_sees_its_own_r
 
 
 def test_decisions_are_indicators_with_a_gradient():
-    chances = jnp.array([[0.5, 0.4, 0.1], [0.3, 0.3, 0.4]])
-    np.testing.assert_allclose(step.decisions(chances), [[1, 0, 0], [0, 0, 1]], atol=1e-6)
-    np.testing.assert_allclose(step.decisions(chances[:, :1] + 0.1), [[1], [0]], atol=1e-6)
-    gradient = jax.grad(lambda p: step.decisions(p)[0, 1])(chances)[0]
+    chances, decisions = np.float32([[0.5, 0.4, 0.1], [0.3, 0.3, 0.4]]), jax.jit(step.decisions)
+    np.testing.assert_allclose(decisions(chances), [[1, 0, 0], [0, 0, 1]], atol=1e-6)
+    np.testing.assert_allclose(decisions(chances[:, :1] + 0.1), [[1], [0]], atol=1e-6)
+    gradient = np.asarray(jax.jit(jax.grad(lambda p: decisions(p)[0, 1]))(chances))[0]
     assert gradient[0] < -1 and gradient[1] > 1
 
 
 def test_z_features_are_centred_given_y_on_new_rows(constraint, rng):
     y, a = rng.normal(size=(2, 20_000, 1)).astype(np.float32)
-    features = np.asarray(constraint.z_side(np.sin(2 * y) + a, constraint.y_side.encoding(y)))
+    features = np.asarray(jax.jit(lambda c, z, y: c.z_side(z, c.y_side.encoding(y)))(constraint, np.sin(2 * y) + a, y))
     assert features[:, 0].var() == pytest.approx(1, abs=0.1)
     for part in np.array_split(np.argsort(y[:, 0]), 8):
         assert np.abs(features[part].mean(axis=0)).max() < 0.15
@@ -128,7 +128,8 @@ def test_z_features_are_centred_given_y_on_new_rows(constraint, rng):
 def test_the_running_dependence_is_the_partial_correlation(constraint, size, correlation, rng):
     y, a, b = rng.normal(size=(3, 25_600, 1)).astype(np.float32)
     x = 5 * y + correlation * a + math.sqrt(1 - correlation**2) * b
-    state = watched(constraint, x, np.sin(2 * y) + a, y, 600 if size < 100 else 100, size)
+    calls = np.random.default_rng(1).permutation(size * (600 if size < 100 else 100)).reshape(-1, size)
+    state = after_calls(constraint, x, np.sin(2 * y) + a, y, calls)
     assert float(state.dependence) == pytest.approx(correlation, abs=0.15 if size < 100 else 0.06)
 
 
@@ -159,13 +160,13 @@ def test_the_units_of_z_and_y_and_the_names_of_classes_do_not_matter(law, rng):
 
 @pytest.mark.parametrize("how", ["mask", "weights"])
 def test_padding_counts_for_nothing(constraint, state, law, how):
-    x, z, y = (values[:50] for values in law.values())
+    x, z, y = law.values()
     plain, gradient = differentiated(x, constraint, state, z=z, y=y)
-    x, z, y = (np.pad(values, ((0, 14), (0, 0)), constant_values=np.nan) for values in (x, z, y))
-    kept = {how: (np.arange(64) < 50) * (1 if how == "mask" else 7.0)}
+    x, z, y = (np.pad(values, ((0, 560), (0, 0)), constant_values=np.nan) for values in (x, z, y))
+    kept = {how: (np.arange(len(x)) < ROWS) * (1 if how == "mask" else 7.0)}
     padded, padded_gradient = differentiated(x, constraint, state, z=z, y=y, **kept)
-    assert_trees_close((padded, padded_gradient[:50]), (plain, gradient), 1e-3)
-    assert not padded_gradient[50:].any()
+    assert_trees_close((padded, padded_gradient[:ROWS]), (plain, gradient), 1e-3)
+    assert not padded_gradient[ROWS:].any()
 
 
 @pytest.mark.parametrize(("shrink", "counts"), [(0.5, True), (1.0, False)])

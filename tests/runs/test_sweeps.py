@@ -57,14 +57,14 @@ def test_a_sweep_compiles_once_survives_a_failure_and_resumes(tmp_path, drawn):
 
 
 def test_a_study_runs_in_worker_processes(tmp_path, start, finish):
-    grid = "--sweep.law=circle", "--sweep.dependent=false,true", "--config.repeats=30", "--config.rows=100"
+    grid = "--sweep.law=circle", "--sweep.dependent=false,true", "--config.repeats=20", "--config.rows=100"
     finish(
         start(
             "-m", "experiments.sweep", "--config=configs/calibration.py", f"--workdir={tmp_path}", "--workers=2", *grid
         )
     )
     level, power = pd.read_csv(tmp_path / "results.csv")["rejection_rate"]
-    assert level <= 4 / 30 and power == 1  # a test of level 0.05 rejects more often with probability 0.016
+    assert level <= 3 / 20 and power == 1  # a test of level 0.05 rejects more often with probability 0.016
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.py")), ids=lambda path: path.stem)

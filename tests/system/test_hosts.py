@@ -22,7 +22,7 @@ def test_blas_gets_its_threads_back_whichever_test_ends_first():
 
 def test_host_work_needs_no_cpu_back_end(monkeypatch):
     for platforms, device in (("cuda", None), ("cuda,cpu", "cpu"), (None, "cpu")):
-        monkeypatch.setattr(type(jax.config), "values", property(lambda _, p=platforms: {"jax_platforms": p}))
+        monkeypatch.setattr(type(jax.config), "jax_platforms", platforms)
         with arrays.on_host():
             assert jax.config.jax_default_device == device
 
