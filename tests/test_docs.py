@@ -13,10 +13,13 @@ from experiments.compare.__main__ import run as compare
 PROGRAMS = {"ci-measures": main, "python -m experiments.compare": compare}
 BLOCK = re.compile(r'^```(python|sh)(?: title="(\S+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if BLOCK.search(page.read_text())]
+LONG_RUNS = "study", "scikit-learn"  # pages that run one program for a thousand steps or more
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_the_code_runs(page, tmp_path, monkeypatch, standard_promotion):
+def test_the_code_runs(page, tmp_path, monkeypatch, request, standard_promotion):
+    if page.stem in LONG_RUNS:
+        request.getfixturevalue("optimised")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     names = {}

@@ -45,12 +45,12 @@ def linear_weights(constraint, inputs, z, y, loss_scale=1.0, size=256):
 
 
 @pytest.mark.parametrize(("loss_scale", "size"), [(1.0, 256), (0.1, 256), (1000.0, 256), (1.0, 16)])
-def test_the_best_fair_model_is_found_at_any_scale_of_loss(loss_scale, size):
+def test_the_best_fair_model_is_found_at_any_scale_of_loss(loss_scale, size, optimised):
     np.testing.assert_allclose(linear_weights(*shortcut(), loss_scale, size), [0.5, 0], atol=0.06)
 
 
 @pytest.mark.parametrize(("tolerance", "expected"), [(0.2, 0.2), (0.5, 0.5), (0.98, 0.894)])
-def test_the_tolerance_is_the_partial_correlation_that_is_left(tolerance, expected):
+def test_the_tolerance_is_the_partial_correlation_that_is_left(tolerance, expected, optimised):
     cue, on_z = linear_weights(*shortcut(tolerance))
     assert 0.5 * on_z / np.hypot(cue, 0.5 * on_z) == pytest.approx(expected, abs=0.06)
 
@@ -95,7 +95,8 @@ def train_on(table, workdir, protected, task=(), **config):
     workdir.mkdir(exist_ok=True)
     table.to_csv(workdir / "table.csv", index=False)
     roles = {"name": "table", "path": str(workdir / "table.csv"), "target": "label", "protected": protected}
-    return train_and_evaluate({"task": roles | dict(task), **config}, workdir / "run", progress=False)
+    config = {"task": roles | dict(task), "checkpoint_every": 500, **config}
+    return train_and_evaluate(config, workdir / "run", progress=False)
 
 
 def with_and_without(table, tmp_path, protected, task=(), **config):
@@ -137,7 +138,8 @@ def test_the_summary_owns_up(tmp_path, rng, capsys):
     outcome, noise, other = rng.normal(size=(3, 400))
     pd.DataFrame({"noise": noise, "$twin$": outcome + 0.1 * other, "out": 5 * outcome}).to_csv(tmp_path / "t.csv")
     task = {"name": "table", "path": tmp_path / "t.csv", "target": "out", "protected": "$twin$", "inputs": "noise"}
-    assert main(["train", f"--workdir={tmp_path / 'run'}", *(f"--config.task.{k}={v}" for k, v in task.items())]) == 0
+    flags = "--config.steps=100", *(f"--config.task.{k}={v}" for k, v in task.items())
+    assert main(["train", f"--workdir={tmp_path / 'run'}", *flags]) == 0
     printed, summary = capsys.readouterr().out, json.loads((tmp_path / "run" / "summary.json").read_text())
     test_rows = np.random.default_rng(0).permutation(400)[:80]
     assert summary["test_constant_mse"] == pytest.approx((5 * outcome[test_rows]).var(), rel=1e-4)

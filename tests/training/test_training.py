@@ -13,6 +13,7 @@ from ci_measures.cli.main import main
 from ci_measures.training import metrics, models, predict, step, train_and_evaluate
 
 SMALL = {"steps": 200, "batch_size": 64, "task.name": "counterfactual", "task.holdout": 200, "task.eval_size": 200}
+SMALL["checkpoint_every"] = 200
 OWN_MODEL = """
 from flax import nnx
 
@@ -164,7 +165,7 @@ def test_mistakes_get_one_line_and_leave_nothing(argument, message, tmp_path, re
     assert not (tmp_path / "run").exists()
 
 
-def test_a_table_trains_fairly_and_predicts_new_rows(table, tmp_path, refused):
+def test_a_table_trains_fairly_and_predicts_new_rows(table, tmp_path, refused, optimised):
     table.to_csv(tmp_path / "data.csv", sep=";", decimal=",", index=False, encoding="cp1252")
     settings = {**table_task(tmp_path / "data.csv"), "batch_size": 256, "optimizer.learning_rate": 0.01}
     for gamma in (0, 30):
