@@ -90,4 +90,5 @@ def resume(workdir: Path, like: State) -> State | None:
 def writer(workdir: Path) -> Iterator[Callable[[int, State], object]]:
     policy = ocp.training.preservation_policies.LatestN(_KEPT)
     with ocp.training.Checkpointer(_folder(workdir), preservation_policy=policy, cleanup_tmp_directories=True) as saved:
-        yield lambda step, state: saved.save(step, _named(state), force=True)
+        # The state is replicated, and Orbax writes NumPy's arrays in half the time of JAX's.
+        yield lambda step, state: saved.save(step, sharding.local(_named(state)), force=True)
