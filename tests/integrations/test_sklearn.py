@@ -35,7 +35,9 @@ def people(rng, rows, classes):
 @pytest.mark.parametrize(
     ("model", "classes"), [("lightgbm", 2), ("lightgbm", 3), ("lightgbm", 0), ("mlp", 3), ("mlp", 0)]
 )
-def test_predictions_on_new_rows_lose_their_dependence(model, classes, rng, optimised):
+def test_predictions_on_new_rows_lose_their_dependence(model, classes, rng, request):
+    if model == "lightgbm":  # every round runs the constraint on all rows
+        request.getfixturevalue("optimised")
     (inputs, target, protected), (new, truth, new_protected) = people(rng, 3000, classes), people(rng, 3000, classes)
     options = {"model_params": SMALL_TREES} if model == "lightgbm" else {"steps": 500, "model_params": {"hidden": [16]}}
     estimator = (CirceClassifier if classes else CirceRegressor)(model, **options)
