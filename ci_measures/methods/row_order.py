@@ -102,6 +102,8 @@ def _unnamed_order(sample: Sample, pairs: Sequence[serial.Pair], rows: np.ndarra
         return ()
     keys = sorting.keys(x, z, y)
     unsorted = np.flatnonzero(~keys.sides)
+    if len(unsorted) == 2 and any(map(sorting.is_in_few_runs, (x, z))):
+        return (ValidityWarning.ORDERED,)
     # A fit leaves neighbouring residuals negatively correlated, so only a positive correlation is a sign of time.
     for pair in pairs if len(unsorted) else ():
         remains = (sorting.without_trend(pair[side], keys) for side in unsorted)

@@ -44,6 +44,11 @@ def keys(x: Variable, z: Variable, y: Variable) -> Keys:
     return Keys(found[:2], np.append(0, np.flatnonzero(~tied) + 1))
 
 
+def is_in_few_runs(variable: Variable) -> bool:
+    """Return whether it hardly ever changes, as a label does in a file that is sorted by name or by text."""
+    return bool(np.diff(variable.values, axis=0).any(axis=1).sum() < FEWEST_UNITS)
+
+
 def _explained_by_lines(values: np.ndarray) -> np.ndarray:
     """Return the sum of squares that a line explains in the first k rows, for each k from 1."""
     k = np.arange(1.0, len(values) + 1)[:, None]

@@ -114,3 +114,9 @@ def test_a_table_of_counts_may_be_written_out_in_any_order(rng):
 def test_sorting_by_a_property_of_units_does_not_hide_them(rng):
     unit, (x, effect) = np.repeat(np.arange(40), 15), rng.normal(size=(2, 40))
     assert ci_test(np.sort(x)[unit], effect[unit] + rng.normal(size=600), rng.normal(size=600)).time_blocks is not None
+
+
+def test_a_label_in_a_few_runs_keeps_its_power_and_gets_a_warning(rng):
+    label = np.arange(700) // 70 % 2 == 1
+    result = ci_test(2 * label + following(rng, 0.8)[0], label, rng.random(700) < 0.5)
+    assert result.pvalue < 1e-6 and result.validity_warnings == (ValidityWarning.ORDERED,)
