@@ -27,7 +27,7 @@ def shortcut(tolerance=0.0):
 
 
 @functools.partial(jax.jit, static_argnames="size")
-def linear_weights(constraint, inputs, z, y, loss_scale=1.0, size=256):
+def linear_weights(constraint, inputs, z, y, loss_scale, size):
     optimizer = optax.adam(optax.cosine_decay_schedule(0.02, STEPS))
 
     def step(carry, rows):
@@ -45,13 +45,15 @@ def linear_weights(constraint, inputs, z, y, loss_scale=1.0, size=256):
 
 
 @pytest.mark.parametrize(("loss_scale", "size"), [(1.0, 256), (0.1, 256), (1000.0, 256), (1.0, 16)])
-def test_the_best_fair_model_is_found_at_any_scale_of_loss(loss_scale, size, optimised):
+def test_the_best_fair_model_is_found_at_any_scale_of_loss(loss_scale, size, request):
+    if size == 256:  # the program that six cases share
+        request.getfixturevalue("optimised")
     np.testing.assert_allclose(linear_weights(*shortcut(), loss_scale, size), [0.5, 0], atol=0.06)
 
 
 @pytest.mark.parametrize(("tolerance", "expected"), [(0.2, 0.2), (0.5, 0.5), (0.98, 0.894)])
 def test_the_tolerance_is_the_partial_correlation_that_is_left(tolerance, expected, optimised):
-    cue, on_z = linear_weights(*shortcut(tolerance))
+    cue, on_z = linear_weights(*shortcut(tolerance), 1.0, 256)
     assert 0.5 * on_z / np.hypot(cue, 0.5 * on_z) == pytest.approx(expected, abs=0.06)
 
 

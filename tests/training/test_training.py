@@ -165,7 +165,7 @@ def test_mistakes_get_one_line_and_leave_nothing(argument, message, tmp_path, re
     assert not (tmp_path / "run").exists()
 
 
-def test_a_table_trains_fairly_and_predicts_new_rows(table, tmp_path, refused, optimised):
+def test_a_table_trains_fairly_and_predicts_new_rows(table, tmp_path, refused):
     table.to_csv(tmp_path / "data.csv", sep=";", decimal=",", index=False, encoding="cp1252")
     settings = {**table_task(tmp_path / "data.csv"), "batch_size": 256, "optimizer.learning_rate": 0.01}
     for gamma in (0, 30):
