@@ -69,9 +69,10 @@ def test_an_earlier_releases_run_owns_its_outputs_only_once_it_has_trained():
             outputs.check(Path("v1-misread"), [name])
 
 
-@pytest.mark.parametrize("output", ["table.csv", "link.csv", "new.csv", "v1-run/metrics.jsonl"])
+@pytest.mark.parametrize("output", ["table.csv", "link.csv", "new.csv", "v1-run/own.csv"])
 def test_predict_spares_what_the_run_reads(output, capsys, monkeypatch):
     os.link("table.csv", "link.csv")
+    Path("v1-run/own.csv").symlink_to("metrics.jsonl")
     before = Path(output).read_bytes()
     monkeypatch.chdir("..")
     assert main(["predict", "stored/new.csv", "--workdir=stored/v1-run", f"--output=stored/{output}"]) == 1
@@ -98,7 +99,8 @@ def test_keys_stay_as_they_are_and_formulas_do_not_run():
 
 
 def test_two_outputs_cannot_share_a_file(capsys):
-    assert main(["screen", "table.csv", "--target=t", "--output=s.png", "--plot=v1-run/../s.png"]) == 1
+    Path("s.csv").symlink_to("s.png")
+    assert main(["screen", "table.csv", "--target=t", "--output=s.csv", "--plot=v1-run/../s.png"]) == 1
     assert "both name" in capsys.readouterr().err and not Path("s.png").exists()
 
 

@@ -85,7 +85,7 @@ def test_what_cannot_be_computed_is_refused(module):
 
 def test_loss_scaling_keeps_small_half_gradients(module):
     def scaled(x):
-        return 2**16 * (1e-4 * module(x, z=Z, y=Y))
+        return 2**16 * (5e-5 * module(x, z=Z, y=Y))
 
     half, single = gradient(scaled, X.half()), gradient(scaled, X)
     assert ((single / 2**16).half() == 0).float().mean() > 0.1

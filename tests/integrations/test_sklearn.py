@@ -88,12 +88,12 @@ def test_copies_are_weights_and_the_order_of_rows_is_nothing(rng):
 
 def test_the_verdict_is_on_units_that_were_not_trained_on(rng):
     """Each person's five rows differ by next to nothing, so trees know the label of one from another."""
-    (inputs, y, z), person = favoured(rng, 1000), np.repeat(np.arange(1000), 5)
-    rows = inputs[person] + 1e-6 * rng.normal(size=(5000, 2)), y[person], z[person]
+    (inputs, y, z), person = favoured(rng, 2000), np.repeat(np.arange(2000), 5)
+    rows = inputs[person] + 1e-6 * rng.normal(size=(10_000, 2)), y[person], z[person]
     estimator = CirceClassifier(steps=1, model_params=SMALL_TREES)
     with pytest.warns(DependenceWarning, match="rows that were not trained on"):
         assert estimator.fit(*rows, groups=person).verdict_ == "beyond"
-    assert estimator.audit_.groups == 1000
+    assert estimator.audit_.groups == 2000
     estimator.set_params(steps=150, model_params={"n_jobs": 1}).fit(*rows, groups=person)
     assert estimator.verdict_ != "beyond" and gap(estimator, *favoured(rng, 8000)) < 0.12
 

@@ -148,9 +148,9 @@ def test_class_weights_and_the_margin_reach_the_run(tmp_path, rng):
 @pytest.mark.parametrize("first", ["yes", "no"])
 def test_the_criterion_reaches_the_constraint_and_the_verdict(first, tmp_path, rng):
     """Z moves one input among the positive rows, and another among the negative ones. Only the first must go."""
-    is_positive, z = rng.integers(2, size=(2, 6000))
+    is_positive, z = rng.integers(2, size=(2, 20_000))
     cues = {
-        name: 1.5 * is_positive - 0.75 + 1.5 * sign * z * (is_positive == of_class) + rng.normal(size=6000)
+        name: 1.5 * is_positive - 0.75 + 1.5 * sign * z * (is_positive == of_class) + rng.normal(size=len(z))
         for name, of_class, sign in (("among_yes", 1, 1), ("among_no", 0, -1))
     }
     table = pd.DataFrame({**cues, "z": z, "label": np.where(is_positive, "yes", "no")})
