@@ -12,7 +12,7 @@ from ci_measures.cli.config_flags import load_config
 from ci_measures.cli.main import Parser, guarded
 from ci_measures.cli.sweeping import train_quietly
 from ci_measures.core import checks
-from ci_measures.data.tables.writing import write_csv
+from ci_measures.data.tables.writing import write_table
 from ci_measures.runs.sweeps import sweep
 from ci_measures.runs.training_run import checked
 from experiments import keep_flags
@@ -67,7 +67,7 @@ def _run_study(name: str, workdir: Path, data_dir: Path, workers: int) -> bool:
     changes = dict(study.changes or {})
     if callable(study.data):
         changes["task.path"] = str(workdir / f"{name}-table.csv")
-        write_csv(study.data(np.random.default_rng(0)), changes["task.path"])
+        write_table(study.data(np.random.default_rng(0)), changes["task.path"])
     elif study.data:
         if not (data_dir / study.data).exists():
             print(f"{name}: skipped, because there is no {data_dir / study.data}")
@@ -76,7 +76,7 @@ def _run_study(name: str, workdir: Path, data_dir: Path, workers: int) -> bool:
     config, names = load_config(str(_CONFIGS / f"{study.config}.py") if study.config else None, changes)
     grids = [study.grid] if study.grid else names["get_sweep"]()
     table = sweep.execute(train_quietly, sweep.plan(config, grids, workdir / name, checked), workers=workers)
-    write_csv(table.drop(columns="run"), workdir / f"{name}.csv")
+    write_table(table.drop(columns="run"), workdir / f"{name}.csv")
     if "method" in table:
         fields = {field: None for grid in grids for field in grid if field not in ("seed", "regularizer.name")}
         runs = table.groupby(["method", *fields], dropna=False, sort=False)

@@ -12,7 +12,7 @@ from absl import app
 
 from ci_measures.cli.main import Parser, guarded
 from ci_measures.core import checks
-from ci_measures.data.tables.writing import write_csv
+from ci_measures.data.tables.writing import write_table
 from ci_measures.datasets.laws import Law, Sample
 from ci_measures.methods import Kci
 from ci_measures.regression import LearnedKernel
@@ -158,7 +158,7 @@ def run(arguments: Sequence[str]) -> None:
         table = list(_records(name, options.rows, options.repeats))
         print(pd.DataFrame(table).round(3).to_string(index=False), flush=True)
         records += table
-        write_csv(pd.DataFrame(records), options.workdir / "results.csv")
+        write_table(pd.DataFrame(records), options.workdir / "results.csv")
 
 
 if __name__ == "__main__":

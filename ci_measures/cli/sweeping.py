@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from ci_measures.cli import config_flags
 from ci_measures.cli.training import set_up_process
-from ci_measures.data.tables.writing import write_csv
+from ci_measures.data.tables.writing import write_table
 from ci_measures.records import outputs, run_folder
 from ci_measures.runs import training_run
 from ci_measures.runs.sweeps import report, results, sweep, training_runs
@@ -82,7 +82,7 @@ def run(arguments: Sequence[str]) -> int:
         with outputs.writing(workdir, "results.png") as path:
             report.plot(table, fields, path)
     with outputs.writing(workdir, "results.csv") as path:
-        write_csv(table, path)
+        write_table(table, path)
     print(results.describe(table, fields), *remarks, sep="\n")
     if "code_changed" in table:
         print(

@@ -72,7 +72,7 @@ def _write_tables(workdir: Path, trained: Trained, summary: dict[str, Any]) -> l
     warnings = []
     for name, table in tables.items():
         with outputs.writing(workdir, name) as path:
-            warnings += writing.warnings(writing.write_csv(table, path), name)
+            warnings += writing.write_table(table, path, name)
     return warnings
 
 

@@ -15,7 +15,7 @@ from absl import app
 
 from ci_measures.cli.main import Parser, guarded
 from ci_measures.core import checks
-from ci_measures.data.tables.writing import write_csv
+from ci_measures.data.tables.writing import write_table
 from ci_measures.system.plots import new_figure, save
 from experiments import keep_flags
 
@@ -141,7 +141,7 @@ def run(arguments: Sequence[str]) -> int:
                 figures = "  ".join(f"{k} {v if isinstance(v, str) else format(v, '.3g')}" for k, v in result.items())
                 print(f"{case:11}{setting:42}{who:22}{figures}", flush=True)
     table = pd.DataFrame(rows)
-    write_csv(table, options.workdir / "benchmark.csv")
+    write_table(table, options.workdir / "benchmark.csv")
     if "warm" in table and {case for case, *_ in _PANELS} & set(table["case"]):
         _plot(table, options.workdir / "benchmark.png")
     return int(failed)

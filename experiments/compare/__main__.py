@@ -17,7 +17,7 @@ from ci_measures.cli import config_flags
 from ci_measures.cli.main import Parser, guarded
 from ci_measures.cli.sweeping import swept_values
 from ci_measures.core import checks
-from ci_measures.data.tables.writing import write_csv
+from ci_measures.data.tables.writing import write_table
 from ci_measures.runs import training_run
 from ci_measures.runs.sweeps import paper_tables, results, sweep
 from ci_measures.training import default_config
@@ -122,7 +122,7 @@ def run(arguments: Sequence[str]) -> int:
         raise ValueError("no task could be run")
     table = pd.concat(tables, ignore_index=True)
     table["method"] = results.methods(table)
-    write_csv(table, options.workdir / "compare.csv")
+    write_table(table, options.workdir / "compare.csv")
     if len(chosen := table[table["chosen"] & (table["status"] == "ok")]):
         cells, best = report.table(chosen)
         paper_tables.write(cells, options.workdir / "compare", best)

@@ -8,7 +8,7 @@ from absl import app
 
 from ci_measures.cli.main import Parser, guarded
 from ci_measures.core import checks
-from ci_measures.data.tables.writing import write_csv
+from ci_measures.data.tables.writing import write_table
 from ci_measures.system.plots import save
 from experiments import keep_flags
 from experiments.figures.drawing import DRAWINGS
@@ -34,7 +34,7 @@ def run(arguments: Sequence[str]) -> int:
         numbers = workdir / f"{name}.csv"
         try:
             if not options.redraw:
-                write_csv(PROTOCOLS[name](scale), numbers)
+                write_table(PROTOCOLS[name](scale), numbers)
             elif not numbers.exists():
                 raise MissingData(f"there is no {numbers}")
         except (MissingData, ModuleNotFoundError) as reason:

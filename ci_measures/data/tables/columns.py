@@ -22,7 +22,7 @@ MISSING_TEXT = frozenset({"", "?", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NUL
 BLANK = "(blank)"  # the level of an empty cell, in a column of the type "verbatim"
 MAX_LEVELS = 1000
 TIMES = ("dates", "durations")  # a time of day is the duration since midnight
-_EPOCH, _TIMES = datetime.date(1970, 1, 1), datetime.date | datetime.time | datetime.timedelta
+_EPOCH, _TIME_TYPES = datetime.date(1970, 1, 1), datetime.date | datetime.time | datetime.timedelta
 _LOOKS_NUMERIC = re.compile(r"[-+−(]?\W?\s?[-+]?[\d.,' ]*\d[\d.,' ]*(e[-+]?\d+)?\s?[%€$£)]?", re.IGNORECASE)
 
 
@@ -36,8 +36,8 @@ class Column:
     is_single: bool = False  # whether the numbers came in single precision
     note: str = ""  # a warning about how it was typed
     measures: str = "numbers"  # or one of `TIMES`, which are in seconds, or "percentages", which are fractions
-    decimal: str | None = None  # the decimal mark, if its text could be read with only one
-    date_order: str | None = None  # the order of day, month and year, on the same condition
+    decimal: str | None = None  # the decimal mark, if only one fits its text
+    date_order: str | None = None  # the order of day, month and year, if only one fits its text
 
     def __len__(self) -> int:
         return len(self.values)
@@ -79,7 +79,7 @@ def looks_numeric(text: str) -> bool:
 
 
 def as_codes(column: Column) -> Column:
-    """Return a column of digits as labels, with a warning if their lengths vary, as those of codes seldom do."""
+    """Return a column of digits as labels. Codes seldom vary in length, so it gets a warning if these do."""
     if len(column.levels or ()) <= FEW_CLASSES or len(set(map(len, column.levels or ()))) == 1:
         return column
     note = f"{column.name} holds digits as text, so they are labels. If they are amounts, type them as numbers."
@@ -110,7 +110,7 @@ def _seconds(cell: Any) -> float:
 def _from_objects(name: str, cells: list[Any], labels: bool, marks: frozenset[str]) -> Column:
     cells = [None if _is_missing(cell) or (isinstance(cell, str) and cell.strip() in marks) else cell for cell in cells]
     present = [cell for cell in cells if cell is not None]
-    if not labels and present and all(isinstance(cell, _TIMES) or hasattr(cell, "start_time") for cell in present):
+    if not labels and present and all(isinstance(cell, _TIME_TYPES) or hasattr(cell, "start_time") for cell in present):
         measures = "durations" if isinstance(present[0], datetime.time | datetime.timedelta) else "dates"
         return number(name, [np.nan if cell is None else _seconds(cell) for cell in cells], measures)
     labels = labels or merge_as_floats(int(cell) for cell in present if isinstance(cell, numbers.Integral))
@@ -169,8 +169,8 @@ def from_values(role: str, values: Any, labels: bool = False, marks: frozenset[s
     if hasattr(type(values := frames.in_memory(values)), "columns"):
         return [from_frame(values, name, labels) for name in frames.names_of(values)]
     if (series := frames.as_series(values)) is not None:
-        name, array = str(series.name or role), frames.exact_array(series, labels)
-        if frames.is_declared(series):  # a categorical's levels are never missing values, not even "NA"
+        name, (array, is_categorical) = str(series.name or role), frames.exact_array(series, labels)
+        if is_categorical:  # its levels are never missing values, not even "NA"
             return [_from_objects(name, array.tolist(), True, frozenset({""}))]
         return [_from_array(name, array, labels, marks)]
     try:
@@ -191,7 +191,7 @@ def from_values(role: str, values: Any, labels: bool = False, marks: frozenset[s
 def complete_rows(columns: Sequence[Column], drop_missing: bool, how: str, types: str = "--types") -> np.ndarray:
     """Return a mask of the rows that have every value. Unless `drop_missing`, any other row is an error.
 
-    Its message names `how` to drop those rows, and `types`, the flag that can keep NA as a level, if there is one.
+    The message offers `how` as the way to drop those rows, and the flag `types`, if any, to keep NA as a level.
     """
     counts = {column.name: int(np.isnan(column.values).sum()) for column in columns}
     if any(counts.values()) and not drop_missing:
@@ -205,7 +205,7 @@ def complete_rows(columns: Sequence[Column], drop_missing: bool, how: str, types
 
 
 def check_levels(column: Column) -> None:
-    """Refuse a category that tells rows apart instead of grouping them."""
+    """Refuse a category that has too many levels, or nearly one for each row, as identifiers do."""
     if column.levels is None or len(column.levels) <= FEW_CLASSES:
         return
     levels = len(np.unique(column.values))

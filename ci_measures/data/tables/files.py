@@ -24,18 +24,18 @@ from ci_measures.data.tables import columns, layout, notation, rows, spellings, 
 from ci_measures.data.tables.columns import Column
 from ci_measures.data.tables.options import Options
 
-# Reads the columns at some positions in one pass. A text file's column is its bytes, with NUL after each cell.
+# A reader takes some columns' positions. It returns series, or for a text file bytes with NUL after each cell.
 Reader = Callable[[Sequence[int]], Iterable[bytearray | pd.Series]]
 
 _BATCH_CELLS = 2**16  # held as Python's strings at a time, at some 60 bytes each
 
 
 class Table(NamedTuple):
-    """A file's columns. They are read when they are asked for, so those not in use do not matter."""
+    """A file's columns. Each is read only when it is asked for, so a fault in an unused one does not matter."""
 
     places: dict[str, int]
     read: Reader
-    read_as_written: Reader  # which keeps text's padding and decomposed accents, so that keys still join
+    read_as_written: Reader  # keeps padding and decomposed accents, so that keys still join
     options: Options
     notes: Sequence[str] = ()  # what was guessed about the file
 
@@ -59,7 +59,7 @@ class Table(NamedTuple):
     def text(self, name: str) -> list[str]:
         """Return a column's cells as they were written. An empty cell is ""."""
         (cells,) = self.read_as_written([self._place(name)])
-        return list(map(rows.plain, _each(cells)))
+        return list(map(rows.plain, _iterate(cells)))
 
     def key(self, name: str) -> Any:
         """Return a column as it was written, in its own type if the format has types."""
@@ -88,7 +88,7 @@ def _holds_text(cells: pd.Series) -> bool:
     return cells.dtype.kind not in "biuf" and any(isinstance(cell, str) for cell in cells.dropna().unique())
 
 
-def _each(cells: bytearray | pd.Series) -> Iterator[Any]:
+def _iterate(cells: bytearray | pd.Series) -> Iterator[Any]:
     """Yield a column's cells. A missing one is ""."""
     if isinstance(cells, pd.Series):
         yield from cells.astype(object).where(cells.notna(), "")
@@ -101,7 +101,7 @@ def _each(cells: bytearray | pd.Series) -> Iterator[Any]:
 
 def _typed(name: str, cells: bytearray | pd.Series, wanted: str | None, options: Options) -> Column:
     marks = [notation.number(mark, ".", set()) for mark in options.missing]  # so that -999 stands for -999.0 too
-    as_labels, text = wanted not in (None, "number"), functools.partial(_each, cells)
+    as_labels, text = wanted not in (None, "number"), functools.partial(_iterate, cells)
     if isinstance(cells, pd.Series):
         if not _holds_text(cells):
             cells = cells.mask(cells.isin(marks)) if marks else cells
@@ -159,13 +159,13 @@ def _places(labels: list[str], needed: Sequence[str], read: Reader) -> dict[str,
     """
     cases = collections.Counter(label.casefold() for label in set(labels))
     spelling = {n.casefold(): n for n in sorted(needed, key=labels.__contains__) if cases[n.casefold()] == 1}
-    namesakes, places = collections.defaultdict(list), {}
+    by_name, places = collections.defaultdict(list), {}
     for place, label in enumerate(labels):
-        namesakes[spelling.get(label.casefold(), label)].append(place)
-    repeated = [place for found in namesakes.values() if len(found) > 1 for place in found]
+        by_name[spelling.get(label.casefold(), label)].append(place)
+    repeated = [place for found in by_name.values() if len(found) > 1 for place in found]
     cells = dict(zip(repeated, read(repeated) if repeated else (), strict=True))
-    for name, (first, *others) in namesakes.items():
-        if all(list(_each(cells[first])) == list(_each(cells[other])) for other in others):
+    for name, (first, *others) in by_name.items():
+        if all(list(_iterate(cells[first])) == list(_iterate(cells[other])) for other in others):
             places[name] = first
         else:
             places |= {f"{name}#{count}": place for count, place in enumerate([first, *others], 1)}
@@ -219,7 +219,7 @@ def read_table(path: str | os.PathLike[str], *, needed: Sequence[str] = (), **gi
 
     head = itertools.islice(layout.body(source(), header, path, options.keep_rows), rows.HEAD_ROWS)
     marks = notation.evident_marks(list({str(cell).strip() for row in head for cell in row}))
-    options = options._replace(file_decimal=marks if len(marks) == 1 else "." if separator == "," else None)
-    options = options._replace(is_decimal_assumed=not marks)
+    decimal = marks if len(marks) == 1 else "." if separator == "," else None
+    options = options._replace(file_decimal=decimal, is_decimal_assumed=not marks)
     as_written = functools.partial(read_rows, as_written=True)
     return Table(_places(header.labels, needed, read_rows), read_rows, as_written, options, notes)

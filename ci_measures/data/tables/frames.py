@@ -1,4 +1,4 @@
-"""Frames, series and tensors of any library, by way of narwhals. None of those libraries is imported for it."""
+"""Frames, series and tensors of any library, read through narwhals so that none of those libraries is imported."""
 
 import sys
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-EXACT_INTEGERS = 2**53  # from here on, a float64 stands for several
+EXACT_INTEGERS = 2**53  # a float64 cannot tell larger integers from their neighbours
 
 
 def in_memory(data: Any) -> Any:
@@ -32,16 +32,14 @@ def as_series(values: Any) -> Any:
     return series if isinstance(series, nw.Series) else None
 
 
-def is_declared(series: Any) -> bool:
-    return series.dtype in (nw.Categorical, nw.Enum)
-
-
-def exact_array(series: Any, labels: bool) -> np.ndarray:
-    """Return the series as an array. Integers with gaps become objects if they are labels, or too long for floats."""
+def exact_array(series: Any, labels: bool) -> tuple[np.ndarray, bool]:
+    """Return the series as an array, and whether it is a categorical."""
+    is_categorical = series.dtype in (nw.Categorical, nw.Enum)
     has_gaps = series.dtype.is_integer() and series.null_count()
-    if is_declared(series) or (has_gaps and (labels or (series.cast(nw.Float64).abs() >= EXACT_INTEGERS).any())):
-        return np.fromiter(series.to_list(), object)
-    return np.asarray(series.to_native().to_numpy())
+    # `to_numpy` would turn integers with missing values into floats, which respells labels and merges long ones.
+    if is_categorical or (has_gaps and (labels or (series.cast(nw.Float64).abs() >= EXACT_INTEGERS).any())):
+        return np.fromiter(series.to_list(), object), is_categorical
+    return np.asarray(series.to_native().to_numpy()), False
 
 
 def as_array(values: Any) -> np.ndarray:

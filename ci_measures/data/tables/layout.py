@@ -1,4 +1,4 @@
-"""The table within a file's rows, without titles, blank rows, repeated headers and one-cell notes at the end."""
+"""Finding the table within a file's rows, among titles, blank rows, repeated headers and notes at the end."""
 
 import itertools
 import re
@@ -37,7 +37,7 @@ def has_row_names(header: list[Any], below: list[list[Any]], is_tsv: bool) -> bo
 
 
 def find_header(rows: Iterable[Row], path: Path, needed: Sequence[str], options: Options, is_tsv: bool) -> Header:
-    """Return the first row that names the needed columns, or else that is nearly as full as the rows below."""
+    """Return the first row that names the needed columns, or else the first that is nearly as full as the rest."""
     if not (head := list(itertools.islice((row for row in rows if is_filled(row[1])), HEAD_ROWS))):
         raise ValueError(f"{path} is empty")
     matches = [len(set(needed) & {plain(cell).strip() for cell in row}) for _, row in head]
@@ -66,7 +66,7 @@ def body(rows: Iterable[Row], header: Header, path: Path, keep_rows: bool) -> It
         if is_data or keep_rows:
             waiting.append((number, cells if is_data else []))
         is_note = is_data and width > 2 and not is_filled(cells[1:]) and not looks_numeric(str(cells[0]))
-        if not cells if keep_rows else is_note or not is_data:  # these count only if a row follows
+        if not cells if keep_rows else is_note or not is_data:  # such a row counts only if data follows it
             continue
         for line, row in waiting:
             row += [""] * (width - len(row)) * keep_rows
@@ -85,7 +85,7 @@ def body(rows: Iterable[Row], header: Header, path: Path, keep_rows: bool) -> It
 
 
 def _summary_strength(above: np.ndarray, last: float) -> int:
-    """Return 2 if `last` is a sum that is too large to be an observation, 1 for another sum or a mean, or else 0."""
+    """Return 2 if `last` is a sum too large to be an observation, 1 if it is another sum or a mean, or else 0."""
     if not len(above := above[~np.isnan(above)]) or last in above:
         return 0
     if abs(last - above.sum()) <= _ROUNDING * abs(last) and abs(last) > 3 * abs(above).max():

@@ -1,7 +1,6 @@
-"""Numbers and dates as people write them. A cell that does not fit the notation that is tried is read as infinity."""
+"""Numbers and dates as people write them. Infinity marks a cell that does not fit the notation being tried."""
 
 import re
-import time
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 
 from ci_measures.core.integers import FEW_CLASSES
 from ci_measures.data.revisions import revised
-from ci_measures.data.tables.columns import Column, looks_numeric
+from ci_measures.data.tables.columns import looks_numeric
 
 MARKS = ".,"
 _THOUSANDS = {".": ",", ",": "."}  # for each decimal mark
@@ -30,13 +29,13 @@ _FORMATS = {
 _TO_ASCII = str.maketrans("−\xa0\u202f０１２３４５６７８９．，－＋％￥", "-  0123456789.,-+%¥")
 _SAME_DIGITS = str.maketrans("23456789", "11111111")
 _TO_PLAIN = {mark: str.maketrans(mark, ".", f"{other} '’") for mark, other in _THOUSANDS.items()}
-_PADDED = re.compile(r"\d+\.\d+0")
+_TRAILING_ZERO = re.compile(r"\d+\.\d+0")
 
 ORDERS = ("dmy", "mdy", "ymd")
-_BARE_NUMBERS = re.compile(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)(,?[T ].*)?")
-_TIME_OF_DAY = re.compile(r"\d\d?:\d\d.*")
-_DURATION = re.compile(r"(\d{1,5} days?,? )?\d{1,5}:[0-5]\d:[0-5]\d(\.\d+)?")
-_CLEAR = re.compile(
+_NUMERIC_DATE = re.compile(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)(,?[T ].*)?")
+TIME_OF_DAY = re.compile(r"\d\d?:\d\d.*")
+DURATION = re.compile(r"(\d{1,5} days?,? )?\d{1,5}:[0-5]\d:[0-5]\d(\.\d+)?")
+_UNAMBIGUOUS_DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]*[^\W\d]{3,9}[-/., ]*(\d{4}|\d\d)|[^\W\d]{3,9}\.? \d\d?,? \d{4})(,?[T ].*)?"
 )
 _PERIOD = re.compile(
@@ -44,10 +43,9 @@ _PERIOD = re.compile(
 )
 _SHORT_YEAR = re.compile(r"\d\d?([-/. ]+\d\d?[-/. ]+|[-/. ]*[^\W\d]{3,9}[-/., ]*)\d\d(?!\d)")
 _CENTURY_TURN = 69  # as in POSIX, the years 69 to 99 are of the last century
-_HALF_A_CENTURY = 50 * 365.25 * 86400
 
 
-def _bare(text: str) -> str:
+def _without_decoration(text: str) -> str:
     """Return a number without its currency, percent sign, accountant's brackets, or Excel's marks for text."""
     text = _UNIT.sub("", text.translate(_TO_ASCII))
     text = text.removeprefix("'").removeprefix('="').removesuffix('"').strip()
@@ -55,15 +53,15 @@ def _bare(text: str) -> str:
 
 
 def number(text: str, mark: str, units: set[str]) -> float:
-    """Read a number with this decimal mark, and add its unit, or "", to `units`."""
-    if not _FORMATS[mark].fullmatch(bare := _bare(text)):
+    """Return the number that the text is with this decimal mark, and add its unit, or "", to `units`."""
+    if not _FORMATS[mark].fullmatch(bare := _without_decoration(text)):
         return np.inf
     units.update(_UNIT.findall(text) or [""])
     return float(bare.translate(_TO_PLAIN[mark])) / (100 if "%" in text else 1)
 
 
 def plain_numbers(cells: pa.Array, mark: str, units: set[str]) -> pa.Array:
-    """Read all the cells that have no unit or thousands mark at once, as `number` would. The others are NaN."""
+    """Return what `number` would for all cells at once, but NaN for those with a unit or a thousands mark."""
     is_plain = pc.match_substring_regex(cells, rf"^-?\d+([{mark}]\d+)?([eE][-+]?\d+)?$")
     if is_plain.true_count:
         units.add("")
@@ -71,7 +69,7 @@ def plain_numbers(cells: pa.Array, mark: str, units: set[str]) -> pa.Array:
 
 
 def evident_marks(sample: list[str]) -> str:
-    """Return the decimal marks that some of these cells can only be read with."""
+    """Return each decimal mark that is the only one to fit some of these cells."""
     shapes = {text.translate(_SAME_DIGITS) for text in sample}  # far fewer to try than the cells
     fitting = {"".join(mark for mark in MARKS if number(shape, mark, set()) != np.inf) for shape in shapes}
     return "".join(mark for mark in MARKS if mark in fitting)
@@ -80,12 +78,13 @@ def evident_marks(sample: list[str]) -> str:
 @revised
 def may_have_thousands_points(sample: list[str]) -> bool:
     """Return whether cells such as 988 stand beside 1.234. Decimals of a fixed length would all have their point."""
-    return all(any(re.fullmatch(form, _bare(text)) for text in sample) for form in (r"-?\d{2,3}", r"-?\d+\.\d{3}"))
+    numbers = list(map(_without_decoration, sample))
+    return all(any(re.fullmatch(form, text) for text in numbers) for form in (r"-?\d{2,3}", r"-?\d+\.\d{3}"))
 
 
 def are_numbers(sample: list[str]) -> bool:
     """Return whether most cells are numbers. Many different ones with a unit, such as 70 kg, count too."""
-    if sum(looks_numeric(text) or looks_numeric(_bare(text)) for text in sample) > len(sample) / 2:
+    if sum(looks_numeric(text) or looks_numeric(_without_decoration(text)) for text in sample) > len(sample) / 2:
         return True
     with_unit = sum(bool(re.fullmatch(r"[-+]?\d[\d.,]* ?\D{1,6}", text)) for text in sample)
     return with_unit > max(FEW_CLASSES, len(sample) / 2)
@@ -96,7 +95,7 @@ def label_spellings(sample: list[str]) -> tuple[str, str] | None:
     """Return two labels that numbers would merge or negate: the versions 1.1 and 1.10, or the grades 1 and 1-."""
     if (signed := [text for text in sample if text.endswith("-")]) and all(len(text) == 2 for text in signed):
         return signed[0][0], signed[0]
-    cells, padded = set(sample), [text.split(".") for text in filter(_PADDED.fullmatch, sample)]
+    cells, padded = set(sample), [text.split(".") for text in filter(_TRAILING_ZERO.fullmatch, sample)]
     # Versions count up from 1. So 1.05 is a measurement, and so is 1.50 unless 1.21 to 1.49 all occur.
     counts_up = all(f"{major}.{count}" in cells for major, minor in padded for count in range(21, int(minor)))
     if not counts_up or re.search(r"\.0\d", " ".join(sample)):
@@ -111,12 +110,12 @@ def are_periods(sample: list[str]) -> bool:
 
 
 def are_dates(sample: list[str]) -> bool:
-    any_form = re.compile("|".join(form.pattern for form in (_CLEAR, _BARE_NUMBERS, _TIME_OF_DAY, _DURATION)))
+    any_form = re.compile("|".join(form.pattern for form in (_UNAMBIGUOUS_DATE, _NUMERIC_DATE, TIME_OF_DAY, DURATION)))
     return are_periods(sample) or len(list(filter(any_form.fullmatch, sample))) > len(sample) / 2
 
 
 def iso_seconds(cells: pa.Array) -> np.ndarray:
-    """Read the dates that are in ISO's form all at once. The others are NaN."""
+    """Return the seconds since 1970 for all cells at once, but NaN for those that are not ISO dates."""
     texts = pc.if_else(pc.match_substring_regex(cells, r"^\d{4}-\d\d-\d\d"), cells, None).to_pylist()
     moments = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").tz_localize(None).to_numpy()
     return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
@@ -129,19 +128,19 @@ def timestamp(text: str) -> float:
 
 
 def seconds(text: str, order: str) -> float:
-    """Read a date in this order. Left to itself, pandas would try another order for each cell."""
-    if _DURATION.fullmatch(text):
+    """Return a date or time in seconds. `order` is fixed, because pandas would guess one for each cell."""
+    if DURATION.fullmatch(text):
         return pd.Timedelta(text).total_seconds()
-    if match := _BARE_NUMBERS.fullmatch(text):
+    if match := _NUMERIC_DATE.fullmatch(text):
         year, month, day = (int(match[order.index(field) + 1]) for field in "ymd")
         year += 0 if year > 99 else 1900 if year >= _CENTURY_TURN else 2000
         text = f"{year}-{month:02}-{day:02}{match[4] or ''}" if month <= 12 and day <= 31 else ""
-    elif _TIME_OF_DAY.fullmatch(text):
+    elif TIME_OF_DAY.fullmatch(text):
         text = f"1970-01-01 {text}"
     try:
         if _PERIOD.fullmatch(text):
             return pd.Period(text).start_time.timestamp()
-        return timestamp(text) if _CLEAR.fullmatch(text) else np.inf
+        return timestamp(text) if _UNAMBIGUOUS_DATE.fullmatch(text) else np.inf
     except (ValueError, OverflowError):
         return np.inf
 
@@ -149,14 +148,3 @@ def seconds(text: str, order: str) -> float:
 @revised
 def with_short_year(sample: list[str]) -> str | None:
     return next(filter(_SHORT_YEAR.match, sample), None)
-
-
-def dates(name: str, values: np.ndarray, sample: list[str], order: str | None) -> Column:
-    short = with_short_year(sample)
-    unclear = f"{name} has dates such as {short!r}, whose century is unclear"
-    if short and np.nanmax(values) - np.nanmin(values) > _HALF_A_CENTURY:
-        raise ValueError(f"{unclear}; write whole years")
-    note = f"{unclear}, and some were read as in the future. If they are of the last century, write whole years."
-    note = note if short and np.nanmax(values) > time.time() else ""
-    measures = "durations" if _DURATION.fullmatch(sample[0]) or _TIME_OF_DAY.fullmatch(sample[0]) else "dates"
-    return Column(name, values, measures=measures, note=note, date_order=order)

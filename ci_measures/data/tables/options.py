@@ -11,7 +11,7 @@ def command_flag(option: str) -> str:
 
 
 class Options(NamedTuple):
-    """The user's choices, and after them what the reader has found out about the file."""
+    """The user's choices. The fields from `code_page` on hold what the reader has found out about the file."""
 
     names: Sequence[str] = ()  # for a file without a header
     separator: str | None = None

@@ -27,8 +27,8 @@ MAX_BYTES = 2 * 2**30
 HEAD_ROWS = 200  # read to find the header and the separator; more than any file has title rows
 QUOTED_NA = "N\x01A"  # stands in for a quoted NA, which in R's files is a level: csv.reader drops the quotes
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp932", "gb18030")  # each further one makes wrong guesses commoner
-_SEPARATORS = "\t;,| "  # the least likely to be within a cell first
+_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp932", "gb18030")  # more would make wrong guesses commoner
+_SEPARATORS = "\t;,| "  # on a tie the earlier wins, since cells are less likely to contain it
 _REGULAR = 0.9  # the share of rows that have one width under the right separator; titles and notes differ
 
 
@@ -62,7 +62,7 @@ def contents(path: Path) -> bytes:
 
 @revised
 def encoding_of(data: bytes, options: Options) -> str | None:
-    """Return a form of Unicode, or else the known code page, or else the likeliest one. None means it is not text."""
+    """Return a form of Unicode if one fits, or else the known or likeliest code page. None means it is not text."""
     pages = [known] if (known := options.encoding or options.code_page) else _CODE_PAGES
     found = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=(*_UNICODE, *pages), no_match_encoding=pages[0])
     return found["encoding"]

@@ -13,6 +13,7 @@ _ERROR = re.compile(r"#[A-Z/0]+[!?]|\\N")  # a spreadsheet's, or a database dump
 
 
 def folded(level: str) -> str:
+    """Return the level without its letter case, spacing and typography."""
     return " ".join(unicodedata.normalize("NFKC", level).translate(_TYPOGRAPHY).casefold().split()).rstrip(".") or level
 
 
@@ -24,7 +25,7 @@ def merged(column: Column) -> Column:
 
 
 def remarks(column: Column, flag: Flag = command_flag) -> list[str]:
-    """Return what the user should know about how a column was read."""
+    """Return warnings about how a column was read."""
     found, seen, levels = [column.note] * bool(column.note), dict[str, str](), column.levels or ()
     if twin := next((level for level in levels if seen.setdefault(folded(level), level) != level), None):
         remedy = f"If they are one, spell them alike ({flag('merge_spellings')})."

@@ -1,7 +1,8 @@
-"""Typing a column of text. Its cells are streamed, so that nothing of its size is made beside it."""
+"""Inferring the type of a column of text. Its cells are streamed in blocks, to keep memory low."""
 
 import itertools
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,7 +20,8 @@ from ci_measures.data.tables.rows import QUOTED_NA, plain
 _BOOLEANS = dict.fromkeys(("true", "wahr", "vrai", "verdadero", "vero", "waar", "verdadeiro"), 1.0)
 _BOOLEANS |= dict.fromkeys(("false", "falsch", "faux", "falso", "onwaar"), 0.0)
 _BLOCK_ROWS = 2**15
-_SAMPLE = 2000  # distinct cells, which tell what kind of column it is
+_SAMPLE = 2000  # distinct cells, from which the type is inferred
+_HALF_A_CENTURY = 50 * 365.25 * 86400
 
 
 class _Cells(NamedTuple):
@@ -48,8 +50,8 @@ class _Cells(NamedTuple):
         row = int(rows.argmax())
         return f"data row {row + 1} has {next(itertools.islice(self.text(), row, None)).strip()!r}"
 
-    def settle(self, readings: Mapping[str, np.ndarray], kind: str, option: str, usual: str | None) -> np.ndarray:
-        """Return the reading that fits every cell, and so has no infinity. If several differ, `usual` decides."""
+    def choose(self, readings: Mapping[str, np.ndarray], kind: str, option: str, usual: str | None) -> np.ndarray:
+        """Return the one of `readings` that fits every cell. If several fit and differ, `usual` decides."""
         flag = self.options.flag
         failed = {way: np.isinf(values) for way, values in readings.items()}
         if (stray := np.all(list(failed.values()), axis=0)).any():
@@ -81,8 +83,8 @@ def _numbers(cells: _Cells, sample: list[str]) -> Column:
         mark: cells.read(*(partial(read, mark=mark, units=units) for read in (notation.number, notation.plain_numbers)))
         for mark in marks
     }
-    is_open = len(marks) > 1 and cells.options.is_decimal_assumed and notation.may_have_thousands_points(sample)
-    values = cells.settle(readings, "numbers", "decimal", None if is_open else cells.options.file_decimal)
+    is_undecided = len(marks) > 1 and cells.options.is_decimal_assumed and notation.may_have_thousands_points(sample)
+    values = cells.choose(readings, "numbers", "decimal", None if is_undecided else cells.options.file_decimal)
     if len(units - {""}) > 1 or units == {"%", ""}:
         raise ValueError(f"{cells.name} mixes units ({', '.join(sorted(unit or 'none' for unit in units))}); use one")
     measures = "percentages" if "%" in units else "numbers"
@@ -92,14 +94,22 @@ def _numbers(cells: _Cells, sample: list[str]) -> Column:
 def _dates(cells: _Cells, sample: list[str]) -> Column:
     orders = [cells.options.date_order] if cells.options.date_order else notation.ORDERS
     readings = {order: cells.read(partial(notation.seconds, order=order), notation.iso_seconds) for order in orders}
-    values = cells.settle(readings, "dates", "dates", cells.options.usual_orders.get(cells.name))
-    shown = [order for order in orders if not np.isinf(readings[order]).any()]
-    return notation.dates(cells.name, values, sample, shown[0] if len(shown) == 1 else None)
+    values = cells.choose(readings, "dates", "dates", cells.options.usual_orders.get(cells.name))
+    fitting = [order for order in orders if not np.isinf(readings[order]).any()]
+    short = notation.with_short_year(sample)
+    unclear = f"{cells.name} has dates such as {short!r}, whose century is unclear"
+    if short and np.nanmax(values) - np.nanmin(values) > _HALF_A_CENTURY:
+        raise ValueError(f"{unclear}; write whole years")
+    note = f"{unclear}, and some were read as in the future. If they are of the last century, write whole years."
+    note = note if short and np.nanmax(values) > time.time() else ""
+    is_duration = notation.DURATION.fullmatch(sample[0]) or notation.TIME_OF_DAY.fullmatch(sample[0])
+    order = fitting[0] if len(fitting) == 1 else None
+    return Column(cells.name, values, measures="durations" if is_duration else "dates", note=note, date_order=order)
 
 
 @revised
 def marks_kept(wanted: str | None) -> set[str]:
-    """Return the marks for a missing value that are levels instead, among labels of this type."""
+    """Return the marks for a missing value that count as levels in a column of the `wanted` type."""
     return {QUOTED_NA, *{"category": {"NA"}, "verbatim": columns.MISSING_TEXT - {""}}.get(wanted or "", ())}
 
 
@@ -128,10 +138,9 @@ def typed(name: str, text: Callable[[], Iterator[str]], wanted: str | None, opti
         return _dates(amounts, sample)
     if wanted == "number":
         return _numbers(amounts, sample)
-    are_digits = sample and all(map(str.isdecimal, sample))
-    if are_digits and (options.has_number_type or has_leading_zeros(sample)):
-        return columns.as_codes(amounts.category())
-    if columns.merge_as_floats(int(cell) for cell in sample if re.fullmatch(r"[-+]?\d{16,300}", cell)):
+    are_codes = sample and all(map(str.isdecimal, sample)) and (options.has_number_type or has_leading_zeros(sample))
+    long_integers = (int(cell) for cell in sample if re.fullmatch(r"[-+]?\d{16,300}", cell))
+    if are_codes or columns.merge_as_floats(long_integers):
         return columns.as_codes(amounts.category())
     if not notation.are_numbers(sample):
         return labels.category()

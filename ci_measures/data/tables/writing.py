@@ -1,4 +1,4 @@
-"""Writing a table whole, in a form that a spreadsheet shows as it is."""
+"""Writing a table so that a spreadsheet runs none of its cells as a formula."""
 
 import os
 import re
@@ -11,8 +11,7 @@ from ci_measures.system.files import replacing
 
 # Bare signs, telephone numbers and a signed number or word can call no function, and must stay to serve as keys.
 _FORMULA = re.compile(r"\s*(?![-+][-\d\s().,%]*(e[-+]?\d+)?\Z|[-+]+\Z|[-+@][-\w.]*\Z)[-+=@]", re.IGNORECASE)
-_WRITTEN = (".csv", ".tsv", ".txt", ".parquet", "")
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zip", ".zst")  # pandas packs a text table by its suffix
+_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", "", ".gz", ".bz2", ".xz", ".zip", ".zst")  # pandas packs by suffix
 
 
 def _as_text(cell: Any) -> Any:
@@ -20,34 +19,23 @@ def _as_text(cell: Any) -> Any:
     return "'" + cell if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], separator: str = ",") -> int:
-    """Write the table, and return how many cells had to be changed."""
-    safe, changed = frame.rename(columns=_as_text), 0
-    for place, (_, cells) in enumerate(frame.items()):
-        if count := sum(_as_text(cell) is not cell for cell in cells):
-            safe.isetitem(place, list(map(_as_text, cells)))
-            changed += count
-    with replacing(path) as scratch:
-        safe.to_csv(scratch, sep=separator, index=False, encoding="utf-8")
-    return changed
-
-
-def warnings(changed: int, name: str) -> list[str]:
-    return [
-        f"{changed:,} cells of {name} got a leading apostrophe, as a spreadsheet would run them. "
-        "To keep them as they are, give predict or screen an --output that ends in .parquet."
-    ] * bool(changed)
-
-
 def check_format(path: Path) -> None:
-    if path.suffix.lower() not in _WRITTEN + _COMPRESSED:
+    if path.suffix.lower() not in _SUFFIXES:
         raise ValueError(f"cannot write {path}: tables are written as .csv, .tsv or .parquet")
 
 
-def write_table(frame: pd.DataFrame, path: Path) -> list[str]:
-    """Write the table in the format that the file's suffix names, and return any warning."""
-    if path.suffix.lower() != ".parquet":
-        return warnings(write_csv(frame, path, "\t" if ".tsv" in map(str.lower, path.suffixes) else ","), path.name)
+def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], name: str = "") -> list[str]:
+    """Write the table in the format that its suffix names. Return a warning about `name` if a cell was changed."""
+    path, safe, changed = Path(path), frame.rename(columns=_as_text), 0
     with replacing(path) as scratch:
-        frame.to_parquet(scratch, index=False)
-    return []
+        if path.suffix.lower() == ".parquet":
+            frame.to_parquet(scratch, index=False)
+            return []
+        for place, (_, cells) in enumerate(frame.items()):
+            if count := sum(_as_text(cell) is not cell for cell in cells):
+                safe.isetitem(place, list(map(_as_text, cells)))
+                changed += count
+        safe.to_csv(scratch, sep="\t" if ".tsv" in map(str.lower, path.suffixes) else ",", index=False)
+    cause = f"{changed:,} cells of {name or path.name} got a leading apostrophe, as a spreadsheet would run them."
+    remedy = "To keep them as they are, give predict or screen an --output that ends in .parquet."
+    return [f"{cause} {remedy}"] if changed else []

@@ -13,9 +13,9 @@ from ci_measures.data.revisions import revised
 from ci_measures.data.schema import Schema
 from ci_measures.data.tables import columns, files, spellings
 from ci_measures.data.tables.columns import Column
-from ci_measures.data.tables.units import as_time
 from ci_measures.data.tasks.file_spec import FileSpec
 from ci_measures.data.tasks.origin import Origin
+from ci_measures.data.units import as_time
 
 ROLES = ("target", "protected", "given")
 are_classes = revised(integers.are_classes)

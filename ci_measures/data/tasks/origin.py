@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ci_measures.data.tables.columns import Column
-from ci_measures.data.tables.units import MIN_GROUPS, units_of
+from ci_measures.data.units import MIN_GROUPS, units_of
 
 _TIME_BLOCKS = 12  # for batch means: each block outlasts the autocorrelation, and there are enough for a variance
 

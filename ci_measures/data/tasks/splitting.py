@@ -8,8 +8,8 @@ import numpy as np
 
 from ci_measures.core import checks
 from ci_measures.data.tables.columns import Column
-from ci_measures.data.tables.units import MIN_GROUPS
 from ci_measures.data.tasks import copies
+from ci_measures.data.units import MIN_GROUPS
 from ci_measures.datasets.batch import Batch
 
 Sets: TypeAlias = dict[str, np.ndarray]  # positions of rows, by the set's name

@@ -15,11 +15,11 @@ from ci_measures.core import checks
 from ci_measures.core.arrays import sample_indices
 from ci_measures.core.pytree import is_users
 from ci_measures.data.tables import columns
-from ci_measures.data.tables.units import as_time
 from ci_measures.data.tasks import splitting, stream, tracing, unlabelled
 from ci_measures.data.tasks.origin import Origin
 from ci_measures.data.tasks.splitting import MIN_SPLIT_ROWS, SHARES, split_sizes
 from ci_measures.data.tasks.stream import Stream
+from ci_measures.data.units import as_time
 from ci_measures.datasets.batch import Batch, Drawn, Rows, Source, as_matrices, check_simulator
 from ci_measures.penalties.base import Labels, held_out
 from ci_measures.penalties.imputation import which_are_labels

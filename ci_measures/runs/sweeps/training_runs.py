@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from ml_collections import ConfigDict
 
-from ci_measures.data.tables.writing import write_csv
+from ci_measures.data.tables.writing import write_table
 from ci_measures.data.tasks.file_spec import FILE_TASKS
 from ci_measures.data.tasks.task import Task
 from ci_measures.records import migrations, outputs, run_folder
@@ -97,7 +97,7 @@ def execute(
             tradeoff.plot(whole, fields, path)
     if added:
         with outputs.writing(workdir, "unpenalised/results.csv") as path:
-            write_csv(whole[len(jobs) :], path)
+            write_table(whole[len(jobs) :], path)
     table, switched_off = whole[: len(jobs)], {field for job in added for field in job.changes}
     unused = [c for c in table if c not in fields and (c in switched_off or table[c].isna().all())]
     return table.drop(columns=unused), remarks

@@ -35,7 +35,7 @@ def _as_numbers(column: Column) -> Column:
 
 
 def as_time(found: list[Column]) -> list[Column]:
-    """Return the time column as numbers, in a list that is empty if there is none."""
+    """Return the time column as numbers in a list, which is empty if there is no such column."""
     if len(found) > 1:
         raise ValueError(f"time must be one column, got {len(found)}")
     return list(map(_as_numbers, found))
