@@ -1,6 +1,6 @@
-"""From Grams and residuals to scalars, for penalties and tests alike, on JAX or NumPy arrays.
+"""Statistics of Gram matrices and residuals, which the penalties and the tests share, on JAX or NumPy arrays.
 
-A `Gram` is a rule for its entries, evaluated a block of rows at a time, so a large one is never held whole.
+A `Gram` computes its entries a block of rows at a time, so a large matrix is never held in memory.
 """
 
 from collections.abc import Callable
@@ -102,7 +102,7 @@ def residual_gram(
 
 
 def map_blocks(function: Callable[[Any], Any], rows: Any) -> Any:
-    """Apply `function` to blocks of rows and join the results. Gradients recompute each block."""
+    """Return `function` of each block of rows, concatenated. A gradient recomputes each block, to save memory."""
     n = len(jax.tree.leaves(rows)[0])
     size = max(_FEWEST_BLOCK_ROWS, BLOCK_ENTRIES // n)
     if size >= n:
@@ -116,14 +116,14 @@ def map_blocks(function: Callable[[Any], Any], rows: Any) -> Any:
 
 
 class Pairing(Module):
-    """The weights W that a Gram L puts on another: each of the four estimators is Σ K ∘ W.
+    """The weights W that come from a Gram matrix L, such that each form of `pair_grams` is Σ K ∘ W.
 
     Wᵢⱼ is (Lᵢⱼ − offsetᵢ − offsetⱼ) / count. The offsets centre L, and the unbiased forms drop the diagonal.
     """
 
     gram: Gram
     offsets: Float[Array, " n"]
-    size: Scalar  # the rows that count. Any others must be zero in both Grams
+    size: Scalar  # the number of real rows. Any further ones are padding, and must be zero in both Grams
     centered: bool = eqx.field(static=True)
     biased: bool = eqx.field(static=True)
 
@@ -166,7 +166,7 @@ class Pairing(Module):
         return self.size * (self.size - (0 if self.biased else 3 if self.centered else 1))
 
     def map_terms(self, other: Gram, function: Callable[[Array], Any]) -> Any:
-        """Apply `function` to each block of rows of `other` ∘ W · count."""
+        """Return `function` of each block of rows of `other` ∘ W · count, concatenated."""
         rows = other.rows, self._rows
         return map_blocks(lambda block: function(other.against(block[0]) * self._unscaled(*block[1])), rows)
 

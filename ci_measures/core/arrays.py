@@ -1,4 +1,4 @@
-"""Lets one formula run on JAX arrays, and on NumPy arrays, where it is in float64 and waits for no compiler."""
+"""Helpers that let one formula run on JAX arrays, or on NumPy arrays in float64 with no compilation."""
 
 import contextlib
 import dataclasses
@@ -80,7 +80,7 @@ def safe_sqrt(value: Any) -> Any:
 
 
 def row_products(a: Float[Array, "*rows p"], b: Float[Array, "*rows q"]) -> Float[Array, "*rows p*q"]:
-    """Return each row's flattened outer product. Together they are a factor of (a aᵀ) ∘ (b bᵀ)."""
+    """Return each row's flattened outer product. The result's Gram matrix is (a aᵀ) ∘ (b bᵀ)."""
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):  # stored column by column
         products = np.multiply(a.T[:, None], b.T[None], order="C")
         return products.reshape(a.shape[-1] * b.shape[-1], *products.shape[2:]).T
@@ -98,7 +98,7 @@ def joined_columns(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _map_numbers(convert: Callable[[Any, Any], Any], tree: _Tree) -> _Tree:
-    """Convert floats and arrays. A user's integers may be indices or counts, so they keep their type."""
+    """Return the tree with floats and arrays converted. Integers may be indices, so they keep their type."""
 
     def leaf(value: Any) -> Any:
         if isinstance(value, float) or eqx.is_inexact_array(value):
@@ -148,7 +148,7 @@ def by_first_appearance(labels: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class LazyRows:
-    """An array that is too large to hold. Its rows are made when they are asked for."""
+    """An array that is too large for memory, whose rows are computed when they are indexed."""
 
     make: Callable[[Any], Any]
     shape: tuple[int, ...]
@@ -161,5 +161,5 @@ class LazyRows:
 
 
 def lazy_products(a: Any, b: Any) -> LazyRows:
-    """Return the lazy `row_products` of two arrays, either of which may be lazy too."""
+    """Return `row_products` as `LazyRows`. Either argument may be lazy too."""
     return LazyRows(lambda rows: row_products(a[rows], b[rows]), (len(a), a.shape[1] * b.shape[1]))

@@ -1,7 +1,7 @@
-"""How `vmap` runs on a CPU: one element after another.
+"""A `vmap` rule that runs the elements one after another on a CPU.
 
-There a batch only pushes each element out of the cache, and makes a loop wait for the slowest. Worse, two batched
-LAPACK calls can each take a thread and wait for the other's for ever (jaxlib 0.10 on two cores).
+On a CPU, batching evicts each element from the cache, and makes a while loop wait for the slowest element. Worse,
+two batched LAPACK calls can deadlock, each holding a thread that the other needs (jaxlib 0.10 on two cores).
 """
 
 import functools
@@ -16,7 +16,7 @@ from jax.custom_batching import custom_vmap
 from ci_measures.core.arrays import Array, stop_gradient
 
 
-def _with_rule(function: Callable[[list[Array]], list[Array]]) -> Callable[[list[Array]], list[Array]]:
+def _with_vmap_rule(function: Callable[[list[Array]], list[Array]]) -> Callable[[list[Array]], list[Array]]:
     wrapped = custom_vmap(function)
 
     @wrapped.def_vmap
@@ -32,26 +32,27 @@ def _with_rule(function: Callable[[list[Array]], list[Array]]) -> Callable[[list
     return wrapped
 
 
-def in_turn_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+def sequential_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return `function` with a `vmap` rule that loops on a CPU and batches elsewhere. It has no reverse mode."""
 
     def call(*arguments: Any) -> Any:
         arrays, rest = eqx.partition(arguments, eqx.is_array)
         traced, shapes = jax.make_jaxpr(lambda a: function(*eqx.combine(a, rest)), return_shape=True)(arrays)
-        # Constants become arguments, because `cond` may batch them, and `custom_vmap` refuses that of its own.
+        # Constants become arguments, because `cond` may batch them, and `custom_vmap` refuses batched constants.
         jaxpr, count = traced.jaxpr, len(traced.consts)
-        flat = _with_rule(lambda values: jax.core.eval_jaxpr(jaxpr, values[:count], *values[count:]))
+        flat = _with_vmap_rule(lambda values: jax.core.eval_jaxpr(jaxpr, values[:count], *values[count:]))
         return jax.tree.unflatten(jax.tree.structure(shapes), flat([*traced.consts, *jax.tree.leaves(arrays)]))
 
     return call
 
 
-def call_in_turn_on_cpu(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Return `in_turn_on_cpu(function)(*arguments)`, but differentiable. Under a gradient it is batched as usual."""
+@eqx.filter_jit
+def call_compiled(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Return `function(*arguments)` under `jit` and `sequential_on_cpu`. Under `grad`, it is batched as usual."""
 
     @eqx.filter_custom_jvp
     def call(arguments: Any) -> Any:
-        return in_turn_on_cpu(function)(*arguments)
+        return sequential_on_cpu(function)(*arguments)
 
     @call.def_jvp
     def _(primals: Any, tangents: Any) -> Any:
@@ -60,8 +61,8 @@ def call_in_turn_on_cpu(function: Callable[..., Any], *arguments: Any) -> Any:
     return call(arguments)
 
 
-_eigh = jax.jit(in_turn_on_cpu(jax.numpy.linalg.eigh))
-_qr_triangle = jax.jit(in_turn_on_cpu(functools.partial(jax.numpy.linalg.qr, mode="r")))
+_eigh = jax.jit(sequential_on_cpu(jax.numpy.linalg.eigh))
+_qr_triangle = jax.jit(sequential_on_cpu(functools.partial(jax.numpy.linalg.qr, mode="r")))
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:

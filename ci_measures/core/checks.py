@@ -67,6 +67,7 @@ def same_index(**values: Any) -> None:
 
 
 def approximation(tolerance: float, rank: int | None) -> None:
+    """Refuse a tolerance or a rank that no low-rank approximation of a kernel can have."""
     if not 0 <= tolerance < 1:
         raise ValueError(f"tolerance must be at least 0 and below 1, got {tolerance}")
     if rank is not None:

@@ -14,14 +14,14 @@ def _counts(values: np.ndarray) -> np.ndarray:
 def are_classes(values: np.ndarray) -> bool:
     """Return whether the values are integers, and either few, or each in at least as many rows as there are values.
 
-    Classes can express any function of a quantity, so with rows enough they are right under either reading.
+    Classes can express any function of a quantity, so with enough rows they are right under either reading.
     """
     counts = _counts(values)
     return len(counts) > 0 and bool(len(counts) <= FEW_CLASSES or counts.min() >= len(counts))
 
 
 def question(name: str, values: np.ndarray) -> str:
-    """Return a warning if there are many integers that repeat, as both ages and codes do, or else an empty string."""
+    """Return a warning if the values are many integers that repeat, as both ages and codes do, or else ""."""
     counts = _counts(values)
     if not FEW_CLASSES < len(counts) <= counts.sum() / 2:
         return ""

@@ -20,7 +20,7 @@ class Module(eqx.Module):
 
 
 def nodes(tree: Any) -> Iterator[Any]:
-    """Yield a tree and all that it holds, in static fields too."""
+    """Yield a tree and every object within it, including those in static fields."""
     yield tree
     held = vars(tree) if isinstance(tree, eqx.Module) else tree
     for child in held.values() if isinstance(held, dict) else held if isinstance(held, tuple | list) else ():
@@ -28,5 +28,5 @@ def nodes(tree: Any) -> Iterator[Any]:
 
 
 def is_users(value: object) -> bool:
-    """Return whether its class is from outside the library."""
+    """Return whether the value's class is defined outside the library."""
     return not type(value).__module__.startswith("ci_measures.")

@@ -14,14 +14,14 @@ from jaxtyping import Float
 from scipy.linalg import lapack
 
 from ci_measures.core.arrays import Array, matmul, namespace
-from ci_measures.core.batching import eigh, in_turn_on_cpu
+from ci_measures.core.batching import eigh, sequential_on_cpu
 
 # Round-off in G can make its least eigenvalue about −size · eps of its diagonal, where Cholesky gives NaN.
 _ROUND_OFFS, _SMALLEST_SIZE = 2, 16
 
 
 def with_floor(ridge: Any, diagonal: Array) -> Array:
-    """Return the ridge that is really used beside a Gram with this diagonal."""
+    """Return the ridge, raised to the round-off of a Gram matrix that has this diagonal."""
     xp, precision = namespace(ridge, diagonal), np.finfo(diagonal.dtype)
     floor = _ROUND_OFFS * max(diagonal.size, _SMALLEST_SIZE) * float(precision.eps) * diagonal
     return xp.maximum(xp.asarray(ridge, diagonal.dtype), floor + float(precision.tiny) ** 0.5)
@@ -32,9 +32,9 @@ def inverse_of_lower(triangle: np.ndarray) -> np.ndarray:
     return lapack.dtrtri(triangle, lower=True, overwrite_c=True)[0]
 
 
-@jax.custom_jvp  # since reverse mode cannot pass through `in_turn_on_cpu`, without which `vmap` can deadlock
+@jax.custom_jvp  # `sequential_on_cpu` prevents a deadlock under `vmap`, but has no reverse mode
 @jax.jit
-@in_turn_on_cpu
+@sequential_on_cpu
 def _inverse_cholesky(matrix: jax.Array) -> jax.Array:
     """Return L⁻ᵀ, for matrix = L Lᵀ."""
     return solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix), dtype=matrix.dtype), lower=True).T
@@ -76,7 +76,7 @@ def solve(
 def spectrum(
     gram: Float[Array, "size size"], ridges: Float[Array, " ridges"]
 ) -> tuple[Float[Array, "size size"], Float[Array, "ridges size"]]:
-    """Return V and s such that V · diag(s[i]) is an inverse root for `ridges[i]`, from one decomposition."""
+    """Return V and s such that V · diag(s[i]) is `inverse_root(gram, ridges[i])` up to a rotation, from one `eigh`."""
     xp = namespace(gram)
     values, vectors = eigh(gram)
     values = xp.maximum(values, 0)

@@ -1,4 +1,4 @@
-"""Scales of data that survive ties, outliers and any units."""
+"""Centres and scales of data that are robust to ties, outliers and the choice of units."""
 
 from typing import Any
 
@@ -9,8 +9,8 @@ from jaxtyping import Float
 
 from ci_measures.core.arrays import Array, as_rows, is_traced, namespace, sample_indices
 
-_FARTHEST = 1e9  # so that sums of squares cannot overflow
-_ROWS = 8192  # a median is settled long before this
+_FARTHEST = 1e9  # standardised values are clipped here, so that sums of squares cannot overflow
+_ROWS = 8192  # a sample of this size gives a precise enough median
 _NORMAL_MEDIAN_DEVIATION = 0.6745
 _TRIMMED = 0.005  # of each tail: enough for a stray value, and too little to move a normal column's moments
 _SCORE_MARGIN = 0.01  # keeps normal scores within ±2.3, however many the rows
@@ -37,6 +37,7 @@ def _typical_distance(rows: Array, centres: Array) -> Array:
 
 
 def centre_and_scale(values: Array) -> tuple[Array, Array]:
+    """Return each column's median and its `robust_scale`."""
     xp = namespace(values)
     rows = values if xp is jnp else values[sample_indices(len(values), _ROWS)]
     centres = _median_beyond(xp.sort(rows, axis=0), np.zeros(rows.shape[1], int))
@@ -57,7 +58,7 @@ def rescaled(values: Float[Array, "rows columns"], centres: Array, scales: Array
 
 
 def trimmed_moments(values: np.ndarray) -> tuple[float, float]:
-    """Return a mean and a standard deviation that one wild value cannot move."""
+    """Return a mean and a standard deviation that one outlier cannot move."""
     trimmed = np.clip(values, *np.quantile(values, [_TRIMMED, 1 - _TRIMMED], method="nearest"))
     return float(trimmed.mean()), float(trimmed.std() or values.std() or 1.0)
 

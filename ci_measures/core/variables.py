@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from ci_measures.core.arrays import Array, Rows, is_traced, namespace
 
-Classes: TypeAlias = tuple[tuple[float, ...], ...]  # per column its class labels, or none for a quantity
+Classes: TypeAlias = tuple[tuple[float, ...], ...]  # each column's class labels; empty for a quantity
 
 
 def classes_of(values: Float[Array, "rows columns"], categorical: Sequence[bool]) -> Classes:
@@ -27,7 +27,7 @@ def with_indicators(values: Float[Array, "rows columns"], classes: Classes) -> F
 
 
 class Variable(NamedTuple):
-    """Named columns with no missing value."""
+    """A matrix with no missing value, whose columns have names and are each numbers or class labels."""
 
     values: Float[Array, "rows columns"]
     categorical: tuple[bool, ...]

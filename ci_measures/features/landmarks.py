@@ -1,4 +1,4 @@
-"""Features from a few rows, chosen by pivoted Cholesky.
+"""Low-rank (Nyström) features from a few landmark rows, which pivoted Cholesky chooses.
 
 On NumPy arrays the rank grows until a tolerance is met. On JAX arrays it is static, and the map is a pure function.
 """
@@ -27,12 +27,13 @@ from ci_measures.kernels.base import Kernel, describe
 TOLERANCE = 1e-6
 MAX_RANK = 8192  # the transform is then 0.5 GB
 ROUND_OFF = 1e-13  # of the largest entry: a smaller pivot is noise in float64
-_POOL_ROWS = 8192  # candidates for landmarks; other rows join only if these leave them uncovered
+_POOL_ROWS = 8192  # candidates for landmarks; other rows join only if these approximate them poorly
 _CHECKED_ROUND_OFF = 100 * ROUND_OFF  # features of rows outside the pool pass through an inverse, which loses digits
 _FEWEST_BLOCK_ROWS = 1024  # with fewer, the time goes to Python
 _BLOCK_ENTRIES = 2**18  # a block of kernel values that stays in the cache
-_PIVOT_RANGE, _FEWEST_TRIED = 1e-3, 48  # of one block of pivots: most kernels then take two or three blocks
-_RANK_PER_ROOT_ROW, _RANK_COLUMNS, _LEAST_RANK, _VECTOR_WIDTH = 1.5, 4, 32, 8
+# One block of pivots spans this ratio, and is chosen among this many rows. Most kernels then need two or three blocks.
+_PIVOT_RANGE, _FEWEST_TRIED = 1e-3, 48
+_RANK_PER_ROOT_ROW, _RANK_COLUMNS, _LEAST_RANK, _VECTOR_WIDTH = 1.5, 4, 32, 8  # see `automatic_rank`
 _RANK_STEP = 32  # so that a sweep over bandwidths seldom recompiles
 _SMALLEST_PIVOT = 16  # in units of round-off: a smaller one would magnify the error of those before it
 
@@ -82,22 +83,22 @@ def _host_diagonal(kernel: Kernel, rows: np.ndarray) -> np.ndarray:
 
 
 def pivoted_cholesky(kernel: Kernel, rows: np.ndarray, tolerance: float, max_rank: int) -> tuple[Landmarks, np.ndarray]:
-    """Return a map and its values on `rows`, grown until `tolerance` or `max_rank`; `error` says which.
+    """Return a map and its values on `rows`. The rank grows until `tolerance` is met or `max_rank` is reached.
 
     Pivots are taken a block at a time, so the work is matrix products. As k − φφᵀ is positive
     semi-definite, its diagonal bounds every entry.
     """
     validity.check(kernel, rows)
-    missing = _host_diagonal(kernel, rows)
-    largest = max(missing.max(), np.finfo(float).tiny)
+    residual = _host_diagonal(kernel, rows)
+    largest = max(residual.max(), np.finfo(float).tiny)
     threshold = max(tolerance, ROUND_OFF) * largest
     factor, pivots = np.empty((len(rows), 0)), np.empty(0, int)
-    while len(pivots) < max_rank and missing.max() > threshold:
+    while len(pivots) < max_rank and residual.max() > threshold:
         # Small pivots wait for the large ones, which keeps the triangle well conditioned.
-        floor = max(threshold, _PIVOT_RANGE * missing.max())
-        live = np.flatnonzero(missing > floor)
-        evenly = np.linspace(0, len(live) - 1, min(len(live), max(_FEWEST_TRIED, len(pivots))), dtype=int)
-        tried = np.union1d(live[evenly], [missing.argmax()])
+        floor = max(threshold, _PIVOT_RANGE * residual.max())
+        candidates = np.flatnonzero(residual > floor)
+        evenly = np.linspace(0, len(candidates) - 1, min(len(candidates), max(_FEWEST_TRIED, len(pivots))), dtype=int)
+        tried = np.union1d(candidates[evenly], [residual.argmax()])
         block = kernel(rows[tried], rows[tried]) - factor[tried] @ factor[tried].T
         triangle, order, count, _ = lapack.dpstrf(block, tol=floor, lower=True)
         count = min(count, max_rank - len(pivots))
@@ -108,23 +109,23 @@ def pivoted_cholesky(kernel: Kernel, rows: np.ndarray, tolerance: float, max_ran
         if len(pivots):
             columns = columns - matmul(factor, factor[chosen].T)
         columns = matmul(columns, inverse_of_lower(np.tril(triangle[:count, :count])).T)
-        missing = missing - squared_lengths(columns)
+        residual = residual - squared_lengths(columns)
         factor = joined_columns([factor, columns]) if len(pivots) else columns
         pivots = np.concatenate([pivots, chosen])
     if not len(pivots):  # the kernel is zero on these rows
         return Landmarks(kernel, rows[:1], np.zeros((1, 1)), 0.0), np.zeros((len(rows), 1))
-    error = max(missing.max(), 0) / largest
+    error = max(residual.max(), 0) / largest
     return Landmarks(kernel, rows[pivots], inverse_of_lower(np.tril(factor[pivots])).T, error), factor
 
 
 def factorize(kernel: Kernel, rows: np.ndarray, tolerance: float = TOLERANCE) -> Landmarks:
-    """Return a map whose error is at most `tolerance` on all of `rows`, or a ValueError.
+    """Return a map whose error is at most `tolerance` on all of `rows`. Raise a ValueError if that takes too many.
 
     Where the kernel has full rank, or `tolerance` is 0, every row that adds more than round-off becomes a
     landmark. That is the dense form.
     """
     pool = sample_indices(len(rows), _POOL_ROWS)
-    # Beyond the pool, a rank near the pool's size would only be the start.
+    # If the pool needs a rank near its own size, the other rows would need far more, so give up early.
     max_rank = MAX_RANK if len(pool) == len(rows) else MAX_RANK // 4
     bound = max(tolerance, _CHECKED_ROUND_OFF)
     while True:
@@ -139,11 +140,11 @@ def factorize(kernel: Kernel, rows: np.ndarray, tolerance: float = TOLERANCE) ->
             )
         diagonal = _host_diagonal(kernel, rows)
         kept = [(features(rows[block]) ** 2).sum(axis=1) for block in row_blocks(len(rows), features.rank)]
-        missing = (diagonal - np.concatenate(kept)) / max(diagonal.max(), np.finfo(float).tiny)
-        uncovered = np.setdiff1d(np.flatnonzero(missing > bound), pool)
-        if not len(uncovered):
-            return Landmarks(kernel, features.points, features.transform, max(missing.max(), 0))
-        pool = np.union1d(pool, uncovered[sample_indices(len(uncovered), _POOL_ROWS)])
+        residual = (diagonal - np.concatenate(kept)) / max(diagonal.max(), np.finfo(float).tiny)
+        poorly_fitted = np.setdiff1d(np.flatnonzero(residual > bound), pool)
+        if not len(poorly_fitted):
+            return Landmarks(kernel, features.points, features.transform, max(residual.max(), 0))
+        pool = np.union1d(pool, poorly_fitted[sample_indices(len(poorly_fitted), _POOL_ROWS)])
 
 
 def greedy_factor(
@@ -156,20 +157,20 @@ def greedy_factor(
     floor = _SMALLEST_PIVOT * jnp.finfo(rows.dtype).eps * largest
 
     def step(carry: tuple[jax.Array, jax.Array], index: jax.Array) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
-        factor, missing = carry
-        pivot = missing.argmax()
+        factor, residual = carry
+        pivot = residual.argmax()
         explained = matmul(jax.lax.dynamic_index_in_dim(factor, pivot, 1, keepdims=False), factor)
         column = kernel(rows[pivot][None], rows)[0] - explained
-        column = jnp.where(missing[pivot] > floor, column / jnp.sqrt(jnp.maximum(missing[pivot], floor)), 0)
-        return (factor.at[index].set(column), (missing - column**2).at[pivot].set(-1)), pivot
+        column = jnp.where(residual[pivot] > floor, column / jnp.sqrt(jnp.maximum(residual[pivot], floor)), 0)
+        return (factor.at[index].set(column), (residual - column**2).at[pivot].set(-1)), pivot
 
     empty = jnp.zeros((rank, len(rows)), rows.dtype)
-    (factor, missing), pivots = jax.lax.scan(step, (empty, diagonal), jnp.arange(rank))
-    return pivots, factor.T, jnp.maximum(missing.max(), 0) / largest
+    (factor, residual), pivots = jax.lax.scan(step, (empty, diagonal), jnp.arange(rank))
+    return pivots, factor.T, jnp.maximum(residual.max(), 0) / largest
 
 
 def with_rank(kernel: Kernel, rows: Float[Array, "rows columns"], rank: int) -> Landmarks:
-    """Return a map of `rank` features (the Nyström method), as a pure function. At the number of rows it is dense."""
+    """Return a map of `rank` features as a pure function. It is exact if `rank` is the number of rows."""
     validity.check(kernel, rows)
     if rank >= len(rows):
         points, error = rows, jnp.zeros((), rows.dtype)
@@ -180,7 +181,7 @@ def with_rank(kernel: Kernel, rows: Float[Array, "rows columns"], rank: int) -> 
 
 
 def automatic_rank(rows: int, columns: int) -> int:
-    """Return a static rank: above the degrees of freedom that a regression on so many rows can use.
+    """Return a static rank that exceeds the degrees of freedom which a regression on so many rows can use.
 
     Those grow about as √rows, and faster with each of the first few columns.
     """
@@ -198,4 +199,5 @@ def feature_map(kernel: Kernel, rows: Array, tolerance: float = TOLERANCE, rank:
 
 
 def static_rank(rows: Array, tolerance: float, rank: int | None) -> int:
+    """Return `rank` if it is given, or else the automatic rank, or the number of rows if `tolerance` is 0."""
     return min(len(rows), rank or (automatic_rank(*rows.shape) if tolerance else len(rows)))

@@ -20,11 +20,11 @@ Right: TypeAlias = Float[Array, "m columns"]
 Entries: TypeAlias = Float[Array, "n m"]
 Diagonal: TypeAlias = Float[Array, " n"]
 
-_DIAGONAL_BLOCK = 256  # rows whose Gram is cheap beside the cost of a call
+_DIAGONAL_BLOCK = 256  # rows whose whole Gram matrix costs little more than calling the kernel at all
 
 
 def as_float(value: Any) -> Any:
-    """Return integers and lists as floating-point leaves, which have a gradient."""
+    """Return integers and lists in floating point, so that they can be differentiated."""
     if isinstance(value, list | tuple | np.ndarray):
         return np.asarray(value, float) if namespace(value) is np else jnp.asarray(value, float)
     return float(value) if isinstance(value, int | np.integer) else value
@@ -158,13 +158,15 @@ class Columns(Kernel):
 
 
 def listed(kernels: Kernel | Sequence[Kernel]) -> list[Kernel]:
+    """Return one kernel or several as a list, and refuse anything else."""
     found = list(kernels) if isinstance(kernels, list | tuple) else [kernels]
-    for wrong in (kernel for kernel in found or [kernels] if not isinstance(kernel, Kernel)):
-        if isinstance(wrong, type) and issubclass(wrong, Kernel):
-            raise ValueError(f"expected a kernel, got the class {wrong.__name__}: call it, as in {wrong.__name__}(...)")
-        hint = ". Make a function the `gram` method of a subclass of Kernel" if callable(wrong) else ""
-        raise ValueError(f"expected a kernel from ci_measures.kernels, or a list of them, got {kernels!r}{hint}")
-    return found  # type: ignore[return-value]
+    wrong = [kernel for kernel in found or [kernels] if not isinstance(kernel, Kernel)]
+    if not wrong:
+        return found  # type: ignore[return-value]
+    if isinstance(first := wrong[0], type) and issubclass(first, Kernel):
+        raise ValueError(f"expected a kernel, got the class {first.__name__}: call it, as in {first.__name__}(...)")
+    hint = ". Make a function the `gram` method of a subclass of Kernel" if callable(first) else ""
+    raise ValueError(f"expected a kernel from ci_measures.kernels, or a list of them, got {kernels!r}{hint}")
 
 
 def _describe_field(value: Any) -> str:

@@ -16,7 +16,7 @@ _WIDTHS = (2.0 ** np.arange(3, -6, -1)).tolist()  # from nearly linear to about 
 
 
 def default_kernel(values: Float[Array, "rows columns"], labels: Sequence[bool]) -> Kernel:
-    """Return Gaussian at the default bandwidth on the numeric columns, times delta on the class labels."""
+    """Return a Gaussian at the default bandwidth on the numeric columns, times a delta kernel on the labels."""
     classes, numbers = np.flatnonzero(labels), np.flatnonzero(np.logical_not(labels))
     if not len(numbers):
         return Delta()
@@ -25,7 +25,7 @@ def default_kernel(values: Float[Array, "rows columns"], labels: Sequence[bool])
 
 
 def widened(default: Kernel, width: float) -> Kernel:
-    """Return a default kernel, whose only leaves are bandwidths, at `width` times them."""
+    """Return a default kernel with its bandwidths, which are its only leaves, multiplied by `width`."""
     return jax.tree.map(lambda bandwidth: width * bandwidth, default)
 
 

@@ -10,16 +10,16 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from ci_measures.core.arrays import Scalar, host_device, namespace, stop_gradient, to_device, to_host
-from ci_measures.core.batching import call_in_turn_on_cpu
+from ci_measures.core.batching import call_compiled
 
 _Tree = TypeVar("_Tree")
 
-_LEARNING_RATE = 0.25  # in the logarithm of a bandwidth: thirty steps can cross the whole of `_RANGE`
-_MOMENTA = 0.8, 0.9  # Adam's. With a long memory, an idle column stops widening as its gradient fades
-_RANGE = 4.0  # the most that a logarithm may move. Beyond, a Gram is the identity or constant, to round-off
+_LEARNING_RATE = 0.25  # in the logarithm of a bandwidth, so that thirty steps can cover `_MAX_MOVE`
+_MOMENTA = 0.8, 0.9  # Adam's. With its usual ones, an irrelevant column stops widening as its gradient fades
+_MAX_MOVE = 4.0  # of a logarithm. Beyond it, a Gram matrix is the identity or constant, to round-off
 _NARROWINGS = (-1.2, -2.4, -3.6)  # a wide kernel has no gradient towards structure that is 3, 10 or 35 times finer
 _WIDENING = 1.0  # of the other columns while one is tried, so that they do not drown it
-_MOST_SCANNED = 128  # numbers in a leaf; more are a network's weights, for which one at a time says nothing
+_MOST_SCANNED = 128  # numbers in a leaf. A larger leaf is a network's weights, which mean nothing one at a time
 
 
 def _is_scale(leaf: jax.Array) -> jax.Array:
@@ -29,7 +29,7 @@ def _is_scale(leaf: jax.Array) -> jax.Array:
 def _moved(leaf: jax.Array, step: jax.Array) -> jax.Array:
     """Return the leaf after a step. A positive one is a scale and is multiplied; any other is shifted."""
     size = jnp.sqrt((leaf**2).mean())
-    return jnp.where(_is_scale(leaf), leaf * jnp.exp(step), leaf + jnp.where(size > 0, size, 1) * step / _RANGE)
+    return jnp.where(_is_scale(leaf), leaf * jnp.exp(step), leaf + jnp.where(size > 0, size, 1) * step / _MAX_MOVE)
 
 
 def _starts(sizes: list[int]) -> np.ndarray:
@@ -45,11 +45,11 @@ def _starts(sizes: list[int]) -> np.ndarray:
 
 
 def minimize(
-    objective: Callable[[_Tree], Scalar], start: _Tree, steps: int, price: Callable[[jax.Array], Scalar]
+    objective: Callable[[_Tree], Scalar], start: _Tree, steps: int, penalty: Callable[[jax.Array], Scalar]
 ) -> _Tree:
-    """Return the tree of least objective that the search meets. Its floating-point array leaves are what moves.
+    """Return the tree with the lowest objective that the search visits. Only its floating-point arrays change.
 
-    For each leaf of scales, `price` penalises changes in their logarithms, to keep them from fitting noise.
+    For each positive leaf, `penalty` is applied to the change in its logarithm, to keep it from fitting noise.
     """
     import optax  # slow to import, and only learning needs it
 
@@ -62,8 +62,8 @@ def minimize(
         return eqx.combine(jax.tree.map(_moved, leaves, unravel(position)), rest)
 
     def loss(position: jax.Array) -> jax.Array:
-        prices = jax.tree.map(lambda leaf, step: jnp.where(_is_scale(leaf), price(step), 0), leaves, unravel(position))
-        value = objective(tree_at(position)) + sum(jax.tree.leaves(prices))
+        costs = jax.tree.map(lambda leaf, step: jnp.where(_is_scale(leaf), penalty(step), 0), leaves, unravel(position))
+        value = objective(tree_at(position)) + sum(jax.tree.leaves(costs))
         return jnp.where(jnp.isnan(value), jnp.inf, value)
 
     optimizer = optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, steps), *_MOMENTA)
@@ -73,7 +73,7 @@ def minimize(
         value, gradient = jax.value_and_grad(loss)(position)
         with jax.numpy_dtype_promotion("standard"):  # Optax mixes its integer count with floats
             update, state = optimizer.update(gradient, state)
-        return (jnp.clip(position + update.astype(position.dtype), -_RANGE, _RANGE), state), (value, position)
+        return (jnp.clip(position + update.astype(position.dtype), -_MAX_MOVE, _MAX_MOVE), state), (value, position)
 
     starts = jnp.asarray(_starts([leaf.size for leaf in jax.tree.leaves(leaves)]), flat.dtype)
     first = starts[jax.lax.map(loss, starts).argmin()]
@@ -81,12 +81,9 @@ def minimize(
     return tree_at(positions[values.argmin()])
 
 
-_compiled = eqx.filter_jit(call_in_turn_on_cpu)
-
-
 def run_search(search: Callable[..., _Tree], *arguments: Any) -> _Tree:
-    """Call `search` compiled, with no gradient. On NumPy arrays it runs at once, in float64."""
+    """Return the result of `search`, compiled and with no gradient. On NumPy arrays it runs eagerly, in float64."""
     if namespace(arguments) is jnp:
-        return _compiled(search, *stop_gradient(to_device(arguments)))
+        return call_compiled(search, *stop_gradient(to_device(arguments)))
     with jax.core.eval_context(), jax.enable_x64(True), jax.default_device(host_device()):
-        return to_host(_compiled(search, *to_device(arguments)))
+        return to_host(call_compiled(search, *to_device(arguments)))

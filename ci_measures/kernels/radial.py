@@ -15,8 +15,8 @@ from ci_measures.core.arrays import Array, Scalar, matmul, namespace, safe_sqrt,
 from ci_measures.kernels.base import Diagonal, Entries, Kernel, Left, Right, as_float
 
 _FEW_COLUMNS = 8  # up to this many, distances come from differences, which cannot cancel
-_NEAR_SQUARED = 256  # bandwidths² from their centre, within which a product's cancellation stays below 1e-13
-_LEAST_EXPONENT = -80  # NumPy does not flush subnormal numbers, which are slow
+_NEAR_SQUARED = 256  # in squared bandwidths from the points' centre. Within it, cancellation stays below 1e-13
+_LEAST_EXPONENT = -80  # lower ones give subnormal numbers, which are slow in NumPy
 
 
 def _inverse_bandwidths(a: Left, bandwidth: Any) -> Array:

@@ -1,4 +1,4 @@
-"""Checks on a user's kernel. An invalid one raises no error of its own: it gives confident, wrong answers."""
+"""Checks on a user's kernel. Without them, an invalid kernel would raise no error and give wrong answers."""
 
 from typing import Any
 
@@ -18,6 +18,7 @@ def has_users_kernel(tree: Any) -> bool:
 
 
 def _fault(kernel: Kernel, rows: np.ndarray) -> str | None:
+    """Return why the function is not a valid kernel on these rows, or None if it is one."""
     gram = kernel(rows)
     if not np.isfinite(gram).all():
         return "its entries are not all finite"
@@ -32,7 +33,7 @@ def _fault(kernel: Kernel, rows: np.ndarray) -> str | None:
 
 
 def check(kernels: Any, rows: Any = None) -> None:
-    """Refuse what is not None, a kernel or a list of them. Try a user's on a few of `rows`, unless they are traced."""
+    """Refuse anything but None, a kernel or a list of them. A user's kernel is also tried on a few untraced `rows`."""
     for kernel in () if kernels is None else listed(kernels):
         if rows is None or not len(rows) or not has_users_kernel(kernel) or is_traced(kernel, rows):
             continue

@@ -12,12 +12,12 @@ from ci_measures.methods.validity import ValidityWarning
 class Circe(ResidualPairing):
     """The pairing of K_X with K_Y ∘ Kᶜ_Z (Pogodin, Deka, Li, Sutherland, Veitch and Gretton, arXiv:2212.08645).
 
-    Only Z is regressed, so that regression's error alone can make it reject: a good penalty, and a poor test. By
+    Only Z is regressed, so that regression's error alone can make it reject, and it is better as a penalty. By
     default half the rows are tested.
     """
 
     @property
-    def _fits(self) -> tuple[int, int]:
+    def _regression_counts(self) -> tuple[int, int]:
         return 0, 1
 
     def _residuals(self, sample: Sample, evidence: Evidence, rng: Rng) -> list[np.ndarray]:

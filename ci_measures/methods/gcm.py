@@ -18,6 +18,7 @@ _MAX_ENTRIES = 200_000_000
 
 
 def _largest_t(terms: Array, draws: int, rng: Rng) -> tuple[Outcome, str]:
+    """Return the test of the largest |t| among the columns of `terms`, and the name of its null distribution."""
     xp, statistic = namespace(terms), abs(t_statistics(terms)).max()
     if terms.shape[1] == 1:
         return Outcome(statistic, 2 * nulls.normal_tail(statistic), abs(rng.standard_normal((draws,)))), "normal"
@@ -43,7 +44,7 @@ class Gcm(Conditional):
     regression_kernel_x: Any = None
 
     def _run(self, sample: Sample, rng: Rng) -> Evidence:
-        regressions = self._regressions(sample, self._numbers(sample.x), self._numbers(sample.z))
+        regressions = self._regressions(sample, self._targets(sample.x), self._targets(sample.z))
         if sample.rows * regressions[0].targets.shape[1] * regressions[1].targets.shape[1] > _MAX_ENTRIES:
             raise ValueError(f"gcm is limited to {_MAX_ENTRIES:,} rows × X columns × Z columns; use method='auto'")
         if self.split == "auto":
@@ -58,4 +59,4 @@ class Gcm(Conditional):
         return Evidence(outcome, null, split, (Linear(), Linear(), None), (x.residuals, z.residuals), (x, z))
 
     def _warnings(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[ValidityWarning, ...]:
-        return diagnostics.poor_regressions(misfits)  # its null holds in sample too
+        return diagnostics.poor_regressions(misfits)  # its null distribution also holds for in-sample residuals

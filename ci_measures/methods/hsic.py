@@ -18,7 +18,7 @@ class Hsic(Paired):
         maps = tuple(map(self._feature_map, (self.kernel_x, self.kernel_z), variables))
         features = (feature_map(variable.values) for feature_map, variable in zip(maps, variables, strict=True))
         x, z = (values - values.mean(axis=0, keepdims=True) for values in features)
-        outcome, null = self._pair(factor_gram(x), factor_gram(z), sample, split, rng)
+        outcome, null = self._test_pairing(factor_gram(x), factor_gram(z), sample, split, rng)
         return Evidence(outcome, null, split, (maps[0].kernel, maps[1].kernel, None), (x, z), maps=maps)
 
     def _warnings(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[ValidityWarning, ...]:

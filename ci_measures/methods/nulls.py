@@ -1,4 +1,4 @@
-"""Null distributions: the wild bootstrap in its three forms, and the gamma approximation."""
+"""Null distributions: the wild bootstrap, and the gamma approximation."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -30,11 +30,11 @@ from ci_measures.system import sharding
 Factors = tuple[Any, Any]  # (a, b), arrays or `LazyRows`, which stand for the terms Tᵢ = aᵢ ⊗ bᵢ
 
 MAX_OPERATIONS = 2e13
-_NORMAL_UNITS = 800  # from here on, a sum of randomly signed terms is as good as normal
+_NORMAL_UNITS = 800  # a sum of at least so many randomly signed terms is treated as normal
 GRAM_ROWS = 8192  # a float32 Gram of them is 0.27 GB
 _CHUNK_ENTRIES, _CHUNK_ROWS = 2**22, 8192
 _MAX_DRAWN_ENTRIES = 5e8
-_VARIANCE_UNITS = 192  # a mean over their pairs is good to a few percent
+_VARIANCE_UNITS = 192  # the pairs of so many units estimate a variance to a few percent
 _LEAST_DEGREES = 1e-3  # of a fitted chi-square law, whose normal score divides by them
 _TIE = 1e-6  # a draw that differs from the statistic by so little differs by round-off
 
@@ -68,18 +68,19 @@ def wild_pairing(pairing: Pairing, gram: Gram, flips: Float[Array, "rows draws"]
     return (flipped * flips).sum(axis=0, dtype=float) / pairing.count
 
 
-def _trace_and_energy(gram: Gram) -> tuple[Array, Array]:
+def _diagonal_and_squared_sum(gram: Gram) -> tuple[Array, Array]:
     """Return the diagonal, and the sum of the squared entries."""
 
     def of_block(block: tuple[Any, Array]) -> tuple[Array, Array]:
         entries = gram.against(block[0])
         return entries[np.arange(len(entries)), block[1]], (entries**2).sum(axis=1)
 
-    diagonal, energy = map_blocks(of_block, (gram.rows, namespace(gram.rows).arange(len(gram))))
-    return diagonal, energy.sum()
+    diagonal, squared_sum = map_blocks(of_block, (gram.rows, namespace(gram.rows).arange(len(gram))))
+    return diagonal, squared_sum.sum()
 
 
 def _gamma_matching(mean: Scalar, variance: Scalar) -> tuple[Scalar, Scalar]:
+    """Return the shape and scale of the gamma distribution with this mean and variance."""
     xp = namespace(mean)
     tiny = float(xp.finfo(xp.asarray(mean).dtype).tiny)
     mean, variance = xp.maximum(mean, tiny**0.5), xp.maximum(variance, tiny)
@@ -88,8 +89,8 @@ def _gamma_matching(mean: Scalar, variance: Scalar) -> tuple[Scalar, Scalar]:
 
 def gamma_parameters(first: Pairing, second: Pairing, tested: Float[Array, "rows 1"]) -> tuple[Scalar, Scalar]:
     """Return the shape and scale that match the centred biased statistic's mean and variance (Zhang et al., 2011)."""
-    diagonal, energy = _trace_and_energy(first.as_gram() * second.as_gram() * factor_gram(tested))
-    return stop_gradient(_gamma_matching(diagonal.sum() / first.count, 2 * energy / first.count**2))
+    diagonal, squared_sum = _diagonal_and_squared_sum(first.as_gram() * second.as_gram() * factor_gram(tested))
+    return stop_gradient(_gamma_matching(diagonal.sum() / first.count, 2 * squared_sum / first.count**2))
 
 
 def gamma_tail(statistic: Scalar, shape: Scalar, scale: Scalar) -> Scalar:
@@ -101,27 +102,29 @@ def cross_pvalue(
 ) -> Scalar:
     """Return the p-value of the sum of ⟨firstᵢ, secondⱼ⟩ ⟨bᵢ, bⱼ⟩ over the pairs of rows in different units.
 
-    It is by the gamma law that has the wild bootstrap's mean and variance, so it takes no draws.
+    It comes from the gamma distribution with the wild bootstrap's mean and variance, so it needs no draws.
     """
     total = (matmul(first.T, b) * matmul(second.T, b)).sum()
     if groups is None:
         units, some = len(b), sample_indices(len(b), _VARIANCE_UNITS)
-        own = ((first * second).sum(axis=1) * (b**2).sum(axis=1)).sum()
+        diagonal_sum = ((first * second).sum(axis=1) * (b**2).sum(axis=1)).sum()
         pairs = matmul(first[some], second[some].T) * matmul(b[some], b[some].T)
     else:
-        units, own, kept = len(groups.sizes), 0.0, []
+        units, diagonal_sum, kept = len(groups.sizes), 0.0, []
         for chunks in zip(*(unit_terms([(a, b)], groups) for a in (first, second)), strict=True):
-            own += np.vdot(*chunks)
+            diagonal_sum += np.vdot(*chunks)
             kept.append(np.stack(chunks)[:, :: -(-units // _VARIANCE_UNITS)])
         left, right = np.concatenate(kept, axis=1)
         pairs = left @ right.T
-    energy = (((pairs + pairs.T) / 2) ** 2).sum() - (pairs.diagonal() ** 2).sum()
-    variance = 2 * energy * (units * (units - 1.0) / (len(pairs) * (len(pairs) - 1)))
-    mean = namespace(own).maximum(own, safe_sqrt(variance / 2))  # no sum of squares is more skewed than one square
-    return gamma_tail(total - own + mean, *_gamma_matching(mean, variance))
+    squared_sum = (((pairs + pairs.T) / 2) ** 2).sum() - (pairs.diagonal() ** 2).sum()
+    variance = 2 * squared_sum * (units * (units - 1.0) / (len(pairs) * (len(pairs) - 1)))
+    # The floor holds because no sum of squares is more skewed than one square.
+    mean = namespace(diagonal_sum).maximum(diagonal_sum, safe_sqrt(variance / 2))
+    return gamma_tail(total - diagonal_sum + mean, *_gamma_matching(mean, variance))
 
 
 def _terms(*factors: Array) -> Array:
+    """Return the `row_products` of each pair of factors, side by side."""
     pairs = zip(factors[::2], factors[1::2], strict=True)
     return namespace(factors).concatenate([row_products(a, b).T for a, b in pairs]).T
 
@@ -132,7 +135,7 @@ def _covariance(_: None, *factors: Array) -> Array:
 
 
 def unit_terms(components: Sequence[Factors], groups: Groups | None) -> Iterator[np.ndarray]:
-    """Return the terms of all components side by side, summed within each unit, some units at a time."""
+    """Yield chunks of the terms of all components side by side, summed within each unit."""
     factors = [factor for component in components for factor in component]
     n, width = len(factors[0]), sum(a.shape[1] * b.shape[1] for a, b in components)
     size = max(1, min(_CHUNK_ENTRIES // width, _CHUNK_ROWS))
@@ -145,7 +148,7 @@ def unit_terms(components: Sequence[Factors], groups: Groups | None) -> Iterator
             yield np.hstack([(a[chunk].mT @ b[chunk]).reshape(len(chunk), -1) for a, b in components])
 
 
-def _same_gram(a: np.ndarray, b: np.ndarray, groups: Groups | None) -> np.ndarray:
+def _narrow_factor(a: np.ndarray, b: np.ndarray, groups: Groups | None) -> np.ndarray:
     """Return a factor of the Gram matrix of the units' terms, with no more columns than there are units."""
     gram = (a @ a.T) * (b @ b.T)
     triangle, _, rank, _ = lapack.dpstrf(gram if groups is None else groups.sum(groups.sum(gram).T), lower=True)
@@ -155,7 +158,7 @@ def _same_gram(a: np.ndarray, b: np.ndarray, groups: Groups | None) -> np.ndarra
 class Norms(NamedTuple):
     draws: np.ndarray  # (draws, components)
     null: str
-    spectra: Callable[[], list[Spectrum]]  # of the components, for their far tails
+    spectra: Callable[[], list[Spectrum]]  # computes what is needed for p-values below 1 / draws
 
 
 def check_cost(rows: int, width: int, draws: int) -> None:
@@ -168,7 +171,10 @@ def check_cost(rows: int, width: int, draws: int) -> None:
 
 
 def squared_norms(components: Sequence[Factors], groups: Groups | None, draws: int, rng: np.random.Generator) -> Norms:
-    """Draw ‖Σ qᵢ Tᵢ‖² for each component, with one random q per unit, by the cheapest route."""
+    """Return draws of ‖Σ qᵢ Tᵢ‖² for each component, with one random multiplier q for each unit.
+
+    Of three ways to compute them, it takes the cheapest for these sizes.
+    """
     n = len(components[0][0])
     units = n if groups is None else len(groups.sizes)
     widths = np.array([a.shape[1] * b.shape[1] for a, b in components])
@@ -177,14 +183,14 @@ def squared_norms(components: Sequence[Factors], groups: Groups | None, draws: i
     def of_signs(drawn: np.ndarray) -> Norms:
         def spectrum(index: int) -> Spectrum:
             if n <= GRAM_ROWS and widths[index] > n:
-                narrow = _same_gram(*components[index], groups)
+                narrow = _narrow_factor(*components[index], groups)
                 return Spectrum.of_signs(lambda: [narrow], narrow.shape[1], drawn[:, index].var())
             chunks = functools.partial(unit_terms, [components[index]], groups)
             return Spectrum.of_signs(chunks, widths[index], drawn[:, index].var())
 
         return Norms(drawn, "wild bootstrap", lambda: list(map(spectrum, range(len(components)))))
 
-    if n <= GRAM_ROWS and width > n * len(components) / 2:
+    if n <= GRAM_ROWS and width > n * len(components) / 2:  # few rows and many products: use Gram matrices
         flips, norms = row_signs(rng, n, groups, draws), []
         for a, b in components:
             a, b = a.astype(np.float32), b.astype(np.float32)
@@ -195,7 +201,7 @@ def squared_norms(components: Sequence[Factors], groups: Groups | None, draws: i
         return of_signs(np.column_stack(norms))
 
     check_cost(n, width, draws)
-    if units >= _NORMAL_UNITS and width <= draws / 2:
+    if units >= _NORMAL_UNITS and width <= draws / 2:  # the sums are normal: draw from their covariance
         if groups is None:
             covariance = sharding.sum_over_rows(_covariance, None, *(f for pair in components for f in pair))
         else:
@@ -205,7 +211,7 @@ def squared_norms(components: Sequence[Factors], groups: Groups | None, draws: i
         drawn = np.add.reduceat((root @ rng.standard_normal((draws, width)).T) ** 2, starts).T
         blocks = [covariance[start:stop, start:stop] for start, stop in zip(starts, starts + widths, strict=True)]
         return Norms(drawn, "wild bootstrap with normal multipliers", lambda: list(map(Spectrum.of_normal, blocks)))
-    sums = np.zeros((draws, width))
+    sums = np.zeros((draws, width))  # otherwise, sum the signed terms a chunk at a time
     for terms in unit_terms(components, groups):
         sums += signs(rng, len(terms), draws).T @ terms.astype(np.float32)
     return of_signs(np.add.reduceat(sums**2, starts, axis=1))

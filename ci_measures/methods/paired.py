@@ -1,6 +1,7 @@
-"""What the tests that pair two Grams share: HSIC, CIRCE, KCI and SplitKCI."""
+"""The base classes of the tests whose statistic is `pair_grams` of two Gram matrices: HSIC, CIRCE, KCI and SplitKCI."""
 
 import dataclasses
+import itertools
 from typing import ClassVar
 
 import equinox as eqx
@@ -48,7 +49,8 @@ class Paired(Published):
     def __check_init__(self) -> None:
         checks.one_of("null", self.null, ("wild", "gamma"))
 
-    def _pair(self, x: Gram, z: Gram, sample: Sample, split: Split, rng: Rng) -> tuple[Outcome, str]:
+    def _test_pairing(self, x: Gram, z: Gram, sample: Sample, split: Split, rng: Rng) -> tuple[Outcome, str]:
+        """Return the statistic with its p-value and null draws, and the name of the null distribution."""
         rows, groups = len(split.test), subset(sample.groups, split.test)
         check_test_rows(rows)
         if self.null == "gamma" and groups is not None:
@@ -78,15 +80,15 @@ class ResidualPairing(Paired, Conditional):
     learn_kernels: bool = eqx.field(static=True, default=False)
     reuse_kernel_y: bool = eqx.field(static=True, default=False)
 
-    _usual_split: ClassVar[float | str] = 0.5
+    _default_split: ClassVar[float | str] = 0.5
 
     def __check_init__(self) -> None:
         if self.reuse_kernel_y and self.learn_kernels:
             raise ValueError("reuse_kernel_y and learn_kernels both choose the kernel on Y: give one of them")
 
     @property
-    def _fits(self) -> tuple[int, int]:
-        """For X and for Z: 0 leaves the side as it is, 1 regresses it, and 2 does so on each half of the rows."""
+    def _regression_counts(self) -> tuple[int, int]:
+        """How often X and Z are each regressed on Y: not at all, once, or once on each half of the training rows."""
         return 1, 1
 
     def _requested_split(self, sample: Sample) -> object:
@@ -94,15 +96,15 @@ class ResidualPairing(Paired, Conditional):
             return self.split
         if self.learn_kernels:
             return 0.5
-        regressed = [side for side, fits in zip((sample.x, sample.z), self._fits, strict=True) if fits]
+        regressed = itertools.compress((sample.x, sample.z), self._regression_counts)
         if all(map(sample.has_extras, regressed)):
             return False
-        return self._usual_split if self.regressor is None else 0.5  # the rule refits hundreds of times
+        return self._default_split if self.regressor is None else 0.5  # "auto" would refit it hundreds of times
 
     def _run(self, sample: Sample, rng: Rng) -> Evidence:
         request = self._requested_split(sample)
         split = None if request == "auto" and not self.learn_kernels else splits.choose(request, sample, rng)
-        # Before the features, which take long on many rows.
+        # Check before computing the features, which takes long on many rows.
         check_test_rows(split_rule.fewest_test_rows(sample.rows) if split is None else len(split.test))
         variables = sample.x.values, sample.z.values, sample.y
         given = self.kernel_x, self.kernel_z, self.kernel_y
@@ -120,16 +122,16 @@ class ResidualPairing(Paired, Conditional):
             maps, regressions = regressions_for(kernels)
 
         fitted, residuals = [], []
-        for regression, fits in zip(regressions, self._fits, strict=True):
+        for regression, count in zip(regressions, self._regression_counts, strict=True):
             side = regression.side
-            parts = split.halves(side, sample, rng) if fits == 2 else [split.training(side, sample)] * fits
+            parts = split.halves(side, sample, rng) if count == 2 else [split.training(side, sample)] * count
             fitted.append([regression.regress(rows, split, rng) for rows in parts])
             residuals.append([fit.residuals for fit in fitted[-1]] or [split.masked(regression.targets[split.test])])
         if self.reuse_kernel_y:
             kernels[2] = fitted[1][0].kernel
         weighted = kernel_gram(kernels[2], sample.y.values[split.test]) * factor_gram(*residuals[1])
-        outcome, null = self._pair(factor_gram(*residuals[0]), weighted, sample, split, rng)
-        x, z = (sum(parts) / fits if fits else None for parts, fits in zip(residuals, self._fits, strict=True))
+        outcome, null = self._test_pairing(factor_gram(*residuals[0]), weighted, sample, split, rng)
+        x, z = (sum(parts) / len(fits) if fits else None for parts, fits in zip(residuals, fitted, strict=True))
         return Evidence(
             outcome, null, split, (kernels[0], kernels[1], kernels[2]), (x, z), (*fitted[0], *fitted[1]), maps
         )

@@ -22,9 +22,9 @@ from ci_measures.regression.smoother import Smoother
 
 _SEARCH_ROWS = 1024  # each step holds dense Grams of them
 _STEPS = 25  # the scan has found the scale, so these only refine it
-# In units of `signal_to_noise`, for each factor e by which a bandwidth shrinks; only a narrow kernel can fit noise.
-# Near 0 that costs power on smooth laws, and at 0.4 fine structure starts to be missed.
-_NARROWING_PRICE = 0.25
+# This is taken off `signal_to_noise` for each factor e by which a bandwidth shrinks, since a narrow kernel fits noise.
+# A penalty near 0 loses power on smooth dependence, and one of 0.4 starts to miss fine structure.
+_NARROWING_PENALTY = 0.25
 
 
 def _residual_gram(gram: Float[Array, "n n"], smoother: Smoother) -> Float[Array, "n n"]:
@@ -55,14 +55,14 @@ def _search(kernels: list[Kernel], values: list[Array], roots: list[Array]) -> l
         x, z, y = (kernel(rows) for kernel, rows in zip(kernels, values, strict=True))
         return -signal_to_noise(_residual_gram(x, Smoother(roots[0])) * _residual_gram(z, Smoother(roots[1])) * y)
 
-    def price(moves: Array) -> Scalar:
-        return -_NARROWING_PRICE * jnp.minimum(moves, 0).sum()
+    def penalty(moves: Array) -> Scalar:
+        return -_NARROWING_PENALTY * jnp.minimum(moves, 0).sum()
 
-    return learning.minimize(minus_power, kernels, _STEPS, price)
+    return learning.minimize(minus_power, kernels, _STEPS, penalty)
 
 
 def _smoother_root(regression: SideRegression, rows: Array) -> Float[Array, "rows rank"]:
-    """Return the regression as a linear smoother, for which a foreign regressor is stood in.
+    """Return a root of the regression's hat matrix. `LeaveOneOut` replaces a regressor from outside the library.
 
     Its rank follows from the shape of Y alone, so that other data of that shape share a compilation.
     """

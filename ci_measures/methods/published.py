@@ -1,4 +1,4 @@
-"""What the published tests share: one algorithm each, run on JAX arrays by a direct call and on NumPy by `ci_test`."""
+"""The base classes of the published tests. A direct call runs a test on JAX arrays, and `ci_test` on NumPy's."""
 
 import abc
 import dataclasses
@@ -12,7 +12,7 @@ from jaxtyping import PRNGKeyArray
 
 from ci_measures.core import checks
 from ci_measures.core.arrays import Array, sample_indices, stop_gradient, to_device, to_host
-from ci_measures.core.batching import call_in_turn_on_cpu
+from ci_measures.core.batching import call_compiled
 from ci_measures.core.scales import standardize
 from ci_measures.core.variables import Variable
 from ci_measures.features import TOLERANCE, Landmarks, feature_map
@@ -24,7 +24,7 @@ from ci_measures.methods import diagnostics, effect, row_order, split_rule
 from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
 from ci_measures.methods.default.sides import Condition
 from ci_measures.methods.default.weights import y_weights
-from ci_measures.methods.regressions import Regressed, SideRegression
+from ci_measures.methods.regressions import SideFit, SideRegression
 from ci_measures.methods.report import Kernels, Report, degenerate, untested
 from ci_measures.methods.rng import KeyGenerator, Rng
 from ci_measures.methods.sample import Sample, Side, as_matrices
@@ -35,22 +35,19 @@ from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import subset
 from ci_measures.residuals.checks import is_step_function
 
-_CLIP = 20  # robust deviations; least squares cannot recover from a wild value
-_NEIGHBOUR_ROWS = 256  # enough for a mean cosine, and cheap beside a test
-_ALIKE = 0.3  # the cosine of neighbours' residuals is near 0 for noise, and near 1 for the remains of a curve
-_INTERPOLATION_ERROR = 1e-3  # relative to the targets: what single precision leaves of a function
-_RARE_CHANGES = 0.1  # between neighbours, over those between any two rows
+_CLIP = 20  # in robust standard deviations, since one outlier can ruin least squares
+_NEIGHBOUR_ROWS = 256  # that a direct call checks: enough for a mean cosine, and cheap compared with the test
 
 
 class Evidence(NamedTuple):
-    """All that one run of a test leaves."""
+    """The outcome of one run of a test, and the intermediate results from which `ci_test` builds its report."""
 
     outcome: Outcome
     null: str
     split: Split
     kernels: tuple[Kernel, Kernel, Kernel | None]
     residuals: tuple[Array, Array]  # of X and Z on the test rows; None where the test needs none
-    regressions: tuple[Regressed, ...] = ()
+    regressions: tuple[SideFit, ...] = ()
     maps: tuple[Landmarks, ...] = ()
 
 
@@ -89,7 +86,7 @@ class Published(BuiltIn):
         """Run the test as a pure function, which `jit`, `vmap` and `grad` pass through.
 
         Unlike `ci_test`, this gives no warnings, and takes neither categories nor groups.
-        Where what the regressions leave of both X and Z is more like a curve than noise, the p-value is 1.
+        If both X and Z look like functions of Y, so that their residuals are only regression error, the p-value is 1.
 
         Args:
           key: for the split and the draws from the null.
@@ -97,7 +94,7 @@ class Published(BuiltIn):
           z: the same rows.
           y: the same rows.
         """
-        return _compiled(_run_in_jax, to_device(self), key, *as_matrices(x, z, y))
+        return call_compiled(_run_in_jax, to_device(self), key, *as_matrices(x, z, y))
 
     def _feature_map(self, kernel: Kernel | None, variable: Variable) -> Landmarks:
         kernel = kernel or default_kernel(variable.values, variable.categorical)
@@ -129,9 +126,10 @@ class Published(BuiltIn):
         covariates = Covariates.from_columns(y.values, y.categorical, groups)
         neighbours = diagnostics.Neighbours(covariates)
         for side, values in zip(sides, residuals, strict=True):
-            # Only a side that looks like a function of Y is looked into further, by the default test's learner.
+            # The default test's regression is slow, so it only confirms a side that already looks like a function.
             is_step = all(is_step_function(column, covariates) for column in side.values.take(test).varying().values.T)
-            if (is_step or neighbours.see_no_noise(values)) and Condition.from_side(side).residualize(side).degenerate:
+            is_suspect = is_step or neighbours.look_noiseless(values)
+            if is_suspect and Condition.from_side(side).residualize(side).degenerate:
                 return degenerate(side.values.varying().names, sample.rows)
         kernel_x, kernel_z, kernel_y = evidence.kernels
         first, second = map(effect.leading, residuals)
@@ -155,23 +153,6 @@ class Published(BuiltIn):
         )
 
 
-_compiled = eqx.filter_jit(call_in_turn_on_cpu)
-
-
-def _is_function(values: Array, residuals: Array, targets: Array, nearest: Array, is_tested: Array) -> Array:
-    """Return whether nearest neighbours in Y nearly always have equal values, or have similar residuals."""
-    differs = (values[:, None] != values[None]).any(axis=2)
-    changes = (differs[np.arange(len(values)), nearest] & is_tested).astype(values.dtype)
-    norms = jnp.linalg.norm(residuals, axis=1, keepdims=True)
-    directions = residuals / (norms + jnp.finfo(values.dtype).tiny)
-    directions -= directions.mean(axis=0, keepdims=True)  # skewed noise points mostly one way
-    cosines = (directions * directions[nearest]).sum(axis=1)
-    is_step = changes.sum() < _RARE_CHANGES * differs.mean(dtype=values.dtype) * is_tested.sum(dtype=values.dtype)
-    spread = jnp.sqrt(stop_gradient(targets).var(axis=0).sum())
-    is_exact = jnp.nanmedian(jnp.where(is_tested, norms[:, 0], jnp.nan)) < _INTERPOLATION_ERROR * spread
-    return is_step | is_exact | ((changes * cosines).sum() > _ALIKE * changes.sum())
-
-
 def _are_functions(evidence: Evidence, x: Array, z: Array, y: Array) -> Array:
     """Return whether X and Z both look like functions of Y, so that the statistic is only regression error."""
     if not evidence.regressions or any(residuals is None for residuals in evidence.residuals):
@@ -182,8 +163,8 @@ def _are_functions(evidence: Evidence, x: Array, z: Array, y: Array) -> Array:
     distances = ((points[:, None] - points[None]) ** 2).sum(axis=2)
     nearest = jnp.where(is_tested[None] & ~np.eye(len(rows), dtype=bool), distances, jnp.inf).argmin(axis=1)
     of_x, of_z = (evidence.regressions[side].regression.targets for side in (0, -1))
-    x_is = _is_function(x, residuals[0], of_x, nearest, is_tested)
-    return x_is & _is_function(z, residuals[1], of_z, nearest, is_tested)
+    x_is_function = diagnostics.looks_like_function(x, residuals[0], of_x, nearest, is_tested)
+    return x_is_function & diagnostics.looks_like_function(z, residuals[1], of_z, nearest, is_tested)
 
 
 def _run_in_jax(method: Published, key: PRNGKeyArray, x: Array, z: Array, y: Array) -> Outcome:
@@ -231,6 +212,7 @@ class Conditional(Published):
             self._regressor(side, kernels)
 
     def _regressor(self, side: int, kernels: Any) -> Any:
+        """Return the regressor of X (`side` 0) or of Z (`side` 1)."""
         given = self.regressor[side] if isinstance(self.regressor, list | tuple) else self.regressor
         kernels = tuple(listed(kernels)) if isinstance(kernels, list) else kernels
         return kernel_ridge.from_options(given, kernels, self.ridge, tolerance=self.tolerance, rank=self.rank)
@@ -247,7 +229,7 @@ class Conditional(Published):
             regressions, lambda: self._feature_map(self.kernel_y, sample.y)(sample.y.values), sample, rng
         )
 
-    def _numbers(self, side: Side) -> Array:
-        """Return standardised targets, or raw ones if a given kernel and ridge ask for the papers' formula."""
+    def _targets(self, side: Side) -> Array:
+        """Return standardised targets. With a given kernel and ridge they stay raw, as in the papers' formula."""
         values = side.values.with_indicators()
         return values if self.kernel_y and self.ridge is not None else standardize(values).clip(-_CLIP, _CLIP)

@@ -13,7 +13,7 @@ from ci_measures.kernels import Kernel, Linear
 from ci_measures.methods import nulls, splits
 from ci_measures.methods.base import Outcome
 from ci_measures.methods.published import Conditional, Evidence
-from ci_measures.methods.regressions import Regressed, SideRegression
+from ci_measures.methods.regressions import SideFit, SideRegression
 from ci_measures.methods.rng import Rng
 from ci_measures.methods.sample import Sample
 
@@ -41,24 +41,24 @@ class Rbpt2(Conditional):
         values = namespace(z.values).hstack([z.values, y.values])
         both = Variable(values, z.categorical + y.categorical, z.names + y.names)
         on_both = dataclasses.replace(sample.x, y=both.take(slice(sample.rows)))
-        first = SideRegression(on_both, self._numbers(sample.x), self._regressor(0, self.regression_kernel_x))
+        first = SideRegression(on_both, self._targets(sample.x), self._regressor(0, self.regression_kernel_x))
         rows = split.training(sample.x, sample)
         g = first.fit(rows)
-        full = Regressed(first, g, rows, split.test, first.residuals(g, split.test))
+        full = SideFit(first, g, rows, split.test, first.residuals(g, split.test))
 
         named = dataclasses.replace(sample.z, values=z._replace(names=("the first regression",)))
         second = self._regressions(sample, None, g(values))[1]._replace(side=named)
         reduced = second.regress(split.training(sample.z, sample), split, rng)
-        x_less_h = full.residuals + reduced.residuals
-        gains = x_less_h**2 - full.residuals**2 + float(self.corrected) * reduced.residuals**2
+        x_minus_h = full.residuals + reduced.residuals
+        gains = x_minus_h**2 - full.residuals**2 + float(self.corrected) * reduced.residuals**2
         statistic = t_statistics(nulls.by_unit(gains.sum(axis=1, keepdims=True), sample.groups, split.test))[0]
         outcome = Outcome(statistic, nulls.normal_tail(statistic), rng.standard_normal((self.draws,)))
         kernel = getattr(g, "kernel", None)
         kernels = Linear(), kernel if isinstance(kernel, Kernel) else Linear(), None
-        return Evidence(outcome, "normal", split, kernels, (x_less_h, None), (full, reduced))
+        return Evidence(outcome, "normal", split, kernels, (x_minus_h, None), (full, reduced))
 
     def _residuals(self, sample: Sample, evidence: Evidence, rng: Rng) -> list[np.ndarray]:
-        _, z = self._regressions(sample, None, self._numbers(sample.z))
+        _, z = self._regressions(sample, None, self._targets(sample.z))
         return [
             evidence.residuals[0],
             z.regress(evidence.split.training(sample.z, sample), evidence.split, rng).residuals,

@@ -18,6 +18,8 @@ _SPECTRUM_ROWS = 1024
 
 
 class SideRegression(NamedTuple):
+    """One side's targets and the regressor to fit them with."""
+
     side: Side
     targets: Array
     regressor: Any
@@ -29,12 +31,12 @@ class SideRegression(NamedTuple):
     def residuals(self, mean: Any, rows: Array) -> Array:
         return self.targets[rows] - mean(self.side.y.values[rows])
 
-    def regress(self, rows: Array, split: splits.Split, rng: Rng) -> "Regressed":
-        """Fit on `rows`, and take the residuals of the test rows."""
+    def regress(self, rows: Array, split: splits.Split, rng: Rng) -> "SideFit":
+        """Return a fit on `rows`. If those are the test rows, a regressor from outside the library is cross-fitted."""
         if rows is split.test and not isinstance(self.regressor, KernelRegressor):
-            return Regressed(self, None, rows, rows, self.cross_fitted(rows, rng))
+            return SideFit(self, None, rows, rows, self.cross_fitted(rows, rng))
         mean = self.fit(rows, split.training_mask(rows))
-        return Regressed(self, mean, rows, split.test, split.masked(self.residuals(mean, split.test)))
+        return SideFit(self, mean, rows, split.test, split.masked(self.residuals(mean, split.test)))
 
     def cross_fitted(self, rows: Array, rng: Rng) -> Array:
         """Return each row's residual from a fit that has not seen it. A forest's in-sample residuals are too small."""
@@ -44,7 +46,9 @@ class SideRegression(NamedTuple):
         return xp.concatenate(parts)[xp.concatenate(folds).argsort()]
 
 
-class Regressed(NamedTuple):
+class SideFit(NamedTuple):
+    """A regression that was fitted on `rows`, and its residuals on the `test` rows."""
+
     regression: SideRegression
     mean: Any  # None if cross-fitted
     rows: Array
@@ -58,6 +62,7 @@ class Regressed(NamedTuple):
         return self.mean.kernel
 
     def record(self) -> Regression:
+        """Return the description of the fit that a `Result` shows."""
         (side, targets, regressor), mean, count = self.regression, self.mean, len(self.rows)
         if not isinstance(mean, ConditionalMean):
             explained = 1 - (self.residuals**2).mean(axis=0).sum() / max(targets[self.test].var(axis=0).sum(), 1e-12)

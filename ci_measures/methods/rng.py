@@ -10,7 +10,7 @@ _SIGNS_OF_BYTE = 1 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 
 
 
 class KeyGenerator:
-    """The few methods of NumPy's generator that the tests use, drawn from a key. It lives within one trace."""
+    """The methods of NumPy's generator that the tests use, on a JAX key. It has state, so use it in one trace only."""
 
     def __init__(self, key: jax.Array) -> None:
         self._key = key

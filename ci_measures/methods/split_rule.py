@@ -1,4 +1,4 @@
-"""SplitKCI's rule for the split (arXiv:2402.13196): test as many rows as the regressions can spare.
+"""SplitKCI's rule for the size of the test set (arXiv:2402.13196): the largest that leaves the regressions unbiased.
 
 A trial fits each side on two halves of the training rows. It fails if, for X and for Z alike, the two fits' residuals
 share a function of Y over all rows, under the kernel of X's regression. Their noise is independent, so what they share
@@ -25,10 +25,10 @@ from ci_measures.regression.smoother import principal_components
 
 _LEVEL = 0.05
 _TRIALS, _ALLOWED_FAILURES = 100, 5
-_CLEAN_TRIALS = 30  # so many without a failure settle it: a rate of 10% passes them less often than it passes all 100
+_CLEAN_TRIALS = 30  # with no failure end it early. A failure rate of 10% passes them less often than all 100
 _FEWEST_TEST_ROWS, _ROWS_PER_TEST_ROW = 100, 10  # a smaller test would have too little power
 _STEP, _ROWS_PER_STEP = 50, 20  # the authors' step, which beyond their 1,000 rows grows with the rows
-_COMPONENTS = 128  # of the targets and of Y; the check is a sum of squares, which the others hardly move
+_COMPONENTS = 128  # principal components of the targets and of Y. Further ones hardly change a sum of squares
 
 
 class _Refit(NamedTuple):
@@ -37,7 +37,7 @@ class _Refit(NamedTuple):
 
 
 def _refit(regression: SideRegression, rows: Array, sample: Sample) -> _Refit:
-    """The kernel and the ridge are chosen once, on `rows`, which looks at no association between X and Z."""
+    """Return a cheap way to refit. It keeps the kernel and ridge chosen on `rows`, and never compares X with Z."""
     side, n = regression.side, sample.rows
     if not isinstance(regression.regressor, KernelRegressor):
         if namespace(regression.targets) is jnp:
@@ -59,6 +59,7 @@ def _refit(regression: SideRegression, rows: Array, sample: Sample) -> _Refit:
 
 
 def _sizes(rows: int) -> np.ndarray:
+    """Return the test sizes to try, in ascending order."""
     smallest = max(_FEWEST_TEST_ROWS, rows // _ROWS_PER_TEST_ROW)
     return np.append(np.arange(smallest, rows // 2, max(_STEP, rows // _ROWS_PER_STEP)), rows // 2)
 
@@ -68,8 +69,8 @@ def _masked_split(order: Array, sizes: np.ndarray, size: Array) -> Split:
     return Split(order[sizes[0] :], order[: sizes[-1]], None, is_tested)
 
 
-def _is_settled(done: Any, failed: Any) -> Any:
-    """Return whether a size has passed."""
+def _has_passed(done: Any, failed: Any) -> Any:
+    """Return whether a size passes, after `done` trials of which `failed` is within the allowance."""
     return (done >= _TRIALS) | ((done >= _CLEAN_TRIALS) & (failed == 0))
 
 
@@ -85,7 +86,7 @@ def _first_passing_on_host(
     for index in range(len(sizes) - 1, 1, -1):
         done = failed = 0
         while failed <= _ALLOWED_FAILURES:
-            if _is_settled(done, failed):
+            if _has_passed(done, failed):
                 return index
             done, failed = done + 1, failed + fails(splits.choose(int(sizes[index]), sample, rng))
     return 1
@@ -102,7 +103,7 @@ def _first_passing_in_jax(checks: Sequence[Callable[..., Any]], sizes: np.ndarra
         gives_up = failed > _ALLOWED_FAILURES
         return jnp.where(gives_up, index - 1, index), jnp.where(gives_up, 0, done + 1), jnp.where(gives_up, 0, failed)
 
-    return jax.lax.while_loop(lambda s: (s[0] > 1) & ~_is_settled(*s[1:]), trial, (len(sizes) - 1, 0, 0))[0]
+    return jax.lax.while_loop(lambda s: (s[0] > 1) & ~_has_passed(*s[1:]), trial, (len(sizes) - 1, 0, 0))[0]
 
 
 def fewest_test_rows(rows: int) -> int:
@@ -110,7 +111,7 @@ def fewest_test_rows(rows: int) -> int:
 
 
 def choose(regressions: Sequence[SideRegression], y_features: Callable[[], Array], sample: Sample, rng: Rng) -> Split:
-    """Test sizes are tried from N/2 down to max(100, N/10), and one passes if at most 5% of its trials fail.
+    """Return the split. Sizes are tried from N/2 down to max(100, N/10), and pass if at most 5% of trials fail.
 
     As in the authors' code, the split is one step below the first that passes. `y_features` gives the kernel on Y for
     a regressor that has none of its own.

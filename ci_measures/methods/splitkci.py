@@ -22,8 +22,8 @@ class SplitKci(Kci):
     _: dataclasses.KW_ONLY
     split_z: bool = eqx.field(static=True, default=False)
 
-    _usual_split: ClassVar[float | str] = "auto"
+    _default_split: ClassVar[float | str] = "auto"
 
     @property
-    def _fits(self) -> tuple[int, int]:
+    def _regression_counts(self) -> tuple[int, int]:
         return 2, 2 if self.split_z else 1

@@ -15,12 +15,13 @@ _MIN_PART = 8
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class GivenRows:
-    """A split by rows, in a form that can be a static field."""
+    """A split that lists its rows. It compares by identity, so that it can be a static field."""
 
     rows: Any
 
 
 def as_request(split: Any) -> Any:
+    """Return a `split` argument in a hashable form."""
     if isinstance(split, np.number):
         return split.item()
     return split if isinstance(split, str | int | float | GivenRows | None) else GivenRows(split)
@@ -46,8 +47,8 @@ def folds(n: int, groups: Groups | None, count: int, rng: Rng) -> list[Array]:
 class Split(NamedTuple):
     train: Array  # empty for no split
     test: Array
-    first_half: int | None = None  # where the caller divided the training rows
-    # Where the test size is traced, `train` and `test` overlap, and this says for every row which it really is.
+    first_half: int | None = None  # the size of the first half of `train`, if the caller gave the halves
+    # If the test size is traced, `train` and `test` have their largest sizes and overlap. This marks the test rows.
     is_tested: Array | None = None
 
     @property
@@ -68,6 +69,7 @@ class Split(NamedTuple):
         return self.train if len(self.train) else self.test
 
     def halves(self, side: Side, sample: Sample, rng: Rng) -> list[Array]:
+        """Return the side's training rows in two halves, which SplitKCI fits separately."""
         training = self.training(side, sample)
         if self.first_half is not None:
             return [training[: self.first_half], training[self.first_half :]]
@@ -75,6 +77,7 @@ class Split(NamedTuple):
         return [namespace(part).asarray(training)[part] for part in parts]
 
     def in_sample(self, sample: Sample) -> bool:
+        """Return whether a side's regression is fitted on the test rows."""
         return any(self.training(side, sample) is self.test for side in (sample.x, sample.z))
 
 

@@ -111,14 +111,14 @@ class Problem(NamedTuple):
         return self.masked(self.targets[rows] if self.intercept is None else self.targets[rows] - self.intercept)
 
     def solve(self, features: Any, strength: Scalar, loo_error: Any = None, selected_on: int = 0) -> ConditionalMean:
-        """Solve (ΦᵀΦ + rows · ridge · I) weights = Φᵀ targets; on the host, a block of rows at a time."""
+        """Return the fit that solves (ΦᵀΦ + rows · strength · I) weights = Φᵀ targets, in NumPy block by block."""
         gram, cross = 0.0, 0.0
         for block in row_blocks(len(self.y), features.rank) if isinstance(self.y, np.ndarray) else [slice(None)]:
             design, targets = self.masked(features(self.y[block])), self.centred(block)
             gram, cross = gram + sharding.large_product(design.T, design), cross + matmul(design.T, targets)
         root = ridge.inverse_root(gram, self.rows * strength)
         weights = matmul(root, matmul(root.T, cross))
-        if loo_error is None:  # in JAX, where it has a gradient and there is one block
+        if loo_error is None:  # only in JAX, where one block holds all rows and the error needs a gradient
             left_out = undo_leverage(targets - matmul(design, weights), matmul(design, root), 1.0, None)
             loo_error = (left_out**2).sum() / self.rows
         selection_rows = float(selected_on) or self.rows
@@ -126,7 +126,7 @@ class Problem(NamedTuple):
 
 
 class KernelRegressor(Module):
-    """The library's regressors: each finds features of Y and a ridge, and they share the solve."""
+    """The base of the library's regressors. A subclass chooses features of Y and a ridge, and `Problem` solves."""
 
     intercept = True  # each subclass makes this a field, in its own place among its arguments
 
@@ -139,7 +139,7 @@ class KernelRegressor(Module):
         groups: Groups | None = None,
         mask: Bool[Array, " rows"] | None = None,
     ) -> ConditionalMean:
-        """Fit E[targets | Y]. On JAX arrays this is a pure function; on NumPy arrays it runs at once, in float64.
+        """Return a fit of E[targets | Y]. On JAX arrays this is pure; on NumPy arrays it runs eagerly, in float64.
 
         Args:
           y: one row per observation.

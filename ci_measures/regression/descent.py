@@ -15,16 +15,17 @@ from ci_measures.regression.base import ConditionalMean, KernelRegressor, Proble
 from ci_measures.regression.kernel_ridge import KernelRidge, LeaveOneOut
 from ci_measures.regression.smoother import principal_components
 
-_SEARCH_ROWS = 1024  # a few bandwidths are settled long before this
+_SEARCH_ROWS = 1024  # more than enough to learn a few bandwidths
 _SEARCH_TARGETS = 8  # principal components; the others hardly count in a squared error
-_FIRST_NOISE = 0.3  # √(rows · ridge), whose range in the search then spans that of `LeaveOneOut`
-# In log error times rows, for each factor e between a column's move and the median move. As in Akaike's criterion,
-# a free bandwidth gains about 2 from noise alone. At 1 equal columns drift apart, and at 8 unequal ones are held back.
-_UNEVEN_PRICE = 4.0
+_FIRST_NOISE = 0.3  # the start of √(rows · ridge), from which the search can reach every ridge of `LeaveOneOut`
+# This is added to rows · log(error) for each factor e by which a bandwidth moves differently from the median one.
+# As in Akaike's criterion, a free bandwidth gains about 2 from noise alone. A penalty of 1 lets equally relevant
+# columns drift apart, and one of 8 keeps irrelevant columns from widening.
+_UNEVEN_PENALTY = 4.0
 
 
 def leading_columns(values: Float[Array, "rows columns"], count: int) -> Float[Array, "rows count"]:
-    """Return exactly `count` columns with about the Gram of `values`, so that any rank shares a compilation."""
+    """Return `count` principal components, padded with zeros, so that inputs of any rank share a compilation."""
     leading = principal_components(values, count, centred=False)
     return namespace(leading).pad(leading, ((0, 0), (0, count - leading.shape[1])))
 
@@ -34,16 +35,16 @@ def _search(start: Kernel, y: Array, targets: Array, mask: Array | None, steps: 
         kernel, noise = settings
         return jnp.log(KernelRidge(kernel, noise**2 / len(y), rank=rank).fit(y, targets, mask=mask).loo_error)
 
-    def price(moves: Array) -> Array:
-        return _UNEVEN_PRICE * abs(moves - jnp.median(moves)).sum() / len(y)
+    def penalty(moves: Array) -> Array:
+        return _UNEVEN_PENALTY * abs(moves - jnp.median(moves)).sum() / len(y)
 
-    return learning.minimize(log_error, (start, jnp.asarray(_FIRST_NOISE, y.dtype)), steps, price)[0]
+    return learning.minimize(log_error, (start, jnp.asarray(_FIRST_NOISE, y.dtype)), steps, penalty)[0]
 
 
 class LearnedKernel(KernelRegressor):
     """Kernel ridge regression whose kernel is learned by gradient descent on the leave-one-out error.
 
-    With a bandwidth for each column, the columns of Y that say nothing are widened away. The search sees at most
+    With a bandwidth for each column, irrelevant columns of Y become wide and drop out. The search sees at most
     1,024 rows, or one of each group, and has no gradient; the ridge is then chosen as by `LeaveOneOut`. The error
     is that of the CIRCE paper (arXiv:2212.08645), which chooses from a grid.
 
@@ -74,5 +75,5 @@ class LearnedKernel(KernelRegressor):
         start = self.kernel or default_kernel(problem.y, problem.labels)
         is_used = None if mask is None else mask[:, 0] > 0
         kernel = learning.run_search(_search, start, y, targets, is_used, self.steps, self.rank)
-        rivals = [] if self.kernel else default_candidates(problem.y, problem.labels)  # in case of a local minimum
-        return LeaveOneOut([kernel, *rivals], rank=self.rank)._fit(problem)
+        defaults = [] if self.kernel else default_candidates(problem.y, problem.labels)  # in case of a local minimum
+        return LeaveOneOut([kernel, *defaults], rank=self.rank)._fit(problem)

@@ -1,4 +1,4 @@
-"""Matrices of features on the host, in which a category's indicators cost one entry a row, however many its levels."""
+"""Design matrices in NumPy, whose one-hot columns are stored sparsely, with one entry for each row."""
 
 import dataclasses
 import functools
@@ -19,7 +19,7 @@ _PANEL = 96  # columns of a triangle that are multiplied at once; narrower produ
 
 @dataclasses.dataclass(frozen=True)
 class Bordered:
-    """[S | dense], where S has `levels` columns, and `entries[i]` at `codes[i]` is all that its row i holds."""
+    """The matrix [S | dense]. S has `levels` columns, and its row i is zero except for `entries[i]` at `codes[i]`."""
 
     codes: np.ndarray
     entries: np.ndarray
@@ -44,7 +44,7 @@ class Bordered:
         return _Transposed(self)
 
     def __getitem__(self, rows: Any) -> Any:
-        """Return a slice in the same form, or rows by number as a dense array."""
+        """Return a slice of the rows as a `Bordered`, or an array of positions as a dense array."""
         if isinstance(rows, slice):
             return Bordered(self.codes[rows], self.entries[rows], self.levels, self.dense[rows])
         written = np.zeros((*rows.shape, self.shape[1]))
@@ -99,7 +99,7 @@ def level_count(design: Design) -> int:
 
 
 def side_by_side(parts: Sequence[Design]) -> Design:
-    """Join the parts' columns. Only the first part's indicators stay sparse."""
+    """Return the parts' columns joined. Only the first part's indicators stay sparse."""
     first = parts[0]
     columns = [first.dense if isinstance(first, Bordered) else first]
     columns += [part[np.arange(len(part))] if isinstance(part, Bordered) else part for part in parts[1:]]

@@ -18,7 +18,7 @@ from ci_measures.regression.groups import Groups
 
 
 class HostModels(Module):
-    """Fitted models that are no pytrees, side by side. Compiled code calls back to the host for them."""
+    """Fitted models that are not pytrees, with their predictions side by side. Compiled code calls back to them."""
 
     models: Any = eqx.field(static=True)
     outputs: int = eqx.field(static=True)
@@ -34,7 +34,7 @@ class HostModels(Module):
 
 
 class ForeignMean(Module):
-    """A foreign regressor's fit, behind the calling convention of `ConditionalMean`."""
+    """The fit of a regressor from outside the library, which is called as a `ConditionalMean` is."""
 
     fitted: Any
     classes: Classes = eqx.field(static=True)
@@ -57,7 +57,7 @@ class ForeignMean(Module):
 
 
 def _fit_estimator(estimator: Any, y: Array, targets: Array) -> HostModels:
-    """Fit clones of a scikit-learn estimator: one for all outputs if it can do that, or else one for each."""
+    """Return fitted clones of a scikit-learn estimator: one for all outputs if it allows, or else one for each."""
     if is_traced(y, targets):
         raise ValueError(f"{type(estimator).__name__} cannot be fitted on traced arrays: use ci_test, outside jit")
     import sklearn.base  # present, since the estimator is

@@ -1,4 +1,4 @@
-"""Rows that repeat a unit."""
+"""Groups of rows that belong to one unit, such as a patient, and so are not independent."""
 
 import dataclasses
 import functools
@@ -11,10 +11,10 @@ from ci_measures.core.arrays import by_first_appearance
 
 @dataclasses.dataclass(frozen=True)
 class Groups:
-    """Which rows repeat a unit. `codes` numbers the units from 0."""
+    """Each row's unit, as `codes` that number the units from 0."""
 
     codes: np.ndarray
-    reach: int = 0  # 1 for stretches of time, each of which runs into the next
+    reach: int = 0  # how many neighbouring units a unit depends on: 1 for blocks of time
 
     @classmethod
     def from_labels(cls, labels: np.ndarray) -> Self:
@@ -27,7 +27,7 @@ class Groups:
 
     @functools.cached_property
     def order(self) -> np.ndarray:
-        """The rows, unit by unit."""
+        """The rows' positions, sorted by unit."""
         return np.argsort(self.codes, kind="stable")
 
     @functools.cached_property
@@ -36,15 +36,16 @@ class Groups:
 
     @functools.cached_property
     def by_size(self) -> list[np.ndarray]:
-        """For each size, a (units, size) array of rows."""
+        """For each size that a unit has, the positions of those units' rows, as a (units, size) array."""
         return [self.order[self.starts[self.sizes == s, None] + np.arange(s)] for s in np.unique(self.sizes)]
 
     @property
     def firsts(self) -> np.ndarray:
-        """One row of each unit."""
+        """The position of each unit's first row."""
         return self.order[self.starts]
 
     def sum(self, values: np.ndarray) -> np.ndarray:
+        """Return the sum of the values within each unit."""
         return np.add.reduceat(values[self.order], self.starts, axis=0)
 
     def design_effect(self, residuals: np.ndarray) -> float:
@@ -53,4 +54,5 @@ class Groups:
 
 
 def subset(groups: Groups | None, rows: np.ndarray) -> Groups | None:
+    """Return the groups of some rows, numbered anew."""
     return None if groups is None else Groups(by_first_appearance(groups.codes[rows]), groups.reach)

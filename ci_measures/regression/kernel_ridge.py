@@ -21,9 +21,9 @@ from ci_measures.regression.smoother import leave_out_errors, principal_componen
 _SCALED_RIDGES = np.logspace(-4, 3, 15)  # rows · ridge, which is a ratio of noise to signal whatever the rows
 # Selection costs rows · rank² for each kernel, so on the host it sees fewer rows where the rank is high.
 _LOW_RANK, _LOW_RANK_ROWS, _HIGH_RANK_ROWS = 200, 8192, 1024
-_SELECTION_TARGETS = 16  # principal components that a pure fit selects on; the others hardly move a squared error
-_SELECTION_ENTRIES = 2**22  # of the candidates' factors that it holds at once
-_FEWEST_CANDIDATES = 3  # that must have been tried before a rising error is believed
+_SELECTION_TARGETS = 16  # principal components that a fit in JAX selects on. Others hardly change a squared error
+_SELECTION_ENTRIES = 2**22  # the most entries of the candidates' factors that a fit in JAX holds at once
+_FEWEST_CANDIDATES = 3  # a kernel of too high a rank is skipped only if the error has risen among so many before it
 
 
 class _Choice(NamedTuple):
@@ -36,7 +36,7 @@ class _Choice(NamedTuple):
 def _best_within_rank(
     candidates: Sequence[Kernel], problem: Problem, rows: np.ndarray, ridge: Any, tolerance: float, max_rank: int
 ) -> _Choice | None:
-    """Return the best setting on some rows, or None if it cannot be found without going beyond `max_rank`."""
+    """Return the best kernel and ridge on some rows, or None if the best may need a rank above `max_rank`."""
     y, targets, groups = problem.y[rows], problem.centred(rows), subset(problem.groups, rows)
     if targets.shape[1] > len(rows):  # only the targets' Gram matters
         targets = np.transpose(np.linalg.qr(targets.T, mode="r"))
@@ -63,7 +63,7 @@ def _choose_on_host(candidates: Sequence[Kernel], problem: Problem, ridge: Any, 
 
 
 def _stacked(kernels: Sequence[Kernel]) -> tuple[Any, Any]:
-    """Return the kernels' stacked arrays, and the rest. Kernels of different forms become weights in one sum."""
+    """Return the kernels' arrays stacked, and their static part. Unlike kernels become one sum with 0/1 weights."""
     arrays, rests = zip(*(eqx.partition(kernel, eqx.is_array) for kernel in kernels), strict=True)
     forms = [(jax.tree.map(jnp.shape, a), rest) for a, rest in zip(arrays, rests, strict=True)]
     if not eqx.tree_equal(*forms):
@@ -154,7 +154,7 @@ class KernelRidge(LeaveOneOut):
 
 
 def from_options(regressor: Any, kernels: Any, ridge: Any, **options: Any) -> Any:
-    """Return `regressor`, or else the one that a kernel and a ridge stand for."""
+    """Return `regressor` if there is one, or else the kernel ridge regression with these kernels and this ridge."""
     if regressor is None:
         is_given = isinstance(kernels, Kernel) and ridge is not None
         return (KernelRidge if is_given else LeaveOneOut)(kernels, ridge, **options)

@@ -17,6 +17,7 @@ _LEAST_SLACK = 1e-8  # of 1 − leverage, which round-off can make negative
 
 
 def _inflated(residuals: Array, leverage: Array, power: float) -> Array:
+    """Return the residuals divided by (1 − leverage) to this power."""
     return residuals * (1 - leverage).clip(min=_LEAST_SLACK)[:, None] ** -power
 
 
@@ -74,7 +75,7 @@ class Smoother:
         return undo_leverage(residuals, self.root, 1.0, self.groups)
 
     def studentized(self, residuals: np.ndarray) -> np.ndarray:
-        """Return the residuals scaled back to the variance of the noise, of which they keep (I − A)²."""
+        """Return the residuals rescaled to the variance of the noise. Their own covariance is (I − A)² times that."""
         if self.groups is None:
             return _inflated(residuals, self._lost_variance, 0.5)
         twice = 2 * np.eye(self.root.shape[1]) - self.root.T @ self.root

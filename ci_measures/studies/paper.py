@@ -26,7 +26,7 @@ _CAR_TEST_SHARE = 0.3
 
 
 class _PaperRidge(LeaveOneOut):
-    """The authors' grid of ridges starts from float32's round-off, so it is coarse, and has a high floor."""
+    """`LeaveOneOut` on the authors' grid of ridges, which is coarse and starts from float32's round-off."""
 
     def _fit(self, problem: Problem) -> ConditionalMean:
         choices = []
@@ -39,7 +39,7 @@ class _PaperRidge(LeaveOneOut):
 
 
 class _RawGcm(methods.Gcm):
-    def _numbers(self, side: Side) -> Any:
+    def _targets(self, side: Side) -> Any:
         return side.values.values
 
 
@@ -108,7 +108,7 @@ def _sample(tested: Sequence[np.ndarray], *extras: Sequence[np.ndarray]) -> Samp
 
 
 def outcome(config: Any, rows: Sequence[np.ndarray], extras: Any, rng: np.random.Generator) -> methods.Outcome:
-    """Run one test on the rows of (x, z, y). As in the paper, nothing checks the regressions."""
+    """Return the outcome of one test on the rows of (x, z, y). As in the paper, nothing checks the regressions."""
     sample, split = _sample(rows), config.test_rows or ("auto" if config.method == "splitkci" else False)
     if extras:
         sample, split = _sample(rows, extras, extras), config.test_rows or False
