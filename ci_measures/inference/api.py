@@ -27,8 +27,8 @@ METHODS: dict[str, type[Method]] = {
     "rbpt2": methods.Rbpt2,
     "hsic": methods.Hsic,
 }
-_INTERVAL_LEVEL = 0.05  # the interval holds 0 whenever the test accepts it: its own variance is the rougher
-_FEW_UNITS = 40  # below, the bootstrap's level is only roughly right
+_INTERVAL_LEVEL = 0.05  # above this p-value the interval is extended to 0, since the test is the more exact of the two
+_FEW_UNITS = 40  # with fewer, the bootstrap's Type I error is only roughly right
 _FEW = "With only {} independent rows, groups or stretches of time, the p-value is rough."
 
 
@@ -37,7 +37,7 @@ def _options_of(method: Any) -> list[str]:
 
 
 def build_method(method: str | Method, seed: int, draws: int | None, options: dict[str, Any]) -> Method:
-    """Return the test that a name or an object stands for, with `options` laid over it."""
+    """Return the test that a name or an object stands for, with its fields replaced by `options`."""
     checks.count("seed", seed, least=0)
     options = options if draws is None else {**options, "draws": draws}
     if isinstance(method, str):
@@ -53,6 +53,7 @@ def build_method(method: str | Method, seed: int, draws: int | None, options: di
 
 
 def _for_query(method: Method, query: Query) -> Method:
+    """Return the method to run on this query. With no Y, a published conditional test becomes HSIC."""
     if isinstance(method, methods.Hsic) and query.y.names:
         raise ValueError("method='hsic' is unconditional: leave out given, or choose another method")
     if not isinstance(method, Conditional):
@@ -123,11 +124,13 @@ def ci_test(
     test, seed, progress = _for_query(test, query), int(seed), progress or (lambda _: None)
     query, report = unnamed.examine(test, query, seed, progress)
     comparison = cells.compare(query, report.raw_residuals, margin)
-    return verdict.decide(unjudged(query, test.name, seed, report), comparison, margin, report.effect.is_linear)
+    return verdict.decide(
+        result_without_verdict(query, test.name, seed, report), comparison, margin, report.effect.is_linear
+    )
 
 
-def unjudged(query: Query, method: str, seed: int, report: Report) -> Result:
-    """Return the result, but for its verdict."""
+def result_without_verdict(query: Query, method: str, seed: int, report: Report) -> Result:
+    """Return the result that a method's report gives, before `verdict.decide` completes it."""
     groups = None if query.groups is None else len(query.groups.sizes)
     units = report.blocks or groups or query.rows
     few = [_FEW.format(units)] if units < _FEW_UNITS else []

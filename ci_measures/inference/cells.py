@@ -1,6 +1,6 @@
-"""Each group of Z against the others within each class of Y, so that a small cell cannot hide in an average.
+"""Compares the groups of Z within each class of Y, so that a gap in a small cell is not lost in an average.
 
-Decisions are compared by their rates. Numbers are compared by the decisions that a threshold would make of them.
+A categorical X is compared by the rate of each level, and a numeric X by the rates above several thresholds.
 """
 
 import dataclasses
@@ -11,19 +11,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ci_measures.data.tables.columns import Column
-from ci_measures.inference.gaps import coded, typed
-from ci_measures.inference.query import MIN_GROUPS, Query, units_of
-from ci_measures.inference.rates import Design, Differences, Event
+from ci_measures.data.units import MIN_GROUPS, units_of
+from ci_measures.inference.gaps import as_columns, coded
+from ci_measures.inference.query import Query
+from ci_measures.inference.rates import Differences, Event, Sampling
 from ci_measures.methods.default.gaps import MOST_GROUPS, MOST_TARGETS
 from ci_measures.methods.report import RawResiduals
 from ci_measures.regression.groups import Groups, subset
 from ci_measures.residuals.features import LARGE_ENTRIES
 
 FEWEST_UNITS = MIN_GROUPS  # of a cell: with fewer, its variance cannot be estimated
-FEW_VALUES = 10  # numbers with no more are codes or grades
+FEW_VALUES = 10  # a column of numbers with at most so many values is taken as codes or grades
 _TAIL = 0.025  # of a 95% interval
 _THRESHOLDS = (0.1, 0.25, 0.5, 0.75, 0.9)  # quantiles: the middle sees a shift best, and the ends a change of spread
-_MOST_CELLS = 2000  # with more, some are as good as always empty
+_MOST_CELLS = 2000  # with more, some are almost always empty
 _PROBED_ROWS = 1000  # enough to show that a column has many values, without sorting it all
 
 
@@ -79,11 +80,13 @@ class Comparison(NamedTuple):
     cells: tuple[Cell, ...] = ()  # the worst first
     obstacle: str = ""  # why Z's groups could not be compared
     is_stratified: bool = False  # whether Z is all groups and Y all classes, so that no regression was needed
-    is_complete: bool = False  # whether the gaps are the whole dependence: of one decision on one column of groups
+    is_complete: bool = False  # whether the gaps cover all dependence: X and Z are one category each, and Y classes
 
 
 class _Stratum(NamedTuple):
-    cells: list[Cell]  # of one class and one column of Z, those that are large enough
+    """The cells of one class of Y and one column of Z that are large enough to compare."""
+
+    cells: list[Cell]
     events: list[str]
     differences: Differences
 
@@ -93,7 +96,7 @@ def _has_few_values(values: np.ndarray) -> bool:
 
 
 def _class_columns(query: Query) -> list[Column]:
-    y = typed(query.y, query.y_levels, query.rows)
+    y = as_columns(query.y, query.y_levels, query.rows)
     return [c if c.levels else coded(c.name, c.values) for c in y if c.levels or _has_few_values(c.values)]
 
 
@@ -115,7 +118,7 @@ def _events(column: Column, raw_residuals: np.ndarray | None, rows: np.ndarray) 
             name = column.name if raw_residuals is None else f"{column.name}'s residual"
             yield Event(f"{name} above {threshold:.3g}", values > threshold, values > threshold)
         return
-    # Of two levels, one determines the other.
+    # Of two levels only one is compared, since the other's gap is its negative.
     codes = [column.levels.index(max(column.levels))] if len(column.levels) == 2 else np.unique(values).astype(int)
     for code in codes:
         residual = values == code if raw_residuals is None else raw_residuals[rows, code]
@@ -140,8 +143,8 @@ def _units(query: Query, classes: Groups, raw_residuals: RawResiduals | None) ->
     return query.timeline.memory([(x, z), (np.abs(x), z)])[:2]
 
 
-def _cells(column: Column, given: str, members: np.ndarray, design: Design) -> list[Cell]:
-    rows, units = np.count_nonzero(members, axis=0), np.count_nonzero(design.by_unit(members), axis=0)
+def _cells(column: Column, given: str, members: np.ndarray, sampling: Sampling) -> list[Cell]:
+    rows, units = np.count_nonzero(members, axis=0), np.count_nonzero(sampling.by_unit(members), axis=0)
     sizes = zip(column.levels or (), rows.tolist(), units.tolist(), strict=True)
     return [Cell(column.name, level, given, *size) for level, *size in sizes]
 
@@ -151,6 +154,7 @@ def _with_worst_gaps(stratum: _Stratum, comparisons: int, margin: float) -> Iter
     differences = stratum.differences
     (low, high), (own_low, own_high) = differences.limits(_TAIL / comparisons), differences.limits(_TAIL)
     least, bound = np.maximum(low, -high), np.maximum(-own_low, own_high)
+    # A gap beyond the margin outranks any bound, which is at most 1. A cell is never compared with itself.
     badness = np.where(least > margin, 1 + least, bound) - 3 * np.eye(len(stratum.cells))
     for index, cell in enumerate(stratum.cells):
         event, other = divmod(int(badness[:, index].argmax()), len(stratum.cells))
@@ -178,12 +182,12 @@ def worst_first(cells: Sequence[Cell], margin: float) -> tuple[Cell, ...]:
 def compare(
     query: Query, raw_residuals: RawResiduals | None, margin: float, weights: np.ndarray | None = None
 ) -> Comparison:
-    """Compare Z's groups within Y's classes. `raw_residuals` are read only if Y holds numbers."""
-    z = [column for column in typed(query.z.values, query.z_levels, query.rows) if column.levels]
+    """Return the gaps between Z's groups within Y's classes. `raw_residuals` are used only if Y holds numbers."""
+    z = [column for column in as_columns(query.z.values, query.z_levels, query.rows) if column.levels]
     widths = [len(column.levels or ()) for column in z]
     if max(widths, default=0) < 2:
         return Comparison()
-    x, y = typed(query.x.values, query.x_levels, query.rows), _class_columns(query)
+    x, y = as_columns(query.x.values, query.x_levels, query.rows), _class_columns(query)
     classes = units_of(y) if y else Groups(np.zeros(query.rows, int))
     is_adjusted, count = len(y) < len(query.y.names), len(classes.sizes) * sum(widths)
     if count > _MOST_CELLS or max(widths) > MOST_GROUPS or max(widths) * query.rows > LARGE_ENTRIES:
@@ -204,10 +208,10 @@ def compare(
     uncompared, strata = [], []
     for rows in np.split(classes.order, classes.starts[1:]):
         given = ", ".join(f"{c.name}={(c.levels or ())[int(c.values[rows[0]])]}" for c in y)
-        design = Design(weights[rows], subset(units, rows), inflation)
+        sampling = Sampling(weights[rows], subset(units, rows), inflation)
         for column, width, part in zip(z, widths, z_parts, strict=True):
             members = (column.values[rows, None] == np.arange(width)).astype(float)
-            found = _cells(column, given, members, design)
+            found = _cells(column, given, members, sampling)
             large = np.flatnonzero([cell.units >= FEWEST_UNITS for cell in found])
             uncompared += [cell for cell in found if cell.units < FEWEST_UNITS and width > 1]
             if len(large) > 1:
@@ -218,7 +222,7 @@ def compare(
                     events,
                     members[kept][:, large],
                     None if part is None else part[some][:, large],
-                    Design(weights[some], subset(units, some), inflation),
+                    Sampling(weights[some], subset(units, some), inflation),
                 )
                 strata.append(_Stratum([found[i] for i in large], [event.name for event in events], differences))
     comparisons = sum(len(s.events) * len(s.cells) * (len(s.cells) - 1) // 2 for s in strata)

@@ -1,8 +1,8 @@
-"""A quick test of each column in a wide screen, so that only those which may be discoveries pay for a search.
+"""A quick test of each column in a wide screen, so that only likely discoveries need the full default test.
 
-The target is regressed on all columns once. For each column, that fit with the column held at one value is a function
-of the other columns, and stands in for the search. A small p-value from here is never reported, so a poor fit costs
-time or power, and cannot raise the false discovery rate.
+The slow part of the default test is its search for the terms of each regression. Here the target is regressed on all
+columns once. With one column held at its median, that fit is a function of the others, and replaces the search. A small
+p-value from here is never reported, so a poor fit costs time or power, but cannot raise the false discovery rate.
 """
 
 from collections.abc import Callable
@@ -33,7 +33,7 @@ class FirstPass(Auto):
 
     @classmethod
     def fit(cls, sample: Sample, draws: int) -> Self:
-        """Fit the sample's X, which is the target, on its Z and Y together."""
+        """Return the test, after regressing the sample's X, which is the target, on its Z and Y together."""
         parts = sample.z.values, sample.y
         values, names = np.hstack([part.values for part in parts]), parts[0].names + parts[1].names
         labels = parts[0].categorical + parts[1].categorical

@@ -1,4 +1,4 @@
-"""Where a dependence on a categorical Z lies."""
+"""The gap in X between each group of Z and the other rows, given Y, as a result reports it."""
 
 import dataclasses
 
@@ -43,8 +43,8 @@ def coded(name: str, numbers: np.ndarray) -> Column:
     return Column(name, codes, tuple(f"{value:.15g}" for value in values))
 
 
-def typed(variable: Variable, names_of_codes: tuple[tuple[str, ...], ...], rows: int) -> list[Column]:
-    """Return the first `rows` of each column, with two-valued numbers as categories."""
+def as_columns(variable: Variable, names_of_codes: tuple[tuple[str, ...], ...], rows: int) -> list[Column]:
+    """Return the first `rows` of each column. Numbers that have only two values become a category."""
     found = []
     for name, values, levels in zip(variable.names, variable.values.T, names_of_codes, strict=True):
         column = coded(name, values) if not levels and has_two_values(values) else Column(name, values, levels or None)
@@ -58,11 +58,11 @@ def named(gaps: np.ndarray | None, query: Query) -> tuple[Gap, ...]:
         return ()
     targets: list[str | None] = []
     for name, levels in zip(query.x.values.names, query.x_levels, strict=True):
-        # Of two levels, one determines the other.
+        # Of two levels only one is reported, since the other's gap is its negative.
         targets += [None if len(levels) == 2 and v == min(levels) else f"{name}={v}" for v in levels] or [name]
     groups = [
         (column.name, level, int((column.values == code).sum()))
-        for column in typed(query.z.values, query.z_levels, query.rows)
+        for column in as_columns(query.z.values, query.z_levels, query.rows)
         for code, level in enumerate(column.levels or ())
     ]
     found = []

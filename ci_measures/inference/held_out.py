@@ -9,11 +9,12 @@ import numpy as np
 from ci_measures.core import checks
 from ci_measures.data.tables import columns
 from ci_measures.data.tables.columns import Column
+from ci_measures.data.units import MIN_GROUPS, units_of
 from ci_measures.inference import api, cells, unnamed, verdict
 from ci_measures.inference import query as queries
 from ci_measures.inference.cells import FEW_VALUES, Cell, Comparison
 from ci_measures.inference.gaps import coded
-from ci_measures.inference.query import MIN_GROUPS, Query
+from ci_measures.inference.query import Query
 from ci_measures.inference.result import MARGIN, Result, with_warnings
 from ci_measures.methods import Auto
 from ci_measures.methods.report import NO_NULL, Kernels, Report
@@ -35,9 +36,7 @@ class _Table(NamedTuple):
         return type(self)(*([column.take(rows) for column in role] for role in self))
 
     def query(self) -> Query:
-        return queries.build(
-            *self[:3], data=None, groups=self.groups, time=self.time, extra_x=None, extra_z=None, drop_missing=False
-        )
+        return queries.build(self.x, self.z, self.y, groups=self.groups, time=self.time)
 
 
 def in_groups(column: Column, reference: np.ndarray, cuts: np.ndarray = _QUARTILES) -> Column:
@@ -60,23 +59,15 @@ def _typed(role: str, values: Any, labels: bool | Sequence[bool]) -> list[Column
         return values
     found = queries.resolve(role, values, None)
     for index, (column, is_label) in enumerate(zip(found, np.broadcast_to(labels, len(found)), strict=True)):
-        known = ~np.isnan(column.values)
         if column.levels is not None:
-            ranks = np.append(np.argsort(np.argsort(column.levels)), np.nan)
-            codes = ranks[np.where(known, column.values, -1).astype(int)]
+            codes = column.looked_up([*np.argsort(np.argsort(column.levels)), np.nan])
             found[index] = Column(column.name, codes, tuple(sorted(column.levels)))
         elif is_label:
+            known = ~np.isnan(column.values)
             levels = coded(column.name, column.values[known])
             found[index] = dataclasses.replace(levels, values=np.full(len(column), np.nan))
             found[index].values[known] = levels.values
     return found
-
-
-def _checked_weights(weights: Any, rows: int) -> np.ndarray:
-    weights = np.ones(rows) if weights is None else np.asarray(weights, float)
-    if weights.shape != (rows,) or not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError(f"weights must be {rows:,} finite numbers, none of them negative")
-    return weights
 
 
 def _positive_class(y: list[Column]) -> tuple[np.ndarray, str]:
@@ -96,7 +87,7 @@ def _unlabelled_part(y: list[Column], labelled: np.ndarray) -> str:
 
 
 def _resampled(table: _Table, weights: np.ndarray, seed: int) -> _Table:
-    """Resample the rows by weight. A row's copies are one unit; rows in time are thinned, and never copied."""
+    """Return the rows resampled by weight. A row's copies form one unit. Rows in time are thinned, not copied."""
     if np.ptp(weights) == 0:
         return table
     expected = weights / (weights.max() if table.time else weights.mean())
@@ -107,29 +98,29 @@ def _resampled(table: _Table, weights: np.ndarray, seed: int) -> _Table:
 
 
 def _examined(table: _Table, weights: np.ndarray, seed: int) -> tuple[Query, Report]:
-    """Run the default test. It only warns of unnamed units and time, since the split has ignored them too."""
+    """Return the default test's query and report. It only warns of unnamed units and time, which the split ignored."""
     return unnamed.as_given(Auto(), _resampled(table, weights, seed).query(), seed)
 
 
 def _tested(
     table: _Table, scores: list[Column], weights: np.ndarray, margin: float, seed: int
 ) -> tuple[Result, Comparison]:
-    """Return the test of the scores, and the gaps in the predictions."""
+    """Return the test of the `scores`, and the comparison of the groups' predictions."""
     query, report = _examined(table._replace(x=scores), weights, seed)
-    result = api.unjudged(query, Auto().name, seed, report)
-    is_cut = table.x[0].levels is not None and any(column.levels is None for column in table.z)
-    if is_cut:
+    result = api.result_without_verdict(query, Auto().name, seed, report)
+    is_z_binned = table.x[0].levels is not None and any(column.levels is None for column in table.z)
+    if is_z_binned:
         table = table._replace(z=[in_groups(column, column.values) for column in table.z])
     if not cells.needs_regression(query):
         query = table.query()
         order = slice(None) if query.timeline is None else query.timeline.arrival
         comparison = cells.compare(query, None, margin, weights[order] / weights.mean())
     else:
-        if is_cut or scores is not table.x:
+        if is_z_binned or scores is not table.x:
             query, report = _examined(table, weights, seed)
             result = with_warnings(result, *report.validity_warnings)
         comparison = cells.compare(query, report.raw_residuals, margin)
-    return result, comparison._replace(is_complete=comparison.is_complete and scores is table.x and not is_cut)
+    return result, comparison._replace(is_complete=comparison.is_complete and scores is table.x and not is_z_binned)
 
 
 def _untested(table: _Table, scores: list[Column], seed: int, reason: str) -> Result:
@@ -175,7 +166,7 @@ def judge(
     seed: int = 0,
     criterion: str = "equalized_odds",
 ) -> Result:
-    """Test held-out predictions, and give the verdict. Too few rows or groups make it inconclusive, and raise nothing.
+    """Return the test and the verdict for held-out predictions. Too few rows or groups make it inconclusive.
 
     A classifier is judged by the gaps in its decisions' rates, and by the effect size of its probabilities.
 
@@ -190,7 +181,7 @@ def judge(
       y_labels: the same for `y`.
       groups: as in `ci_test`.
       time: as in `ci_test`.
-      weights: how much each row counts.
+      weights: how much each row counts. The caller has checked them.
       margin: as in `ci_test`.
       seed: as in `ci_test`.
       criterion: "equalized_odds"; "equal_opportunity", for only the rows of the last of two classes in `y`'s first
@@ -211,10 +202,11 @@ def judge(
     checks.same_length(**{column.name: column for column in (*table.z, *others)})
     columns.complete_rows(others, False, "a filter of your own")
 
-    weights, labelled = _checked_weights(weights, len(table.x[0])), columns.complete_rows(table.z, True, "")
+    weights = np.ones(len(table.x[0])) if weights is None else np.asarray(weights, float)
+    labelled = columns.complete_rows(table.z, True, "")
     is_wanted, given = _positive_class(table.y) if criterion == "equal_opportunity" else (True, "")
     counted = np.flatnonzero((weights > 0) & is_wanted)
-    rows, unchecked = counted[labelled[counted]], _unlabelled_part(table.take(counted).y, labelled[counted])
+    rows, unlabelled_part = counted[labelled[counted]], _unlabelled_part(table.take(counted).y, labelled[counted])
     table, weights = table.take(rows), weights[rows]
     scores = [column.take(rows) for column in scores] or table.x
     absent = [
@@ -225,7 +217,7 @@ def judge(
     ]
     if table.time and len(np.unique(table.time[0].values)) < 2:
         table = table._replace(time=[])
-    units = len(queries.units_of(table.groups).sizes) if table.groups and len(rows) else None
+    units = len(units_of(table.groups).sizes) if table.groups and len(rows) else None
     shortfall = ""
     if units is not None and units < MIN_GROUPS and not table.time:
         table, shortfall = table._replace(groups=[]), f"a test needs {MIN_GROUPS} groups and these rows have {units}"
@@ -244,7 +236,7 @@ def judge(
     # With equal opportunity the class is constant, so the test did not condition on it and cannot name it.
     found = [dataclasses.replace(cell, given=cell.given or given) for cell in comparison.cells]
     comparison = comparison._replace(
-        cells=cells.worst_first(found + absent, margin), obstacle=unchecked or comparison.obstacle
+        cells=cells.worst_first(found + absent, margin), obstacle=unlabelled_part or comparison.obstacle
     )
     result = verdict.decide(result, comparison, margin)
     return dataclasses.replace(result, reason=shortfall) if shortfall else result

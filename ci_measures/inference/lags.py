@@ -8,15 +8,18 @@ import numpy as np
 from ci_measures.core import checks
 from ci_measures.data.tables import columns as tables
 from ci_measures.data.tables import frames
+from ci_measures.data.units import units_of
 from ci_measures.inference import query
 
-_LEAST_FOUND = 0.5  # of the rows that have a past
-_STEP_QUANTILE = 0.1  # of the gaps between times. The very shortest may be a stray
-_SLACK, _REGULAR_SHARE = 0.2, 0.75  # months differ by a tenth of a step; 40% of random gaps are as near a whole number
+_LEAST_FOUND = 0.5  # the share of rows that must find their lagged row, apart from those at the start of a series
+_STEP_QUANTILE = 0.1  # this quantile of the gaps between times is one step, since the shortest gap may be an outlier
+# Times are regular if this share of the gaps lie within `_SLACK` of a whole number of steps. Months differ by a tenth
+# of a step, and 40% of random gaps would be as near.
+_SLACK, _REGULAR_SHARE = 0.2, 0.75
 _WEEK = 7
 
 
-def _moments(times: np.ndarray) -> np.ndarray:
+def _step_numbers(times: np.ndarray) -> np.ndarray:
     """Return each time as a count of steps from the first. Irregular times are counted one by one."""
     distinct, places = np.unique(times, return_inverse=True)
     if len(distinct) < 2:
@@ -25,22 +28,22 @@ def _moments(times: np.ndarray) -> np.ndarray:
     steps = np.rint(gaps).clip(1)
     if np.mean(np.abs(gaps - steps) < _SLACK) < _REGULAR_SHARE:
         return places
-    moments = np.append(0, steps.cumsum()).astype(int)
-    weeks, days = np.divmod(moments, _WEEK)
-    if weeks[-1] >= 2:  # a day of the week that never has a row is no step
+    numbers = np.append(0, steps.cumsum()).astype(int)
+    weeks, days = np.divmod(numbers, _WEEK)
+    if weeks[-1] >= 2:  # a day of the week that never has a row is skipped
         open_days, days = np.unique(days, return_inverse=True)
-        moments = weeks * len(open_days) + days
-    return moments[places]
+        numbers = weeks * len(open_days) + days
+    return numbers[places]
 
 
-def _earlier_rows(units: np.ndarray, moments: np.ndarray, lags: list[int]) -> list[np.ndarray]:
+def _earlier_rows(units: np.ndarray, numbers: np.ndarray, lags: list[int]) -> list[np.ndarray]:
     """Return, for each lag, the row of the same unit that many steps before, or -1."""
-    keys = units * (moments.max() + 1) + moments
+    keys = units * (numbers.max() + 1) + numbers
     order = np.argsort(keys)
     if repeats := np.count_nonzero(np.diff(keys[order]) == 0):
         raise ValueError(f"{repeats:,} rows repeat a time within their series; name each row's series with groups=")
     found = [order[np.searchsorted(keys[order], keys - lag)] for lag in lags]
-    return [np.where((keys[r] == keys - lag) & (moments >= lag), r, -1) for r, lag in zip(found, lags, strict=True)]
+    return [np.where((keys[r] == keys - lag) & (numbers >= lag), r, -1) for r, lag in zip(found, lags, strict=True)]
 
 
 def lagged(
@@ -88,9 +91,9 @@ def lagged(
         raise ValueError(f"a lag of {max(steps):,} leaves none of the {rows:,} rows")
     if units or times:
         tables.complete_rows(units + times, False, "a filter of your own")
-    series = query.units_of(units).codes if units else np.zeros(rows, int)
+    series = units_of(units).codes if units else np.zeros(rows, int)
     places = times[0].values if times else pd.Series(series).groupby(series).cumcount().to_numpy()
-    earlier = _earlier_rows(series, _moments(places), steps)
+    earlier = _earlier_rows(series, _step_numbers(places), steps)
     if (earlier[0] >= 0).sum() < _LEAST_FOUND * (np.bincount(series) - steps[0]).clip(0).sum():
         raise ValueError(
             f"most rows have none at a lag of {steps[0]:,}: times are absent, or the series do not share their times; "

@@ -1,4 +1,4 @@
-"""Several tests at once: corrections, and a table of their results."""
+"""Corrections for multiple testing, and a printed table of several results."""
 
 import collections
 from collections.abc import Mapping, Sequence
@@ -19,6 +19,7 @@ _NAMED_WITH_A_WARNING = 6
 
 
 def adjust(pvalues: Sequence[float], correction: str) -> list[float]:
+    """Return the adjusted p-values."""
     if correction != "holm":
         import scipy.stats  # slow to import, and seldom needed
 
@@ -29,7 +30,7 @@ def adjust(pvalues: Sequence[float], correction: str) -> list[float]:
 
 
 def enough_draws(method: Method, tests: int) -> int | None:
-    """Return the draws that so many tests need if their p-values stop at 1 / draws, and otherwise None."""
+    """Return the draws that so many tests need, or None if the method's p-values have no floor of 1 / draws."""
     return max(method.draws, _DRAWS_PER_TEST * tests - 1) if isinstance(method, Published) else None
 
 

@@ -1,4 +1,4 @@
-"""The plot of a test's result."""
+"""Plots of one test's result, and of several tests' effect sizes."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from ci_measures.inference.gaps import Gap
-from ci_measures.inference.profiles import Profile
+from ci_measures.inference.result import Result
 from ci_measures.system.plots import literal, new_figure, save
 
 _SHOWN_GAPS, _PANELS = 12, 3
@@ -25,26 +25,17 @@ def _draw_gaps(axes: Any, gaps: Sequence[Gap]) -> None:
     axes.set(xlabel=f"gap in {literal(gaps[0].target)} (simultaneous 95% intervals)", ylim=(len(shown) - 0.5, -0.5))
 
 
-def plot_result(
-    finding: str,
-    method: str,
-    statistic: float,
-    pvalue: str,
-    null_draws: Sequence[float],
-    profiles: Sequence[Profile],
-    gaps: Sequence[Gap],
-    path: str | os.PathLike[str] | None,
-) -> Figure:
-    has_gaps = any(gap.interval for gap in gaps)
-    profiles = profiles[: _PANELS - has_gaps]
+def plot_result(result: Result, pvalue: str, path: str | os.PathLike[str] | None) -> Figure:
+    has_gaps = any(gap.interval for gap in result.gaps)
+    profiles = result.profiles[: _PANELS - has_gaps] if result.test_rows else ()
     figure, (null_axes, *profile_axes) = new_figure(1 + has_gaps + len(profiles))
     if has_gaps:
-        _draw_gaps(profile_axes.pop(0), gaps)
-    figure.suptitle(literal(finding), wrap=True, fontsize="medium")
-    if null_draws:
-        null_axes.hist(null_draws, bins=40, density=True, color="0.75", label="if independent")
-    null_axes.axvline(statistic, color="C3", label=f"observed, p-value {pvalue}")
-    null_axes.set(xlabel=f"statistic ({literal(method)})", ylabel="density")
+        _draw_gaps(profile_axes.pop(0), result.gaps)
+    figure.suptitle(literal(result.finding()), wrap=True, fontsize="medium")
+    if result.null_draws:
+        null_axes.hist(result.null_draws, bins=40, density=True, color="0.75", label="if independent")
+    null_axes.axvline(result.statistic, color="C3", label=f"observed, p-value {pvalue}")
+    null_axes.set(xlabel=f"statistic ({literal(result.method)})", ylabel="density")
     null_axes.legend()
     for axes, profile in zip(profile_axes, profiles, strict=True):
         is_category = isinstance(profile.places[0], str)
@@ -61,12 +52,12 @@ def plot_result(
 
 def plot_effects(
     title: str,
-    results: Mapping[str, Any],
+    results: Mapping[str, Result],
     adjusted: Mapping[str, float],
     level: float,
     path: str | os.PathLike[str] | None,
 ) -> Figure:
-    """Plot one effect size and interval for each of several tests' `Result`s."""
+    """Plot the effect size and its interval for each of several results."""
     figure, (axes,) = new_figure(1)
     figure.set_size_inches(8, 1.7 + 0.25 * len(results))
     for row, (name, result) in enumerate(results.items()):

@@ -1,4 +1,4 @@
-"""Where along Y a dependence lies."""
+"""How the effect size varies along the columns of Y."""
 
 import dataclasses
 

@@ -1,4 +1,4 @@
-"""The boundary of `ci_test`: what the caller passed, checked and turned into float64 columns."""
+"""Checks the arguments of `ci_test`, and turns them into a `Query` of float64 columns."""
 
 import dataclasses
 import itertools
@@ -20,6 +20,8 @@ from ci_measures.methods.sample import Sample, Side, check_rows
 from ci_measures.methods.serial import Timeline
 from ci_measures.regression.groups import Groups
 
+_Roles = dict[str, list[Column]]  # the columns of "x", "z", "given", "groups" and "time"
+
 MAX_ROWS = 20_000_000
 MAX_COLUMNS = {"x": 2048, "z": 2048, "given": 1024}
 MAX_CELLS = 400_000_000
@@ -31,12 +33,14 @@ TIED_TIMES = (
 
 @dataclasses.dataclass(frozen=True)
 class Query(Sample):
-    x_levels: tuple[tuple[str, ...], ...]  # per column, the names of its codes
+    """A `Sample`, with the names of its levels and the warnings about its input."""
+
+    x_levels: tuple[tuple[str, ...], ...]  # for each column, the level that each code stands for
     z_levels: tuple[tuple[str, ...], ...]
     y_levels: tuple[tuple[str, ...], ...]
     dropped_rows: int
     notes: tuple[str, ...]
-    repeats: Repeats | None  # of units that the caller did not name
+    repeats: Repeats | None  # signs that rows repeat a unit which the caller did not name
 
 
 def _names(value: Any, data: Any) -> list[Any] | None:
@@ -52,7 +56,7 @@ def _names(value: Any, data: Any) -> list[Any] | None:
 
 
 def resolve(role: str, value: Any, data: Any, labels: bool = False) -> list[Column]:
-    """Return the columns that an argument holds, or names in `data`."""
+    """Return the columns that an argument holds, or those that it names in `data`."""
     if value is None:
         return []
     if isinstance(value, list) and all(isinstance(column, Column) for column in value):
@@ -78,16 +82,32 @@ def _check_size(role: str, shape: tuple[int, ...]) -> None:
         )
 
 
-def _check_roles(roles: dict[str, list[Column]], given: dict[str, Any], by_name: bool) -> None:
-    for first, second in itertools.combinations(("x", "z", "given"), 2):
-        shared = {c.name for c in roles[first]} & {c.name for c in roles[second]} if by_name else set()
-        if shared:
+def _resolve_roles(passed: dict[str, Any], groups: Any, time: Any, data: Any) -> _Roles:
+    """Return the columns of every role, after checking that they fit together and are within the limits."""
+    checks.same_index(**passed, groups=groups, time=time, data=data)
+    data = frames.in_memory(data)
+    roles = {role: resolve(role, value, data) for role, value in passed.items()}
+    roles |= {"groups": resolve("groups", groups, data, labels=True), "time": resolve_time(time, data)}
+    for role in ("x", "z"):
+        if not roles[role]:
+            raise ValueError(f"{role} is empty")
+    for first, second in itertools.combinations(passed, 2):
+        if data is not None and (shared := {c.name for c in roles[first]} & {c.name for c in roles[second]}):
             raise ValueError(f"column {shared.pop()!r} is in two roles, {first} and {second}")
-        if given[first] is given[second]:
+        if passed[first] is passed[second]:
             raise ValueError(f"the same column is in two roles, {first} and {second}")
+    checks.same_length(**{role: found[0] for role, found in roles.items() if found})
+    checks.same_length(**{column.name: column for found in roles.values() for column in found})
+    for role, found in roles.items():
+        _check_size(role, (len(roles["x"][0]), len(found)))
+    return roles
 
 
-def _joined(column: Column, extra: Column) -> Column:
+def _take(roles: _Roles, rows: np.ndarray) -> _Roles:
+    return {role: [column.take(rows) for column in found] for role, found in roles.items()}
+
+
+def _appended(column: Column, extra: Column) -> Column:
     if column.levels is not None and extra.levels is None:
         raise ValueError(f"{extra.name} and {column.name} must both be numbers or both be categories")
     (extra,) = Schema.infer([column]).apply([extra])
@@ -97,6 +117,7 @@ def _joined(column: Column, extra: Column) -> Column:
 
 
 def _side(role: str, own: list[Column], y: list[Column], extra: Any, groups: Groups | None) -> Side:
+    """Return X or Z with its Y, and with any `extra` pairs appended."""
     if extra is not None:
         if not isinstance(extra, tuple | list) or len(extra) != 2:
             raise ValueError(f"extra_{role} must be a pair ({role}, y)")
@@ -106,7 +127,7 @@ def _side(role: str, own: list[Column], y: list[Column], extra: Any, groups: Gro
             raise ValueError(f"extra_{role} must have {len(own)} and {len(y)} columns, as {role} and given do")
         checks.same_length(**{column.name: column for column in more + more_y})
         tables.complete_rows(more + more_y, False, "a filter of your own")
-        own, y = list(map(_joined, own, more)), list(map(_joined, y, more_y))
+        own, y = list(map(_appended, own, more)), list(map(_appended, y, more_y))
     return Side(as_variable(own, len(own[0])), as_variable(y, len(own[0])), None).in_groups(groups)
 
 
@@ -116,7 +137,7 @@ def _is_row_number(column: Column) -> bool:
 
 
 def resolve_time(time: Any, data: Any) -> list[Column]:
-    """Return the time column as numbers, in a list that is empty if there is none."""
+    """Return the time column as numbers in a list, which is empty if there is no such column."""
     return as_time(resolve("time", time, data))
 
 
@@ -131,43 +152,40 @@ def _time_order(time: list[Column], units: list[Column]) -> np.ndarray:
 def _level_names(columns: list[Column], extra: Any = None) -> tuple[tuple[str, ...], ...]:
     """Return, for each column, the names of the codes that `as_variable` gives it."""
     if extra is not None:
-        columns = list(map(_joined, columns, tables.from_values("extra", extra[0])))
+        columns = list(map(_appended, columns, tables.from_values("extra", extra[0])))
     firsts = (c.values[np.sort(np.unique(c.values, return_index=True)[1])] if c.levels else () for c in columns)
     return tuple(tuple((c.levels or ())[int(code)] for code in codes) for c, codes in zip(columns, firsts, strict=True))
 
 
 def build(
-    x: Any, z: Any, given: Any, *, data: Any, groups: Any, time: Any, extra_x: Any, extra_z: Any, drop_missing: bool
+    x: Any,
+    z: Any,
+    given: Any,
+    *,
+    data: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    extra_x: Any = None,
+    extra_z: Any = None,
+    drop_missing: bool = False,
 ) -> Query:
-    passed = {"x": x, "z": z, "given": given}
-    checks.same_index(**passed, groups=groups, time=time, data=data)
-    data = frames.in_memory(data)
-    roles = {role: resolve(role, value, data) for role, value in passed.items()}
-    roles["groups"] = resolve("groups", groups, data, labels=True)
-    roles["time"] = resolve_time(time, data)
+    """Return the query that these arguments of `ci_test` describe. With `time`, it is sorted by unit and time."""
+    roles = _resolve_roles({"x": x, "z": z, "given": given}, groups, time, data)
     if roles["time"] and (extra_x is not None or extra_z is not None):
         raise ValueError("extra_x and extra_z have no times, so they cannot be combined with time")
-    for role in ("x", "z"):
-        if not roles[role]:
-            raise ValueError(f"{role} is empty")
-    _check_roles(roles, passed, by_name=data is not None)
-    used = [column for found in roles.values() for column in found]
-    checks.same_length(**{role: found[0] for role, found in roles.items() if found})
-    checks.same_length(**{column.name: column for column in used})
-    for role, found in roles.items():
-        _check_size(role, (len(used[0]), len(found)))
 
+    used = [column for found in roles.values() for column in found]
     complete = tables.complete_rows(used, drop_missing, "drop_missing=True (--drop-missing)")
     rows, dropped = int(complete.sum()), int((~complete).sum())
     check_rows(rows, " complete" if dropped else "")
     notes = [f"{dropped:,} of {len(complete):,} rows were dropped for missing values."] if dropped else []
     notes += [remark for column in used for remark in spellings.remarks(column)]
     if dropped:
-        roles = {role: [column.take(complete) for column in found] for role, found in roles.items()}
+        roles = _take(roles, complete)
     if roles["time"]:
         order = _time_order(roles["time"], roles["groups"])
-        roles = {role: [column.take(order) for column in found] for role, found in roles.items()}
-    for role in passed:
+        roles = _take(roles, order)
+    for role in ("x", "z", "given"):
         for index, column in enumerate(roles[role]):
             roles[role][index] = without_round_off(column)
             if roles[role][index] is not column:
@@ -180,19 +198,17 @@ def build(
     units = units_of(roles["groups"]) if roles["groups"] else None
     if units is not None and len(units.sizes) < MIN_GROUPS and not roles["time"]:
         raise ValueError(f"too few groups: {len(units.sizes)}, and a test needs {MIN_GROUPS}")
-    conditions = [column for column in roles["given"] if np.ptp(column.values) > 0]
-    if len(conditions) < len(roles["given"]) and conditions:
-        conditions = roles["given"]  # a given kernel's columns must keep their places
-    if not conditions:
-        extra_x = extra_z = None
-    sides = (_side("x", roles["x"], conditions, extra_x, units), _side("z", roles["z"], conditions, extra_z, units))
-    y = sides[0].y.take(slice(rows))
-    timeline, repeated = None, None
+    # A constant Y makes the test unconditional. Otherwise constant columns stay, since a kernel finds columns by place.
+    if not any(np.ptp(column.values) > 0 for column in roles["given"]):
+        roles["given"], extra_x, extra_z = [], None, None
+    x_side = _side("x", roles["x"], roles["given"], extra_x, units)
+    z_side = _side("z", roles["z"], roles["given"], extra_z, units)
+    y, timeline, repeated = x_side.y.take(slice(rows)), None, None
     if roles["time"]:
         timeline = Timeline.from_times(roles["time"][0].values, units, order)
         if timeline.has_unnamed_ties:
             notes.append(TIED_TIMES)
     elif units is None:
-        repeated = repeats.with_equal_y(sides[0].values.take(slice(rows)), sides[1].values.take(slice(rows)), y)
-    levels = _level_names(roles["x"], extra_x), _level_names(roles["z"], extra_z), _level_names(conditions)
-    return Query(*sides, y, units, *levels, dropped, tuple(notes), repeated, timeline=timeline)
+        repeated = repeats.with_equal_y(x_side.values.take(slice(rows)), z_side.values.take(slice(rows)), y)
+    levels = _level_names(roles["x"], extra_x), _level_names(roles["z"], extra_z), _level_names(roles["given"])
+    return Query(x_side, z_side, y, units, *levels, dropped, tuple(notes), repeated, timeline=timeline)

@@ -1,7 +1,7 @@
 """Differences between groups' rates in one class, with confidence bounds.
 
 Each rate has Clopper and Pearson's limits, and two rates' limits add in squares (Newcombe, 1998). That margin of error
-is widened by the difference's design effect, which is how units, time, weights and an adjustment for Y enter.
+is widened by the difference's design effect, which accounts for units, time, weights and any adjustment for Y.
 """
 
 import dataclasses
@@ -14,12 +14,12 @@ import scipy.special
 from ci_measures.regression.groups import Groups
 
 
-class Design(NamedTuple):
+class Sampling(NamedTuple):
     """How the rows of one class were sampled."""
 
     weights: np.ndarray
     units: Groups | None
-    inflation: float  # the variance over what lies within the units
+    inflation: float  # the factor by which dependence between the units raises a variance
 
     def by_unit(self, values: np.ndarray) -> np.ndarray:
         return values if self.units is None else self.units.sum(values)
@@ -30,7 +30,7 @@ class Event(NamedTuple):
 
     name: str
     occurs: np.ndarray
-    residual: np.ndarray  # `occurs` less what Y's numbers predict of it, or just `occurs`
+    residual: np.ndarray  # `occurs` minus its prediction from Y's numeric columns, if there are any
 
 
 def _effective_count(masses: np.ndarray) -> np.ndarray:
@@ -40,7 +40,7 @@ def _effective_count(masses: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Differences:
-    """Arrays of three axes hold, for each event, the first group less the second."""
+    """The differences between groups' rates. Entry [e, i, j] is for event e, and for group i minus group j."""
 
     rates: np.ndarray  # (events, groups)
     counts: np.ndarray  # (events, groups): the independent rows that each rate rests on
@@ -50,23 +50,23 @@ class Differences:
 
     @classmethod
     def estimate(
-        cls, events: Sequence[Event], members: np.ndarray, raw_residuals: np.ndarray | None, design: Design
+        cls, events: Sequence[Event], members: np.ndarray, raw_residuals: np.ndarray | None, sampling: Sampling
     ) -> Self:
-        """Estimate by least squares on the indicators `members`, or their `raw_residuals` given Y (Robinson, 1988)."""
-        masses = members * design.weights[:, None]
-        rows, units = _effective_count(masses), _effective_count(design.by_unit(masses))
+        """Return least-squares estimates on the indicators `members`, or their residuals given Y (Robinson, 1988)."""
+        masses = members * sampling.weights[:, None]
+        rows, units = _effective_count(masses), _effective_count(sampling.by_unit(masses))
         if raw_residuals is None:
             regressors, influence = members, masses / masses.sum(axis=0)
         else:  # only differences between groups are identified, and the constant fixes their sum
             regressors = raw_residuals - raw_residuals.mean(axis=1, keepdims=True)
-            regressors = regressors - np.average(regressors, axis=0, weights=design.weights)
-            weighted = regressors * design.weights[:, None]
+            regressors = regressors - np.average(regressors, axis=0, weights=sampling.weights)
+            weighted = regressors * sampling.weights[:, None]
             influence = weighted @ np.linalg.inv(regressors.T @ weighted + 1 + 1e-9 * np.eye(len(rows)))
         gaps, variances = [], []
         for event in events:
             levels = event.residual @ influence
             errors = event.residual - regressors @ levels
-            terms = design.by_unit(influence * (errors - np.average(errors, weights=design.weights))[:, None])
+            terms = sampling.by_unit(influence * (errors - np.average(errors, weights=sampling.weights))[:, None])
             covariance = terms.T @ terms
             gaps.append(levels[:, None] - levels)
             variances.append(covariance.diagonal()[:, None] + covariance.diagonal() - 2 * covariance)
@@ -74,9 +74,9 @@ class Differences:
         binomial = np.maximum(rates * (1 - rates), 0.5 / rows) / rows  # at least that of half an event
         fewest = np.minimum(units[:, None], units).clip(2)
         ratios = np.array(variances) / (binomial[:, :, None] + binomial[:, None, :])
-        # Where an event never or always occurs, nothing shows that a unit is worth more than one row.
+        # If an event never or always occurs, a unit's rows may be perfectly correlated, so each unit counts once.
         counts = np.where(np.isclose(rates * (1 - rates), 0), units, rows)
-        design_effects = (design.inflation * ratios * fewest / (fewest - 1)).clip(1)
+        design_effects = (sampling.inflation * ratios * fewest / (fewest - 1)).clip(1)
         return cls(rates, counts, np.array(gaps), design_effects, fewest - 1)
 
     def limits(self, tail: float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""What a test returns."""
+"""The `Result` that `ci_test` returns."""
 
 import dataclasses
 import json
@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 MARGIN = 0.1  # a small correlation by Cohen's convention, and ten percentage points between two rates
 _OPENINGS = {"within": "Within the margin", "beyond": "Beyond the margin", "inconclusive": "Inconclusive at a margin"}
 _SHOWN_GAPS = 8
-_RESOLVED = 1e-8  # a smaller p-value says only that it is that small
+_RESOLVED = 1e-8  # the default test's smaller p-values are too rough to print
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -35,8 +35,8 @@ class Result:
       trustworthy: False when the p-value is 0.1 or less, and a warning says that it may be too small.
       warnings: in plain words, with what would help. Those that put the p-value in doubt are `ValidityWarning`s.
       x: the names of X's columns.
-      z: those of Z's.
-      given: those of Y's.
+      z: the names of Z's columns.
+      given: the names of Y's columns.
       method: the name of the test that ran.
       null: the name of its null distribution.
       seed: of the splits and the draws.
@@ -44,16 +44,16 @@ class Result:
       test_rows: how many of them the statistic was computed on.
       dropped_rows: how many were dropped for missing values.
       groups: the number of units, if `groups` was given or units were found.
-      kernels: the statistic's, in words.
+      kernels: a description of the statistic's kernels.
       regressions: each one's target, kernel, rows, leave-out R² and degrees of freedom.
-      approximations: those that were made, in words.
+      approximations: a description of each approximation that was made.
       profiles: the squared effect size along the columns of Y where it varies most.
-      null_draws: of the statistic under independence.
+      null_draws: draws of the statistic under independence.
       gaps: from the default test and for a categorical Z, each group's gap in X given Y, the most certain first.
       time_blocks: for rows in time, how many stretches of rows were taken as independent.
       verdict: "within" the margin, "beyond" it, or "inconclusive". Each of the first two errs at most 5% of the time.
       margin: the largest effect size, and the largest gap between two groups' rates, that counts as negligible.
-      reason: for the verdict, in plain words.
+      reason: why the verdict is what it is, in plain words.
       rows_needed: about how many rows in all would settle an inconclusive verdict. None if that cannot be said.
       cells: where Z has groups, each group within each class of Y, the worst first.
     """
@@ -121,8 +121,6 @@ class Result:
         return f"below {_RESOLVED:g}" if self.method == "auto" and self.pvalue < _RESOLVED else f"{self.pvalue:.3g}"
 
     def __str__(self) -> str:
-        at_floor = "bootstrap" in self.null and self.pvalue == 1 / (1 + len(self.null_draws)) < 1
-        pvalue = self._pvalue_text()
         hidden = len(self.gaps) - _SHOWN_GAPS
         rows = f"{self.rows:,} rows" + (f" in {self.groups:,} groups" if self.groups else "")
         rows += f", {self.time_blocks:,} blocks of time" if self.time_blocks else ""
@@ -130,7 +128,7 @@ class Result:
         low, high = self.effect_interval
         entries = [
             ("verdict", self.conclusion()),
-            ("p-value", pvalue + (" (the smallest that these draws can give)" if at_floor else "")),
+            ("p-value", self._pvalue_text() + (" (the smallest that these draws can give)" if at_floor(self) else "")),
             ("effect size", f"{self.effect_size:.2f} (95% interval {low:.2f} to {high:.2f}; 0 to 1)"),
             *(("gap", str(gap)) for gap in self.gaps[:_SHOWN_GAPS]),
             *([("gap", f"and {hidden} more, in the result's gaps or its JSON")] if hidden > 0 else []),
@@ -166,14 +164,16 @@ class Result:
         """
         from ci_measures.inference.plot import plot_result  # matplotlib is slow to import
 
-        profiles = self.profiles if self.test_rows else ()
-        return plot_result(
-            self.finding(), self.method, self.statistic, self._pvalue_text(), self.null_draws, profiles, self.gaps, path
-        )
+        return plot_result(self, self._pvalue_text(), path)
+
+
+def at_floor(result: Result) -> bool:
+    """Return whether the p-value is the smallest that the bootstrap's draws can give."""
+    return "bootstrap" in result.null and result.pvalue == 1 / (1 + len(result.null_draws)) < 1
 
 
 def with_warnings(result: Result, *added: ValidityWarning) -> Result:
-    """Return the result with those warnings first."""
+    """Return the result with the `added` warnings first, and with `trustworthy` updated."""
     result = dataclasses.replace(result, warnings=tuple(dict.fromkeys(added + result.warnings)))
     return dataclasses.replace(result, trustworthy=not result.validity_warnings or result.pvalue > SUSPECT_PVALUE)
 

@@ -1,4 +1,4 @@
-"""The default test, keeping its regressions for later questions about the same columns."""
+"""The default test with a cache of its regressions, for many tests among the same columns."""
 
 import dataclasses
 import functools
@@ -22,22 +22,22 @@ _REGRESSIONS_PER_CONDITION = 8
 
 
 @dataclasses.dataclass(frozen=True)
-class _ByContent:
-    """A side as a cache's key. Names alone would not do: dropped rows and blocks of time differ between questions."""
+class _Key:
+    """A side that compares by its values. Names would not do, since two tests can drop different rows."""
 
     digest: bytes
     side: Side = dataclasses.field(compare=False)
     raw: np.ndarray | None = dataclasses.field(compare=False)
 
 
-def _by_content(side: Side, raw: np.ndarray | None = None) -> _ByContent:
+def _key(side: Side, raw: np.ndarray | None = None) -> _Key:
     digest = hashlib.sha256(repr([(v.names, v.categorical) for v in (side.values, side.y)]).encode())
     for array in (side.values.values, side.y.values, None if side.groups is None else side.groups.codes, raw):
         digest.update(b"none" if array is None else repr(array.shape).encode() + array.tobytes())
-    return _ByContent(digest.digest(), side, raw)
+    return _Key(digest.digest(), side, raw)
 
 
-class Regressions:
+class RegressionCache:
     """Bounded caches of prepared columns, of conditions, and of regressions on them."""
 
     def __init__(self, rows: int) -> None:
@@ -48,32 +48,32 @@ class Regressions:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the caches as empty."""
-        return Regressions, (self._rows,)
+        return RegressionCache, (self._rows,)
 
-    def _joined(self, key: _ByContent) -> Condition:
+    def _joined(self, key: _Key) -> Condition:
         y = key.side.y.varying()
         if not y.names:
             return Condition.from_side(key.side)
         columns = (Variable(y.values[:, [i]], (y.categorical[i],), (name,)) for i, name in enumerate(y.names))
-        parts = [self._column(_by_content(Side(column, column, key.side.groups))) for column in columns]
+        parts = [self._column(_key(Side(column, column, key.side.groups))) for column in columns]
         return Condition(Covariates.joined(parts), y.names)
 
     def condition(self, side: Side) -> Condition:
-        return self._condition(_by_content(Side(side.y, side.y, side.groups)))
+        return self._condition(_key(Side(side.y, side.y, side.groups)))
 
-    def _regress(self, key: _ByContent) -> Residuals:
+    def _regress(self, key: _Key) -> Residuals:
         return self.condition(key.side).residualize(key.side, key.raw)
 
 
-class ReusingAuto(Auto):
-    """`Auto`, with its regressions looked up in `kept`."""
+class CachingAuto(Auto):
+    """`Auto`, with its regressions looked up in `cache`."""
 
-    kept: Regressions = eqx.field(static=True, kw_only=True)
+    cache: RegressionCache = eqx.field(static=True, kw_only=True)
 
     def _residuals(
         self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]
     ) -> tuple[Residuals, Residuals, Covariates]:
         def regress(_: Condition, side: Side, further: np.ndarray | None) -> Residuals:
-            return self.kept.residuals(_by_content(side, further))
+            return self.cache.residuals(_key(side, further))
 
-        return both_residuals(sample, progress, self.regressor, seed, raw, self.kept.condition, regress)
+        return both_residuals(sample, progress, self.regressor, seed, raw, self.cache.condition, regress)

@@ -1,4 +1,4 @@
-"""Values that differ by round-off alone."""
+"""Merging values that differ by round-off alone."""
 
 import dataclasses
 
@@ -7,7 +7,7 @@ import numpy as np
 from ci_measures.core.arrays import sample_indices
 from ci_measures.data.tables.columns import Column
 
-# Relative, in double and in single precision: some thousand last places, and some dozen.
+# The relative tolerance, by `Column.is_single`: thousands of units in the last place in float64, and dozens in float32.
 _ROUND_OFF = {False: 1e-12, True: 5e-6}
 _ROUND_OFF_ROWS, _ROWS_PER_VALUE = 8192, 10
 
@@ -21,7 +21,7 @@ def _merged(values: np.ndarray, tolerance: float) -> np.ndarray:
 
 
 def without_round_off(column: Column) -> Column:
-    """Return a column of few values, with those that differ only in their last bits made equal; any other as it is.
+    """Return the column with values merged that differ only in their last bits, if that leaves it few values.
 
     Such bits depend on whatever the column was computed from, and a test would find that.
     """

@@ -1,4 +1,4 @@
-"""Which columns say something about a target that the other columns do not."""
+"""`screen`, which finds the columns that say something about a target that the other columns do not."""
 
 import collections
 import dataclasses
@@ -51,7 +51,7 @@ class Screening:
         finding = (
             f"Evidence that {', '.join(self.target)} depends on {len(self.selected)} of {len(self.results)} columns, "
             f"given the others, at {self.level:g} after {multiplicity.CORRECTIONS[self.correction]}.\n"
-            "No evidence does not show that a column is idle: columns that nearly copy each other hide each other."
+            "A column with no evidence may still matter: columns that nearly copy each other hide each other."
         )
         table = multiplicity.table("column", self.results, self.adjusted, self.level)
         return "\n".join([*table, finding, *multiplicity.warnings(self.results)])
@@ -106,6 +106,10 @@ class Screening:
 
         title = f"{', '.join(self.target)} and each column, given the others"
         return plot_effects(title, self.results, self.adjusted, self.level, path)
+
+
+def _is_clearly_null(result: Result, level: float) -> bool:
+    return result.pvalue > max(level, SUSPECT_PVALUE) and result.test_rows > 0 and not result.validity_warnings
 
 
 def screen(
@@ -173,36 +177,22 @@ def screen(
 
     table = {column.name: column for found in (*roles.values(), screened) for column in found}
     names = {role: [column.name for column in found] for role, found in roles.items()}
-    settings: dict[str, Any] = {
-        "groups": names["groups"],
-        "time": names["time"],
-        "seed": seed,
-        "drop_missing": drop_missing,
-    }
-    settings |= {"method": test, "draws": draws or multiplicity.enough_draws(test, len(screened))}
+    common: dict[str, Any] = dict(data=table, groups=names["groups"], time=names["time"], drop_missing=drop_missing)
+    draws = draws or multiplicity.enough_draws(test, len(screened))
 
-    def others(name: str) -> list[str]:
-        return [column.name for column in screened if column.name != name] + names["given"]
+    def variables(name: str) -> tuple[list[str], str, list[str]]:
+        return names["target"], name, [column.name for column in screened if column.name != name] + names["given"]
 
-    def test_of(name: str, **changes: Any) -> Result:
-        return api.ci_test(names["target"], name, others(name), data=table, **settings | changes)
+    def test_of(name: str, method: Method) -> Result:
+        return api.ci_test(*variables(name), method=method, seed=seed, draws=draws, **common)
 
     quick, results = None, {}
     if type(test) is Auto and test.regressor is None and len(screened) >= first_pass.FEWEST_COLUMNS:
-        rest = {key: settings[key] for key in ("groups", "time", "drop_missing")}
-        first = screened[0].name
-        whole = query.build(names["target"], first, others(first), data=table, extra_x=None, extra_z=None, **rest)
+        whole = query.build(*variables(screened[0].name), **common)
         quick = first_pass.FirstPass.fit(whole, test.draws) if whole.x.values.varying().names else None
     for column in tqdm(screened, delay=1, leave=False, unit="column", disable=None if progress else True):
-        result = test_of(column.name, method=quick) if quick else None
-        if (
-            result is None
-            or result.pvalue <= max(level, SUSPECT_PVALUE)
-            or result.validity_warnings
-            or not result.test_rows
-        ):
-            result = test_of(column.name)
-        results[column.name] = result
+        result = test_of(column.name, quick) if quick else None
+        results[column.name] = result if result and _is_clearly_null(result, level) else test_of(column.name, test)
     results = dict(sorted(results.items(), key=lambda item: (item[1].pvalue, -item[1].effect_size)))
     adjusted = multiplicity.adjust([result.pvalue for result in results.values()], correction)
     return Screening(tuple(names["target"]), correction, level, results, dict(zip(results, adjusted, strict=True)))

@@ -13,7 +13,8 @@ import numpy as np
 from ci_measures.core import checks
 from ci_measures.data.tables import columns, frames
 from ci_measures.inference import api, query
-from ci_measures.inference.reuse import Regressions, ReusingAuto
+from ci_measures.inference.result import at_floor
+from ci_measures.inference.reuse import CachingAuto, RegressionCache
 from ci_measures.methods import Auto, Method
 from ci_measures.methods.sample import check_rows
 from ci_measures.methods.validity import ValidityWarning
@@ -28,13 +29,13 @@ class Answer(NamedTuple):
 
 
 class TableTester:
-    """Answers about a table's columns. Each is that of `ci_test`, with the columns in the table's order.
+    """Runs `ci_test` on a table's columns, in the table's order, and caches the answers and the regressions.
 
     An answer does not depend on which side comes first, or on what was asked before. An array's columns go by
     position, and are called X1, X2, ... in warnings.
 
     Attributes:
-      warnings: each warning so far, with the questions that it fell on.
+      warnings: each warning so far, with the questions that raised it.
     """
 
     def __init__(
@@ -68,7 +69,7 @@ class TableTester:
             "drop_missing": drop_missing,
         }
         if type(test) is Auto:
-            test = ReusingAuto(regressor=test.regressor, draws=test.draws, kept=Regressions(len(self._columns[0])))
+            test = CachingAuto(regressor=test.regressor, draws=test.draws, cache=RegressionCache(len(self._columns[0])))
         self.method, self._progress = test, progress
         self._answers: dict[Question, Answer] = {}
         self.warnings: dict[str, list[str]] = {}
@@ -100,12 +101,12 @@ class TableTester:
             result = api.ci_test(x, z, y, data={}, method=self.method, progress=self._progress, **self._settings)
             for text in result.warnings:
                 self.warn(text, question, aloud=isinstance(text, ValidityWarning))
-            is_at_floor = "bootstrap" in result.null and result.pvalue == 1 / (1 + len(result.null_draws)) < 1
-            self._answers[question] = Answer(result.pvalue, result.effect_size, is_at_floor and result.method != "auto")
+            is_at_floor = at_floor(result) and result.method != "auto"  # the default test approximates smaller ones
+            self._answers[question] = Answer(result.pvalue, result.effect_size, is_at_floor)
         return self._answers[question]
 
     def warn(self, text: str, question: Question, aloud: bool) -> None:
-        """Keep a warning. One that can change the graph is also a Python warning, the first time."""
+        """Record a warning. If `aloud`, it can change the graph, and is raised as a Python warning the first time."""
         x, z, y = (", ".join(self._columns[position].name for position in role) for role in question)
         asked = f"{x} and {z}" + (f" given {y}" if y else "")
         if aloud and text not in self.warnings:

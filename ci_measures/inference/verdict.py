@@ -1,4 +1,4 @@
-"""Is the dependence within a margin, or beyond it?
+"""The verdict: whether the dependence is within a margin, beyond it, or cannot be placed.
 
 "Within" needs the upper end of every 95% interval to lie below the margin. That takes no correction for their number,
 since a wrong "within" needs the one that is truly too large to fail (Berger, 1982). "Beyond" needs only one lower end
@@ -16,7 +16,9 @@ from ci_measures.methods.report import NO_NULL
 
 WORST_FIRST = ("beyond", "inconclusive", "within")
 _NAMED_CELLS = 3
-_NEAREST = 0.25  # of the margin or of an interval. No number of rows settles a dependence that equals the margin
+# No number of rows settles a dependence that equals the margin. So its distance from the margin is taken to be at least
+# this share of the margin, or of its interval's width.
+_NEAREST = 0.25
 
 
 class _Measure(NamedTuple):
@@ -25,7 +27,7 @@ class _Measure(NamedTuple):
     size: float
     least: float
     most: float
-    width: float  # of its interval, had that not been cut off at 0
+    width: float  # of its interval, before that was cut off at 0
 
 
 def check_margin(margin: float) -> None:
@@ -38,8 +40,8 @@ def _of_cell(cell: Cell) -> _Measure:
     return _Measure(abs(cell.gap), cell.least, cell.bound, cell.interval[1] - cell.interval[0])
 
 
-def _growth(measure: _Measure, margin: float) -> float:
-    """Return the factor on the rows that would narrow an interval to its distance from the margin.
+def _row_factor(measure: _Measure, margin: float) -> float:
+    """Return how many times more rows would narrow an interval to its distance from the margin.
 
     An estimate whose interval holds 0 may be all noise, so the distance is then taken from 0.
     """
@@ -49,10 +51,10 @@ def _growth(measure: _Measure, margin: float) -> float:
 
 def _rows_needed(rows: int, measures: list[_Measure], small: list[Cell], margin: float) -> int | None:
     """Return the rows needed, to two digits. One measure settles "beyond", and it takes all to settle "within"."""
-    above = [_growth(measure, margin) for measure in measures if measure.least > 0 and measure.size > margin]
+    above = [_row_factor(measure, margin) for measure in measures if measure.least > 0 and measure.size > margin]
     if not above and any(not cell.rows for cell in small):
         return None
-    growths = [_growth(measure, margin) for measure in measures if measure.most > margin]
+    growths = [_row_factor(measure, margin) for measure in measures if measure.most > margin]
     growths += [(2 / margin) ** 2 / cell.units for cell in small]  # a rate of a half is then known to half the margin
     needed = rows * max(min(above) if above else max(growths), 1.5)  # a smaller step would be lost in the noise
     return round(math.ceil(needed), 1 - int(math.log10(needed)))

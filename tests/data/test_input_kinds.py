@@ -157,7 +157,7 @@ def test_a_long_quoted_cell_is_read(result):
 
 
 def built(x, z, given, data=None):
-    found = query.build(x, z, given, data=data, groups=None, time=None, extra_x=None, extra_z=None, drop_missing=False)
+    found = query.build(x, z, given, data=data)
     return [(v.values.tolist(), v.categorical) for v in (found.x.values, found.z.values, found.y)]
 
 

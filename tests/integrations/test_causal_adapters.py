@@ -31,7 +31,7 @@ def test_answers_match_ci_test_in_any_order_and_reuse_regressions():
     tester, expected = TableTester(CHAIN), cim.ci_test(CHAIN[:, 0], CHAIN[:, 3], CHAIN[:, 1:3])
     assert tester.answer(3, 0, [2, 1])[:2] == (expected.pvalue, expected.effect_size)
     tester.answer(0, 2, [1]), tester.answer(0, 3, [1])
-    assert tester.method.kept.residuals.cache_info().misses == 5
+    assert tester.method.cache.residuals.cache_info().misses == 5
     with pytest.raises(ValueError, match="missing"):
         TableTester(CHAIN * np.nan)
 
