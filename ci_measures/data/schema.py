@@ -1,4 +1,4 @@
-"""How a table's columns are typed: inferred once, shown, stored with a model, and applied to every later table."""
+"""The types of a table's columns, which are inferred once, stored with a model, and applied to every later table."""
 
 import dataclasses
 import itertools
@@ -99,7 +99,7 @@ class Schema(NamedTuple):
     def read(self, table: "Table") -> list[Column]:
         """Return a later file's columns, typed as the first's were."""
         marks, options = set(self.decimals) - {None}, table.options
-        if len(marks) == 1:  # 4.500 is settled only if this file's mark, by default a comma, is that of the first
+        if len(marks) == 1:  # a cell such as 4.500 is ambiguous, unless this file suggests the first's decimal mark
             mark = marks.pop() if marks == {options.file_decimal or ","} else None
             options = options._replace(file_decimal=mark, is_decimal_assumed=False)
         orders = dict(zip(self.names, self.date_orders, strict=False))

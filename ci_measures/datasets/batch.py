@@ -1,4 +1,4 @@
-"""What every training task provides."""
+"""The `Batch` of training rows, and the sources that draw batches."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -9,7 +9,7 @@ import numpy as np
 from ci_measures.core import checks
 from ci_measures.core.pytree import Module
 
-_TRIAL_ROWS = 64  # even binary draws then differ between keys
+_TRIAL_ROWS = 64  # enough that even binary draws differ between two keys
 
 
 class Batch(NamedTuple):
@@ -60,7 +60,7 @@ class Source(Protocol):
 
 
 class Drawn(Module):
-    """A user's function `(key, size) -> Batch`."""
+    """A `Source` that calls a user's function `(key, size) -> Batch`."""
 
     draw: Callable[[jax.Array, int], Batch]
 
@@ -97,6 +97,7 @@ class Rows(Module):
     weights: Any = None  # of each row, with mean 1
 
     def positions(self, key: jax.Array, size: int) -> Any:
+        """Return the positions of a batch's rows."""
         n = len(self.rows.target)
         if size >= n:
             return slice(None)

@@ -28,7 +28,7 @@ def deal(wanted: np.ndarray, available: np.ndarray, rng: np.random.Generator, wh
 
 
 def sets(inputs: np.ndarray, y: np.ndarray, z: np.ndarray, sizes: Sizes) -> dict[str, Batch]:
-    """Cut rows that are in the order of `labels` into their sets. The first set's rows standardise the inputs."""
+    """Return each set's batch, from rows in the order of `labels`. The inputs are standardised by the first set."""
     ends = np.cumsum([2 * sum(size) for size in sizes.values()])
     inputs = inputs - inputs[: ends[0]].mean(axis=0)
     inputs /= inputs[: ends[0]].std()  # one scale for all columns, since some are nearly constant

@@ -1,4 +1,4 @@
-"""A public data set's files, through tensorflow-datasets."""
+"""Downloading a public data set's files through tensorflow-datasets."""
 
 from pathlib import Path
 

@@ -25,13 +25,8 @@ class Photographs(NamedTuple):
     labels: np.ndarray
 
 
-def locate(folder: str, data_dir: str) -> list[Path]:
-    """Return the four `FILES`: in `folder`, or else through tensorflow-datasets."""
-    return [Path(folder, name) for name in FILES] if folder else downloads.fetch("fashion_mnist", data_dir)
-
-
 def _read_idx(path: Path, item: tuple[int, ...]) -> np.ndarray:
-    """Read an IDX file of bytes: a four-byte mark, each axis's length, and the values."""
+    """Return the array in an IDX file, which holds a four-byte mark, each axis's length, and a byte for each value."""
     try:
         data = gzip.decompress(path.read_bytes())
         shape = np.frombuffer(data, ">u4", 1 + len(item), offset=4).tolist()
@@ -50,13 +45,14 @@ def _photographs(image_path: Path, label_path: Path) -> Photographs:
     return Photographs(images.reshape(-1, _SIDE, 2, _SIDE, 2).mean(axis=(2, 4), dtype=np.float32) / 255, labels)
 
 
-def read(paths: list[Path]) -> tuple[Photographs, Photographs]:
-    """Return the training and the test photographs, from paths in the order of `FILES`."""
+def read(folder: str, data_dir: str) -> tuple[Photographs, Photographs]:
+    """Return the training and the test photographs, from the `FILES` in `folder` or else from tensorflow-datasets."""
+    paths = [Path(folder, name) for name in FILES] if folder else downloads.fetch("fashion_mnist", data_dir)
     return _photographs(*paths[2:]), _photographs(*paths[:2])
 
 
 def tinted(photographs: Photographs, shortcut: float, rng: np.random.Generator) -> Batch:
-    """Multiply each image by a colour whose hue is near class / 10 with probability `shortcut`, or else uniform.
+    """Return the images, each multiplied by a hue that is near class / 10 with probability `shortcut`, or uniform.
 
     Z is the hue's cosine and sine.
     """

@@ -1,4 +1,4 @@
-"""Synthetic laws for level and power studies.
+"""Synthetic distributions ("laws") for studies of a test's Type I error and power.
 
 Each maps (rng, n, dependent) to (x, z, y), and X is independent of Z given Y exactly when `dependent` is False.
 """
@@ -167,7 +167,7 @@ CALIBRATION: dict[str, Law] = {
     "poisson": _poisson,
 }
 
-# Further laws that a good regression can follow.
+# Further laws whose means a good regression can learn.
 ORDINARY: dict[str, Law] = {
     "additive": _means(
         5,
@@ -232,7 +232,7 @@ HE: dict[str, Law] = {
 
 
 def _embedding(columns: int) -> Law:
-    """Draw a Y whose variances fall as 1 / rank. X and Z follow one curve along a dense direction of it."""
+    """Return a law whose Y has variances that fall as 1 / rank. X and Z follow one curve along a dense direction."""
 
     def law(rng: np.random.Generator, n: int, dependent: bool) -> Sample:
         mixing = np.linalg.qr(rng.normal(size=(columns, columns)))[0] / np.sqrt(np.arange(1, columns + 1))[:, None]

@@ -32,7 +32,7 @@ class Recording(NamedTuple):
 
 
 def simulate(rows: int, seed: int) -> Recording:
-    """Walk a rat round a walled square and record it."""
+    """Return a recording of a rat that walks round a walled square."""
     ratinabox = require("ratinabox", extra="rat")
     saved_state = np.random.get_state()  # RatInABox draws from NumPy's global generator
     np.random.seed(seed)

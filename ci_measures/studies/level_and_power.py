@@ -66,7 +66,7 @@ def check(config: Any) -> None:
         paper.check(config)
 
 
-def _once(config: Any, seed: int) -> tuple[float, bool, int]:
+def _test_one_sample(config: Any, seed: int) -> tuple[float, bool, int]:
     """Return the p-value, whether it came with a warning not to trust it, and the rows that were tested."""
     sample, rng = _sampler(config), np.random.default_rng(seed)
     x, z, y, *units = sample(rng, config.rows, config.dependent)
@@ -97,7 +97,7 @@ def run(config: ConfigDict, workdir: Path) -> None:
     config = overrides.updated(default_config(), config.to_dict())
     with run_folder.claimed(workdir, config):
         seeds = range(config.seed * config.repeats, (config.seed + 1) * config.repeats)
-        pvalues, warned, tested = map(np.array, zip(*(_once(config, seed) for seed in seeds), strict=True))
+        pvalues, warned, tested = map(np.array, zip(*(_test_one_sample(config, seed) for seed in seeds), strict=True))
         summary = {
             "rejection_rate": float((pvalues <= LEVEL).mean()),
             "warning_rate": float(warned.mean()),

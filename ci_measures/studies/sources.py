@@ -1,4 +1,4 @@
-"""Data for studies that is not a formula: rat simulations and the car insurance files."""
+"""The studies' data that comes from files: cached rat simulations, and car insurance premiums."""
 
 import functools
 from pathlib import Path

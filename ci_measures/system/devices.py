@@ -42,7 +42,7 @@ def _own_gpus() -> list[int] | None:
     return None if is_alone or sees_one or index is None or "JAX_LOCAL_DEVICE_IDS" in variables else [int(index)]
 
 
-def _launched(coordinator: str | None, processes: int | None, process_id: int | None) -> tuple[Any, Any, Any]:
+def _detected(coordinator: str | None, processes: int | None, process_id: int | None) -> tuple[Any, Any, Any]:
     """Return the three arguments, with each that is None taken from Slurm, Open MPI or the TPU pod."""
     variables, coordinator = os.environ, coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
     if "OMPI_COMM_WORLD_SIZE" in variables and "OMPI_MCA_orte_hnp_uri" not in variables:
@@ -56,7 +56,7 @@ def _launched(coordinator: str | None, processes: int | None, process_id: int | 
     return ClusterEnv.auto_detect_unset_distributed_params(*given, None, None, _DETECTION_SECONDS)[:3]
 
 
-def _own_interface(host: str, port: str) -> str:
+def _bind_address(host: str, port: str) -> str:
     """Return the address at which process 0 listens. That is one interface, as the service has no authentication."""
     remedy = "Name the interface that the others reach with --bind=ADDRESS:PORT"
     try:
@@ -86,7 +86,7 @@ def join_cluster(
         address which the host does not have itself.
     """
     gpus = _own_gpus() if None in (coordinator, processes, process_id) else None
-    address, processes, process_id = _launched(coordinator, processes, process_id)
+    address, processes, process_id = _detected(coordinator, processes, process_id)
     if address is None:
         raise ValueError("no Slurm step, Open MPI job or TPU pod was found: give process 0's HOST:PORT (--coordinator)")
     host, _, port = address.rpartition(":")
@@ -95,7 +95,7 @@ def join_cluster(
     if processes is None or process_id is None:
         raise ValueError("a coordinator needs the number of processes and this one's id (--processes and --process-id)")
     bind = bind or os.environ.get("JAX_COORDINATOR_BIND_ADDRESS")
-    bind = bind or (_own_interface(host, port) if process_id == 0 else address)
+    bind = bind or (_bind_address(host, port) if process_id == 0 else address)
     jax.distributed.initialize(
         address, processes, process_id, gpus, coordinator_bind_address=bind, cluster_detection_method="deactivate"
     )

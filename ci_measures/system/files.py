@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, and never over one that is read."""
+"""Writing files atomically, and never over an input."""
 
 import contextlib
 import hashlib

@@ -5,7 +5,7 @@ from types import ModuleType
 
 
 def require(module: str, *, extra: str) -> ModuleType:
-    """Import `module`, or say which extra provides it."""
+    """Return the imported module, or raise an error that names the extra which provides it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -16,6 +16,7 @@ _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
 def is_open(field: str) -> bool:
+    """Return whether the field lies in a `kwargs` section, to which any name may be added."""
     return _OPEN_SECTION in field
 
 
@@ -39,14 +40,14 @@ def literal(text: str) -> Any:
 
 
 def untyped(value: Any) -> Any:
-    """Return a flag's value for a field of `kwargs`, which has no type to say what text stands for."""
+    """Return what a flag's text stands for in a field of `kwargs`, which has no declared type."""
     if not isinstance(value, str):
         return value
     return value == "true" if value in ("true", "false") else literal(value)
 
 
 def converted(value: Any, kind: type) -> Any:
-    """Return a field's value from text or a Python object. None passes."""
+    """Return text or a Python object as a value of the type `kind`. None stays None."""
     original = value
     if isinstance(value, str) and kind is tuple:
         value = literal(value) if value[:1] in ("(", "[") else [part.strip() for part in value.split(",") if part]

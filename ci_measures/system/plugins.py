@@ -1,4 +1,4 @@
-"""Users' own code, named as "file.py:Name" or "package.module:Name"."""
+"""Loading a user's code, which is named as "file.py:Name" or "package.module:Name"."""
 
 import hashlib
 import importlib
@@ -32,7 +32,7 @@ def digests(references: Iterable[str]) -> dict[str, str]:
 
 
 def load_file(path: str | Path) -> ModuleType:
-    """Run a file, once for each of its versions, so that its classes keep their identity."""
+    """Return a file as a module. It is run again only if it has changed, so that its classes keep their identity."""
     path = Path(path).resolve()
     name = f"{path.stem}_{hashlib.sha256(f'{path}{digest(path)}'.encode()).hexdigest()[:12]}"
     if name not in sys.modules:
@@ -72,7 +72,7 @@ def warn_unused(name: str, fields: Iterable[str]) -> None:
 
 
 def call(function: Callable[..., Any], offered: Mapping[str, Any], required: Mapping[str, Any]) -> Any:
-    """Call with the `required` keywords, and with those of `offered` that the function names."""
+    """Return the function's result for the `required` keywords, and for those of `offered` that it takes."""
     signature = inspect.signature(function)
     keywords = {**{key: value for key, value in offered.items() if key in signature.parameters}, **required}
     try:

@@ -1,4 +1,4 @@
-"""Spreading rows over JAX's devices, on one host or several."""
+"""Sharding rows over JAX's devices, on one host or several."""
 
 import functools
 import math
@@ -14,10 +14,10 @@ from ci_measures.system.threads import in_threads
 
 _BLOCK_ROWS = 4096  # per device; a block's features then stay in a CPU's cache
 _HOST_BLOCKS, _LONGEST_BLOCK = 8, 16_384  # on longer blocks, threads wait less for the interpreter's lock
-_ACCELERATED_BLOCKS = 16  # at a time on an accelerator, which one would leave idle
+_ACCELERATED_BLOCKS = 16  # blocks in one call on an accelerator, which a single block would leave idle
 _HOST_ROWS = 50_000  # below this, compiling costs more than it saves
-_ACCELERATED_OPERATIONS = 1e9  # of a product that takes a CPU longer than its operands take to move
-_PRODUCT_STEP = 256  # sizes come in steps, so that a search over terms compiles few products
+_ACCELERATED_OPERATIONS = 1e9  # a product of so many takes a CPU longer than copying it to a GPU takes
+_PRODUCT_STEP = 256  # shapes are padded to a multiple of this, so that few products are compiled
 
 
 def row_mesh(*, float64: bool = False) -> Mesh:
@@ -32,7 +32,7 @@ def replicated(tree: Any, mesh: Mesh) -> Any:
 
 
 def split_rows(tree: Any, mesh: Mesh) -> Any:
-    """Inside `jit`, divide the leading axis among the devices."""
+    """Return the tree with its leading axes sharded over the devices. Call it inside `jit`."""
     return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec("rows")))
 
 

@@ -113,7 +113,7 @@ def write_fashion(folder, rng):
 
 def test_fashion_images_are_tinted_by_a_hue_that_follows_the_class(tmp_path, rng):
     images, labels = write_fashion(tmp_path / "f", rng)
-    train, test = fashion.read(fashion.locate(str(tmp_path / "f"), ""))
+    train, test = fashion.read(str(tmp_path / "f"), "")
     assert len(test.labels) == 50
     for shortcut, near in ((0.9, 0.92), (0.0, 0.2)):
         batch = fashion.tinted(train, shortcut, rng)
@@ -124,7 +124,7 @@ def test_fashion_images_are_tinted_by_a_hue_that_follows_the_class(tmp_path, rng
     path = tmp_path / "f" / fashion.FILES[2]
     path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(ValueError, match="damaged"):
-        fashion.read(fashion.locate(str(tmp_path / "f"), ""))
+        fashion.read(str(tmp_path / "f"), "")
 
 
 def test_fashion_comes_through_tensorflow_datasets(tmp_path, rng, monkeypatch):
@@ -137,4 +137,4 @@ def test_fashion_comes_through_tensorflow_datasets(tmp_path, rng, monkeypatch):
         data = (folder / info.filename).read_bytes()
         patched = type(info)(tfds.core.utils.Size(len(data)), hashlib.sha256(data).hexdigest(), info.filename)
         monkeypatch.setitem(url_infos, url, patched)
-    assert [len(part.labels) for part in fashion.read(fashion.locate("", str(tmp_path)))] == [2000, 50]
+    assert [len(part.labels) for part in fashion.read("", str(tmp_path))] == [2000, 50]

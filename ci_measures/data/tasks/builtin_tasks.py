@@ -29,23 +29,23 @@ def _real_sprites(name: str, data_dir: str) -> tuple[np.ndarray, np.ndarray]:
 def dsprites(
     *, law: str, sprites: str, real_sprites: str, data_dir: str, holdout: int, eval_size: int, seed: int
 ) -> Task:
-    seen: Rendered | Stored
-    unseen: Rendered | Stored
+    training: Rendered | Stored
+    held_out: Rendered | Stored
     if sprites == "rendered":
-        seen = unseen = Rendered()
+        training = held_out = Rendered()
         origin = "the built-in renderer"
     else:
         bits, positions = _real_sprites(sprites, data_dir)
         held = np.isin(np.arange(len(bits)), sample_indices(len(bits), len(bits) // 5))
-        seen, unseen = (Stored.from_images(bits[part], positions[part]) for part in (~held, held))
+        training, held_out = (Stored.from_images(bits[part], positions[part]) for part in (~held, held))
         place = "tensorflow-datasets" if sprites == "tfds" else sprites
-        origin = f"{len(bits):,} real images ({place}) at {seen.available.sum():,} of 1,024 positions"
-    in_domain = DSprites.from_law(law, unseen)
-    scored: dict[str, Source] = {"ood": DSprites.from_law("ood", unseen)}
+        origin = f"{len(bits):,} real images ({place}) at {training.available.sum():,} of 1,024 positions"
+    in_domain = DSprites.from_law(law, held_out)
+    scored: dict[str, Source] = {"ood": DSprites.from_law("ood", held_out)}
     if real_sprites:
         scored["real_ood"] = DSprites.from_law("ood", Stored.from_images(*_real_sprites(real_sprites, data_dir)))
     return make_task(
-        DSprites.from_law(law, seen),
+        DSprites.from_law(law, training),
         validation=in_domain,
         test=in_domain,
         scored=scored,
@@ -58,14 +58,14 @@ def dsprites(
 
 def fashion(*, path: str, data_dir: str, shortcut: float, holdout: int, seed: int) -> Task:
     rng = np.random.default_rng(seed)
-    seen, unseen = fashion_mnist.read(fashion_mnist.locate(path, data_dir))
-    tinted = fashion_mnist.tinted(seen, shortcut, rng)
+    training, held_out = fashion_mnist.read(path, data_dir)
+    tinted = fashion_mnist.tinted(training, shortcut, rng)
     order = rng.permutation(len(tinted.target))
     validation, train = map(tinted.take, np.split(order, [min(_FASHION_VALIDATION_ROWS, len(order) // 5)]))
     splits = {
         "validation": validation,
-        "test": fashion_mnist.tinted(unseen, shortcut, rng),
-        "ood": fashion_mnist.tinted(unseen, 0.0, rng),
+        "test": fashion_mnist.tinted(held_out, shortcut, rng),
+        "ood": fashion_mnist.tinted(held_out, 0.0, rng),
     }
     description = f"tinted Fashion-MNIST, the hue follows the class in {shortcut:.0%} of {len(train.y):,} images"
     return Task(
@@ -88,7 +88,7 @@ def _two_by_two(sets: dict[str, Batch], description: str, z_name: str) -> Task:
 
 
 def dominoes(*, path: str, data_dir: str, seed: int) -> Task:
-    photographs, _ = fashion_mnist.read(fashion_mnist.locate(path, data_dir))
+    photographs, _ = fashion_mnist.read(path, data_dir)
     sets = domino_images.sets(photographs, np.random.default_rng(seed))
     return _two_by_two(sets, "dominoes: a pullover or a coat, beside a sneaker or a bag", "bag")
 

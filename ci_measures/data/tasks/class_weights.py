@@ -1,4 +1,4 @@
-"""`task.class_weights`: weights of the classes, applied as weights of their rows."""
+"""Applying `task.class_weights`, by weighting each row by its class."""
 
 import dataclasses
 import math

@@ -1,4 +1,4 @@
-"""Finding the rows that are copies of each other, as after oversampling or a join, so that no split parts them."""
+"""Finding rows that are copies of each other, as after oversampling or a join, so that a split keeps them together."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import pandas as pd
 
 from ci_measures.data.revisions import revised
 
-_MOST_DISAGREEING = 0.1  # share of rows. Copies have equal outcomes, so more that differ are ties by chance
+_MOST_DISAGREEING = 0.1  # copies have equal outcomes, so if a larger share of rows differ, the inputs tie by chance
 _FEWEST_DISTINCT = 60  # fewer distinct inputs could not fill three sets
 _LARGEST_SHARE = 0.05  # of the rows. Inputs that are so common will recur in new data, and would swamp one set
 

@@ -1,4 +1,4 @@
-"""A user's columns as a network's numbers and back. An encoding is plain JSON, stored with the run."""
+"""Encoding a user's columns as a network's numbers, and decoding them. An encoding is JSON, stored with the run."""
 
 import contextlib
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from ci_measures.data.tables.columns import Column
 
 Encoding = dict[str, Any]
 _INPUT_LIMIT = 10.0  # standard deviations
-_SAME_UNITS = 1e-6  # of a standard deviation: what single precision would not show
+_SAME_UNITS = 1e-6  # in standard deviations. Single precision would not show a smaller difference
 _MOMENTS = ("centre", "scale")
 
 

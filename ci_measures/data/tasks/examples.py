@@ -26,6 +26,8 @@ _INDEX_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.1")
 
 
 class Examples(NamedTuple):
+    """A file's complete rows, typed but not yet encoded."""
+
     path: str
     inputs: list[Column] | np.ndarray
     roles: dict[str, list[Column]]  # the three of `ROLES`, and "groups", "time", "split" and "weights" if given
@@ -45,9 +47,9 @@ def _classes(column: Column) -> Column:
     return columns.category(column.name, [label or None for label in column.labels()])
 
 
-def _with_classes(read: Examples, undeclared: Container[str], like: Examples | None) -> Examples:
-    """Return the rows with integer columns as classes where the rule says so, or where the first file had them so."""
-    roles, notes = {role: list(found) for role, found in read.roles.items()}, list(read.notes)
+def _with_classes(data: Examples, undeclared: Container[str], like: Examples | None) -> Examples:
+    """Return the data with integer columns as classes, where `are_classes` says so or the file `like` had them so."""
+    roles, notes = {role: list(found) for role, found in data.roles.items()}, list(data.notes)
     for role in ROLES:
         for index, column in enumerate(roles[role]):
             if column.levels is not None or (like is None and column.name not in undeclared):
@@ -62,8 +64,8 @@ def _with_classes(read: Examples, undeclared: Container[str], like: Examples | N
                     )
                 notes.append(f"{question} If they are codes, set task.types to {column.name}:category.")
     shown = {column.name: _as_given(column) for role in ("protected", "given", "target") for column in roles[role]}
-    origin = dataclasses.replace(read.origin, columns={**read.origin.columns, **shown})
-    return read._replace(roles=roles, origin=origin, notes=tuple(dict.fromkeys(notes)))
+    origin = dataclasses.replace(data.origin, columns={**data.origin.columns, **shown})
+    return data._replace(roles=roles, origin=origin, notes=tuple(dict.fromkeys(notes)))
 
 
 def _as_given(column: Column) -> np.ndarray:
@@ -86,6 +88,7 @@ def _complete(
     roles: dict[str, list[Column]],
     keys: Mapping[str, Any],
 ) -> Examples:
+    """Return the examples, without the rows that lack a value. Z may be missing, unless such rows are to be dropped."""
     is_table = isinstance(inputs, list)
     used = inputs if isinstance(inputs, list) else [finite_rows(spec.inputs[0], inputs)]
     hint = f"--config.task.drop to leave columns out, or {_DROP_HINT}" if is_table else _DROP_HINT
@@ -100,7 +103,7 @@ def _complete(
 
 
 def read_table(spec: FileSpec, path: str, needed: Sequence[str], **options: Any) -> files.Table:
-    """Open a table that is written as `spec` says. `options` are further ones of `files.read_table`."""
+    """Return the table at `path`, which is read as `spec` says. `options` go to `files.read_table`."""
     options |= {field: getattr(spec, field) or None for field in ("separator", "decimal", "encoding", "sheet")}
     options |= {"names": spec.names, "date_order": spec.dates or None, "merge_spellings": spec.merge_spellings}
     options.setdefault("flag", _task_flag)
@@ -114,14 +117,14 @@ def index_columns(names: Sequence[str]) -> list[str]:
     return [name for i, name in enumerate(names) if _INDEX_NAME.fullmatch(name) or (is_blank and not i)]
 
 
-def _inputs(spec: FileSpec, cells: files.Table) -> tuple[list[str], dict[str, Column], list[str]]:
-    """Return the names of the model's inputs, all columns in use, and a note on each that was left out unasked."""
-    unwanted = {match for name in spec.drop for match in cells.matching(name)} | {*spec.target}
+def _inputs(spec: FileSpec, table: files.Table) -> tuple[list[str], dict[str, Column], list[str]]:
+    """Return the names of the model's inputs, all columns in use, and a warning for each that had to be left out."""
+    unwanted = {match for name in spec.drop for match in table.matching(name)} | {*spec.target}
     unwanted |= set() if spec.use_protected else {*spec.protected}
-    unwanted |= set() if spec.inputs else set(_listed(spec.design())) - {*spec.protected}
-    indexes = [] if spec.inputs else [name for name in index_columns(cells.names) if name not in unwanted]
-    inputs = [name for name in spec.inputs or cells.names if name not in unwanted and name not in indexes]
-    typed = cells.columns([*inputs, *spec.role_columns], spec.declared_types)
+    unwanted |= set() if spec.inputs else set(_listed(spec.metadata())) - {*spec.protected}
+    indexes = [] if spec.inputs else [name for name in index_columns(table.names) if name not in unwanted]
+    inputs = [name for name in spec.inputs or table.names if name not in unwanted and name not in indexes]
+    typed = table.columns([*inputs, *spec.role_columns], spec.declared_types)
     # A protected column may have missing values, but an input may not.
     partial = [n for n in spec.protected if n in inputs and not spec.drop_missing and np.isnan(typed[n].values).any()]
     if not (inputs := [name for name in inputs if name not in partial]):
@@ -132,27 +135,27 @@ def _inputs(spec: FileSpec, cells: files.Table) -> tuple[list[str], dict[str, Co
 
 
 def from_table(spec: FileSpec, path: str, like: Examples | None = None) -> Examples:
-    """Read a table to train on, or one to score on, whose columns are then typed `like` the first's."""
+    """Return a table's examples. For a file to score on, `like` is the training file, whose types it then gets."""
     names = spec.roles
-    cells = read_table(spec, path, spec.role_columns, code_page=like and like.code_page)
+    table = read_table(spec, path, spec.role_columns, code_page=like and like.code_page)
     if like is None:
-        (input_names, typed, notes), design = _inputs(spec, cells), spec.design()
+        (input_names, typed, notes), metadata = _inputs(spec, table), spec.metadata()
     else:
-        input_names, notes, design = [column.name for column in like.inputs], [], spec.design(cells.names)
-        typed = {column.name: column for column in like.schema.read(cells)}
+        input_names, notes, metadata = [column.name for column in like.inputs], [], spec.metadata(table.names)
+        typed = {column.name: column for column in like.schema.read(table)}
     roles = {role: [typed[name] for name in found] for role, found in names.items()}
-    roles |= {role: [cells.column(name, "labels") for name in design[role]] for role in ("groups", "split")}
-    roles["time"] = as_time([cells.column(name, spec.declared_types.get(name)) for name in design["time"]])
-    roles["weights"] = [cells.column(name, "number") for name in design["weights"]]
-    keys = {name: np.array(cells.text(name), object) for role in ("keys", "groups", "time") for name in design[role]}
-    read = _complete(spec, path, [typed[name] for name in input_names], roles, keys)
+    roles |= {role: [table.column(name, "labels") for name in metadata[role]] for role in ("groups", "split")}
+    roles["time"] = as_time([table.column(name, spec.declared_types.get(name)) for name in metadata["time"]])
+    roles["weights"] = [table.column(name, "number") for name in metadata["weights"]]
+    keys = {name: np.array(table.text(name), object) for role in ("keys", "groups", "time") for name in metadata[role]}
+    data = _complete(spec, path, [typed[name] for name in input_names], roles, keys)
     used = [*typed.values(), *roles["groups"], *roles["time"]]
-    notes += (*cells.notes, *(text for column in used for text in spellings.remarks(column, _task_flag)))
-    is_text = roles["target"][0].levels is not None and cells.declares_text(names["target"][0])
-    schema, code_page = Schema.infer(typed.values()), cells.options.code_page
-    read = read._replace(schema=schema, code_page=code_page, notes=tuple(notes), has_text_target=is_text)
+    notes += (*table.notes, *(text for column in used for text in spellings.remarks(column, _task_flag)))
+    is_text = roles["target"][0].levels is not None and table.declares_text(names["target"][0])
+    schema, code_page = Schema.infer(typed.values()), table.options.code_page
+    data = data._replace(schema=schema, code_page=code_page, notes=tuple(notes), has_text_target=is_text)
     # A file of text cannot say that a target is classes, so a target of numbers is always a quantity.
-    return _with_classes(read, set(spec.role_columns) - {*spec.target, *spec.declared_types}, like)
+    return _with_classes(data, set(spec.role_columns) - {*spec.target, *spec.declared_types}, like)
 
 
 def read_arrays(path: str, keys: Sequence[str], optional: Sequence[str] = ()) -> dict[str, np.ndarray]:
@@ -197,14 +200,14 @@ def key_arrays(arrays: Mapping[str, np.ndarray], names: Sequence[str]) -> dict[s
 
 
 def from_arrays(spec: FileSpec, path: str, like: Examples | None = None) -> Examples:
-    """Read an `.npz` to train on, or one to score on, whose arrays are then typed `like` the first's."""
-    names, described = spec.roles, _listed(spec.design())
+    """Return an `.npz`'s examples. For a file to score on, `like` is the training file, whose types it then gets."""
+    names, metadata_names = spec.roles, _listed(spec.metadata())
     if len(spec.inputs) != 1:
         raise ValueError("task.inputs must name one array")
     (key,) = spec.inputs
-    loaded = read_arrays(path, [key, *spec.role_columns, *(() if like else described)], described)
-    design, types = spec.design(loaded if like else None), spec.declared_types
-    flat = key_arrays(loaded, _listed(design))
+    loaded = read_arrays(path, [key, *spec.role_columns, *(() if like else metadata_names)], metadata_names)
+    metadata, types = spec.metadata(loaded if like else None), spec.declared_types
+    flat = key_arrays(loaded, _listed(metadata))
 
     typed = {n: columns.from_values(n, loaded[n], labels=types.get(n, "number") != "number") for n in spec.role_columns}
     used = [column for found in typed.values() for column in found]
@@ -212,13 +215,13 @@ def from_arrays(spec: FileSpec, path: str, like: Examples | None = None) -> Exam
         raise ValueError(f"{', '.join(typed)} must have the columns that they have in {like.path}")
     by_name = {column.name: column for column in (like.schema.apply(used) if like else used)}
     roles = {role: [by_name[c.name] for name in found for c in typed[name]] for role, found in names.items()}
-    roles |= {r: [columns.from_values(n, flat[n], labels=True)[0] for n in design[r]] for r in ("groups", "split")}
-    roles["time"] = as_time([columns.from_values(name, flat[name])[0] for name in design["time"]])
-    roles["weights"] = [columns.from_values(name, flat[name])[0] for name in design["weights"]]
+    roles |= {r: [columns.from_values(n, flat[n], labels=True)[0] for n in metadata[r]] for r in ("groups", "split")}
+    roles["time"] = as_time([columns.from_values(name, flat[name])[0] for name in metadata["time"]])
+    roles["weights"] = [columns.from_values(name, flat[name])[0] for name in metadata["weights"]]
     inputs = input_array(key, loaded[key], None if like is None else np.asarray(like.inputs).shape[1:])
-    read = _complete(spec, path, inputs, roles, {n: flat[n] for r in ("keys", "groups", "time") for n in design[r]})
-    read = read._replace(schema=Schema.infer(used), has_text_target=loaded[names["target"][0]].dtype.kind == "U")
+    data = _complete(spec, path, inputs, roles, {n: flat[n] for r in ("keys", "groups", "time") for n in metadata[r]})
+    data = data._replace(schema=Schema.infer(used), has_text_target=loaded[names["target"][0]].dtype.kind == "U")
     undeclared = {
         c.name for n, found in typed.items() if loaded[n].dtype.kind in "iu" and n not in types for c in found
     }
-    return _with_classes(read, undeclared, like)
+    return _with_classes(data, undeclared, like)

@@ -84,8 +84,8 @@ class FileSpec:
         forced = {"classification": "labels", "squared": "number"}.get(self.loss)
         return {**(dict.fromkeys(self.target, forced) if forced else {}), **parse_types(self.types)}
 
-    def design(self, present: Container[str] | None = None) -> dict[str, list[str]]:
-        """Return the columns that describe rows and are not learned from. A scored file needs only those `present`."""
-        design = {"groups": self.groups, "time": [self.time], "keys": self.key_columns, "weights": [self.weights]}
-        design["split"] = [self.split] if present is None else []
-        return {role: [n for n in names if n and (present is None or n in present)] for role, names in design.items()}
+    def metadata(self, present: Container[str] | None = None) -> dict[str, list[str]]:
+        """Return the names of the columns that only describe rows. For a file to score, only those `present`."""
+        metadata = {"groups": self.groups, "time": [self.time], "keys": self.key_columns, "weights": [self.weights]}
+        metadata["split"] = [self.split] if present is None else []
+        return {role: [n for n in names if n and (present is None or n in present)] for role, names in metadata.items()}

@@ -34,7 +34,7 @@ def targets(record: Mapping[str, Any], unnamed: str = "prediction") -> list[Enco
 
 
 def predicted(outputs: np.ndarray, encodings: Sequence[Encoding]) -> pd.DataFrame:
-    """Return a column for each target. For classes, the likeliest, and then the probability of each."""
+    """Return a column for each target. For classes, it returns the likeliest class and each one's probability."""
     name, levels = encodings[0]["name"], encodings[0].get("levels")
     if levels is None:
         names, centres, scales = ([target[key] for target in encodings] for key in ("name", "centre", "scale"))
@@ -45,7 +45,7 @@ def predicted(outputs: np.ndarray, encodings: Sequence[Encoding]) -> pd.DataFram
 
 
 def beside(known: pd.DataFrame, predictions: pd.DataFrame) -> pd.DataFrame:
-    """Join the two frames. A prediction whose name is taken is called "predicted NAME"."""
+    """Return the two frames side by side. A prediction whose name is taken is called "predicted NAME"."""
     renamed = {name: unused(f"predicted {name}", known.columns) for name in predictions if name in known}
     return pd.concat([known, predictions.rename(columns=renamed)], axis=1)
 

@@ -37,7 +37,7 @@ class Origin:
 
     @property
     def units(self) -> np.ndarray:
-        """Each row's independent unit, for intervals: its group, its stretch of time, or the row itself."""
+        """Each row's independent unit, for confidence intervals: its group, its block of time, or the row itself."""
         if self.time is not None and np.ptp(self.time) and (self.group_count or 0) < MIN_GROUPS:
             earlier_rows = np.searchsorted(np.sort(self.time), self.time)
             return earlier_rows * _TIME_BLOCKS // len(self.time)

@@ -1,4 +1,4 @@
-"""Which rows train, validate and test: at random, by whole groups, in time, or as a column says."""
+"""Splitting rows into training, validation and test sets: at random, by whole groups, in time, or as a column says."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -39,24 +39,24 @@ def _shuffled(masks: Mapping[str, np.ndarray], rng: np.random.Generator) -> Sets
     return {name: rng.permutation(np.flatnonzero(mask)) for name, mask in masks.items()}
 
 
-def _whole_units(turns: np.ndarray, least: Mapping[str, tuple[int, int]]) -> dict[str, np.ndarray]:
+def _whole_units(ranks: np.ndarray, least: Mapping[str, tuple[int, int]]) -> dict[str, np.ndarray]:
     """Return a mask for each set, which takes whole units until it has its `least` units and rows.
 
-    `turns` numbers each row's unit, in the order in which the units are taken. Training gets those that are left.
+    `ranks` numbers each row's unit, in the order in which the units are taken. Training gets those that are left.
     """
-    rows_before, masks, start = np.append(0, np.bincount(turns).cumsum()), {}, 0
+    rows_before, masks, start = np.append(0, np.bincount(ranks).cumsum()), {}, 0
     for name, (units, rows) in least.items():
         enough_rows = int(np.searchsorted(rows_before, rows_before[start] + rows))
         end = min(max(start + units, enough_rows), len(rows_before) - 1)
-        masks[name], start = (start <= turns) & (turns < end), end
-    return {**masks, "train": turns >= start}
+        masks[name], start = (start <= ranks) & (ranks < end), end
+    return {**masks, "train": ranks >= start}
 
 
 def at_random(first_copies: np.ndarray, shares: Mapping[str, float], seed: int) -> Sets:
-    """Deal the rows in a random order. Each row goes to the set of its first copy."""
+    """Return random sets, in which each row is with its first copy."""
     order = np.random.default_rng(seed).permutation(len(first_copies))
-    turns = np.unique(np.argsort(order)[first_copies], return_inverse=True)[1]
-    masks = _whole_units(turns, {name: (1, rows) for name, rows in split_sizes(len(order), shares).items()})
+    ranks = np.unique(np.argsort(order)[first_copies], return_inverse=True)[1]
+    masks = _whole_units(ranks, {name: (1, rows) for name, rows in split_sizes(len(order), shares).items()})
     return _checked({name: order[mask[order]] for name, mask in masks.items()}, "keeping each row with its copies")
 
 
@@ -70,6 +70,7 @@ def _group_counts(groups: int, shares: Mapping[str, float]) -> dict[str, int]:
 
 
 def by_groups(groups: np.ndarray, shares: Mapping[str, float], seed: int) -> Sets:
+    """Return random sets of whole groups."""
     distinct, codes = np.unique(groups, return_inverse=True)
     rng = np.random.default_rng(seed)
     least = {name: (count, MIN_SPLIT_ROWS) for name, count in _group_counts(len(distinct), shares).items()}
@@ -78,7 +79,7 @@ def by_groups(groups: np.ndarray, shares: Mapping[str, float], seed: int) -> Set
 
 
 def in_time(time: np.ndarray, shares: Mapping[str, float], seed: int) -> Sets:
-    """Give the latest rows to the first set in `shares`. Rows of one time stay together."""
+    """Return consecutive sets, of which the first in `shares` has the latest rows. Rows of one time stay together."""
     distinct, latest_first = np.unique(-time, return_inverse=True)
     masks = _whole_units(latest_first, {name: (1, rows) for name, rows in split_sizes(len(time), shares).items()})
     cause = f"a split of {len(time):,} rows at {len(distinct):,} different times"
@@ -88,7 +89,7 @@ def in_time(time: np.ndarray, shares: Mapping[str, float], seed: int) -> Sets:
 def drawn(
     rows: Batch, groups: np.ndarray | None, time: np.ndarray | None, shares: Mapping[str, float], seed: int
 ) -> Sets:
-    """Split by the groups if there are any, or else in time, or else at random."""
+    """Return sets of whole groups if there are groups, or else sets in time, or else random ones."""
     if groups is not None:
         return by_groups(groups, shares, seed)
     if time is not None:
@@ -124,7 +125,7 @@ def _sets_by_value(name: str, levels: Sequence[str], held_out: Mapping[str, Sequ
 
 
 def as_marked(column: Column, held_out: Mapping[str, Sequence[object]], seed: int) -> Sets:
-    """Split by a column of the sets' names, or by the values in `held_out`. There may be no validation set."""
+    """Return the sets that a column names, or that its values in `held_out` mark. Validation may be absent."""
     labels = column.labels()
     levels = list(dict.fromkeys(labels))
     if any(held_out.values()):

@@ -12,7 +12,7 @@ from ci_measures.core.arrays import LazyRows
 from ci_measures.datasets.batch import Batch, as_matrices
 from ci_measures.system.optional import require
 
-_READ_AHEAD = 4  # batches, each with a thread: enough to hide a disk, and little memory
+_READ_AHEAD = 4  # batches, each with a thread: enough to hide a disk's latency, in little memory
 _CHUNK_ROWS = 256  # of a set that is read for its labels
 
 

@@ -1,4 +1,4 @@
-"""What the trainer is given to learn, and making that from a user's data."""
+"""The `Task` that the trainer learns, and `make_task`, which builds one from a user's data."""
 
 import collections
 import dataclasses
@@ -32,12 +32,12 @@ HOLDOUT = 5898  # as in the CIRCE paper: 1% of its training images
 EVAL_SIZE = 4096  # an effect size then has a standard error near 0.02
 _DRAWN_CHUNK = 1024
 _BEYOND_STEPS = 2**31  # added to the number of a drawn set, so that its key differs from every training step's
-_OWN_FIGURES = (  # of each scored set
+_RESERVED_FIGURES = (  # names that the summary uses for each scored set
     *("mse", "constant_mse", "accuracy", "constant_accuracy", "worst_group_accuracy", "error_gap", "loss"),
     *("mean_group_accuracy", "pvalue", "effect_size", "trustworthy", "verdict", "warnings"),
     *(f"{name}_{part}" for name in ("mse", "accuracy", "effect_size") for part in ("interval", "low", "high")),
 )
-_OWN_ENTRIES = (  # of a summary, and of a sweep's table
+_RESERVED_ENTRIES = (  # names that a summary or a sweep's table uses
     *("format_version", "data", "penalty", "method", "gamma", "gamma_unit", "tolerance", "steps", "parts", "finding"),
     *("ci_test", "task_figures", "warnings", "seed", "status", "error", "run", "chosen", "code_changed"),
     *("sets", "error_rates", "criterion", "margin", "verdicts"),
@@ -57,12 +57,12 @@ class Task:
       y_labels: the same for `y`.
       classes: how many the target has, or 0 for regression.
       encodings: how a file's columns became numbers, and a digest of the data.
-      z_names: the columns' names in the summary.
-      y_names: likewise.
+      z_names: the names of Z's columns in the summary.
+      y_names: the same for Y.
       loss: as in `make_task`.
       metrics: as in `make_task`.
       model_metrics: as in `make_task`.
-      unseen: rows on which memorising would show. A simulator never repeats a row, and has none.
+      unseen: held-out rows, on which the constraint detects memorising. None for a simulator, which repeats no row.
       origins: for "train" and the scored sets, where each row came from, and its group and time.
       notes: warnings about the data, for the summary.
       given_z: the training rows' Z with its NaN, if some of it was missing. In `source` and `fit_rows` it is filled in.
@@ -87,9 +87,9 @@ class Task:
     given_z: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        figures = [f"{split}_{name}" for split in self.splits for name in (*_OWN_FIGURES, *self.metrics)]
+        figures = [f"{split}_{name}" for split in self.splits for name in (*_RESERVED_FIGURES, *self.metrics)]
         always = [] if "ood" in self.splits else ["ood_mse"]
-        for name, count in collections.Counter([*_OWN_ENTRIES, *always, *figures, *self.model_metrics]).items():
+        for name, count in collections.Counter([*_RESERVED_ENTRIES, *always, *figures, *self.model_metrics]).items():
             if count > 1:
                 raise ValueError(f"the name {name!r} is the summary's own, or another metric's: choose another")
 
@@ -97,7 +97,7 @@ class Task:
         """Return where a set's rows came from. Rows that were drawn, or given as a set, are simply numbered.
 
         Args:
-          name: the set's.
+          name: the name of a scored set.
         """
         return self.origins.get(name) or Origin(np.arange(len(self.splits[name].target)))
 
@@ -105,7 +105,7 @@ class Task:
         """Return the weights of a set's rows, or None if they count equally.
 
         Args:
-          name: "train", or a scored set's.
+          name: "train", or the name of a scored set.
         """
         return self.origins[name].weights if name in self.origins else None
 
@@ -157,13 +157,15 @@ def _chunk(source: Source, key: jax.Array, with_inputs: bool) -> Batch:
 
 
 def _draw(source: Source, seed: int, number: int, size: int, with_inputs: bool = True) -> Batch:
+    """Return `size` rows from a simulator. Each `number` gives other rows."""
     keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), _BEYOND_STEPS + number), -(-size // _DRAWN_CHUNK))
     chunk = tracing.for_one_run(_chunk, source)
     chunks = [chunk(source, key, with_inputs) for key in keys]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:size], *chunks)
 
 
-def _recognised(name: str, data: Any) -> Batch | Stream | Source:
+def _checked_data(name: str, data: Any) -> Batch | Stream | Source:
+    """Return a `Batch`, a `Stream` or a `Source`, from any form that `make_task` accepts."""
     is_source = isinstance(data, Source) and not hasattr(data, "columns")  # a frame has `sample` too
     if isinstance(data, Stream) or (is_source and not is_users(data)):
         return data
@@ -191,7 +193,7 @@ def _origin(train: Any, groups: Any, time: Any, weights: Any) -> Origin | None:
     return Origin.from_columns(np.arange(len(train.target)), units, times, {}, weights)
 
 
-def _carve(
+def _split_off(
     train: Any, origin: Origin | None, names: Sequence[str], eval_size: int, seed: int
 ) -> tuple[dict[str, Any], dict[str, Origin]]:
     """Return the named sets and the training rows that remain, and for a `Batch` the origin of each."""
@@ -207,6 +209,7 @@ def _carve(
 
 
 def _count_classes(sets: Sequence[Batch]) -> int:
+    """Return the number of classes, or 0 if the first set's target is not of an integer type."""
     if sets[0].target.dtype.kind not in "biu":
         return 0
     values = np.unique(np.concatenate([batch.target for batch in sets]))
@@ -231,6 +234,20 @@ def check_batch(name: str, batch: Batch, like: Batch, classes: int, may_lack_z: 
             raise ValueError(f"{field} has {bad:,} missing or infinite values in {name}")
     if classes and (batch.target.shape[1] != 1 or not np.isin(batch.target, np.arange(classes)).all()):
         raise ValueError(f"the target must be one column of classes from 0 to {classes - 1} in {name}; see classes=")
+
+
+def _fit_rows(source: Any, size: int, seed: int) -> Batch:
+    """Return all of a `Batch`, or `size` rows of a stream or a simulator as training would see them."""
+    if isinstance(source, Stream):
+        return stream.as_batch(stream.augmented_once(stream.part(source, slice(size), seed), seed))
+    return source if isinstance(source, Batch) else _draw(source, seed, 0, size, with_inputs=False)
+
+
+def _scored_rows(data: Any, size: int, seed: int, number: int) -> Batch:
+    """Return all of a `Batch` or a stream, or `size` rows of a simulator."""
+    if isinstance(data, Stream):
+        return stream.as_batch(data)
+    return data if isinstance(data, Batch) else _draw(data, seed, number, size)
 
 
 def _unseen(source: Any, validation: Any, in_memory: Batch) -> Source | Stream:
@@ -266,10 +283,10 @@ def make_task(
 
     Args:
       train: a `Batch` in memory, a `Stream`, or a simulator `(key, size) -> Batch` written in JAX.
-      validation: in any of those forms. By default a random tenth of `train` is kept out, or the simulator is asked.
+      validation: in any of those forms. By default a random tenth of `train` is held out, or a simulator draws new rows.
       test: likewise, by default a fifth.
       scored: further sets by name, such as "ood". The summary has their errors, as in `ood_mse`.
-      groups: each row's unit, where `train` is a `Batch` that gives up the validation and test rows. No unit is then
+      groups: each row's unit, if `train` is a `Batch` that is split into all three sets. No unit is then
         in two sets, and the held-out test and the intervals take units, not rows, as independent.
       time: each row's time, likewise. Without `groups`, the latest rows are the test set.
       weights: how much each row of `train`, a `Batch`, counts in the loss, the constraint and the figures. Only their
@@ -285,12 +302,12 @@ def make_task(
       y_labels: the same for `y`.
       holdout: the most training rows on which a penalty or the constraint is fitted. By default all of a `Batch`,
         and 5,898 of a stream or simulator.
-      eval_size: the rows that a simulator draws for a scored set, and the most that a stream gives up for one.
+      eval_size: the rows that a simulator draws for a scored set, and the most that are split off a stream for one.
       seed: of the split, and of those draws.
       description: for the summary.
     """
-    fitted = HOLDOUT if holdout is None else holdout
-    checks.count("holdout", fitted, MIN_SPLIT_ROWS)
+    fit_size = HOLDOUT if holdout is None else holdout
+    checks.count("holdout", fit_size, MIN_SPLIT_ROWS)
     checks.count("eval_size", eval_size, MIN_SPLIT_ROWS)
     if taken := {*(scored or ())} & {*SHARES, "train"}:
         raise ValueError(f"the name {min(taken)!r} is the summary's own: choose another")
@@ -299,43 +316,36 @@ def make_task(
     checks.same_index(
         **(train._asdict() if isinstance(train, Batch) else {}), groups=groups, time=time, weights=weights
     )
-    whole = _recognised("train", train)
+    whole = _checked_data("train", train)
     if (groups is not None or time is not None) and not (isinstance(whole, Batch) and len(missing) == len(SHARES)):
         raise ValueError(
             "groups and time are for splitting one Batch: give all rows as train, and no validation or test"
         )
     origin = _origin(whole, groups, time, weights)
-    carved, origins = _carve(whole, origin, missing, eval_size, seed)
+    parts, origins = _split_off(whole, origin, missing, eval_size, seed)
     for name, part in origins.items():
         if part.weights is not None and not part.weights.any():
             raise ValueError(f"the weights are all zero in {name}")
-    source = carved["train"]
-    sets = {name: carved[name] if name in missing else _recognised(name, data) for name, data in given.items()}
+    source = parts["train"]
+    sets = {name: parts[name] if name in missing else _checked_data(name, data) for name, data in given.items()}
 
-    def in_memory(data: Any, number: int) -> Batch:
-        if isinstance(data, Stream):
-            rows = data if number else stream.augmented_once(stream.part(data, slice(fitted), seed), seed)
-            return stream.as_batch(rows)
-        if isinstance(data, Batch):
-            return data
-        return _draw(data, seed, number, eval_size if number else fitted, with_inputs=bool(number))
-
-    named = {name: in_memory(data, number) for number, (name, data) in enumerate({"": source, **sets}.items())}
+    named = {"train": _fit_rows(source, fit_size, seed)}
+    named |= {name: _scored_rows(data, eval_size, seed, i) for i, (name, data) in enumerate(sets.items(), 1)}
     # An `augment` that blurs class labels must not turn the task into a regression.
-    typed = [named["test"]] if isinstance(source, Stream) else []
-    classes = _count_classes([*typed, *named.values()]) if classes is None else classes
+    unaugmented = named["test" if isinstance(source, Stream) else "train"]
+    classes = _count_classes([unaugmented, *named.values()]) if classes is None else classes
     for name, batch in named.items():
-        is_learned_from = name in ("", "validation")
-        check_batch(name or "train", batch, named["test"], classes, isinstance(source, Batch) or not is_learned_from)
-        checks.count(f"the rows in {name or 'train'}", len(batch.target), MIN_SPLIT_ROWS)
+        may_lack_z = isinstance(source, Batch) or name not in ("train", "validation")
+        check_batch(name, batch, named["test"], classes, may_lack_z)
+        checks.count(f"the rows in {name}", len(batch.target), MIN_SPLIT_ROWS)
         if classes:
             named[name] = batch._replace(target=batch.target.astype(np.int32))
-    fit_rows = named.pop("")
+    fit_rows = named.pop("train")
     if (fit_rows.target == fit_rows.target[:1]).all():
         raise ValueError("the target is constant")
     is_finite = isinstance(source, Batch | Stream)
-    design = () if origin is None else (origin.groups, origin.time, origin.weights)
-    record = {"data_sha256": digest([fit_rows, *(named[name] for name in SHARES), design])} if is_finite else {}
+    metadata = () if origin is None else (origin.groups, origin.time, origin.weights)
+    record = {"data_sha256": digest([fit_rows, *(named[name] for name in SHARES), metadata])} if is_finite else {}
     if isinstance(source, Batch) and holdout is not None:
         fit_rows = fit_rows.take(sample_indices(len(fit_rows.target), holdout))
     task = Task(

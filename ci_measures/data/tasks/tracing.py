@@ -17,9 +17,9 @@ def _cannot_change(node: Any) -> bool:
 
 
 def for_one_run(jitted: Any, *parts: Any) -> Callable[..., Any]:
-    """Return `jitted`, an `eqx.filter_jit`, or a fresh compilation if `parts` hold a user's code or an opaque object.
+    """Return `jitted`, an `eqx.filter_jit`, or a newly compiled copy if `parts` hold a user's code or object.
 
-    JAX knows those by their identity, so after a change to what they hold it would run the old trace. Between calls
+    JAX caches those by identity, so after a change to what they hold it would run a stale trace. Between calls
     of the result, only arrays may differ.
     """
     if all(map(_cannot_change, nodes(parts))):

@@ -1,4 +1,4 @@
-"""A task whose Z is known on some rows only."""
+"""Imputing Z in a task where it is known on some rows only."""
 
 import dataclasses
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ from ci_measures.penalties.imputation import impute_z
 if TYPE_CHECKING:
     from ci_measures.data.tasks.task import Task
 
-_HIDING = 1  # joins the seed, so that the hidden rows are independent of the split
+_HIDING = 1  # is combined with the seed, so that the hidden rows are independent of the split
 
 
 def filled(task: "Task", seed: int, labelled: float = 1.0) -> "Task":
