@@ -93,7 +93,7 @@ def test_excel_and_parquet_read_as_the_clean_file(tmp_path):
         (["1 234,5", "-", "#N/A"], [1234.5, np.nan, np.nan]),
     ],
 )
-def test_number_formats(cells, expected, tmp_path):
+def test_signs_percentages_and_marks_are_read_as_numbers(cells, expected, tmp_path):
     (tmp_path / "t.csv").write_text("a;b\n" + "".join(f"{cell};x\n" for cell in cells))
     np.testing.assert_allclose(files.read_table(tmp_path / "t.csv").column("a").values, expected)
 
@@ -171,7 +171,7 @@ def test_the_command_reports_types_and_the_finding(command, tmp_path):
     assert overridden["columns"]["minority"].startswith("number") and overridden["pvalue"] < 0.01
 
 
-def test_one_result_per_value(command, tmp_path):
+def test_by_gives_one_corrected_result_for_each_value(command, tmp_path):
     frame = pd.concat([CLEAN, CLEAN[:3].assign(region="tiny")])
     record = command(frame, *ROLES, "--by=region", "--json", f"--plot={tmp_path / 'by.png'}")
     assert [result["value"] for result in record["results"]] == ["Küste, alt", "Nord", "Süd"]
@@ -180,7 +180,7 @@ def test_one_result_per_value(command, tmp_path):
     assert "Holm" in command(frame, *ROLES, "--by=region")
 
 
-def test_missing_rows_groups_and_degenerate_columns(command):
+def test_the_command_reports_missing_rows_groups_and_degenerate_columns(command):
     holes = CLEAN.assign(risk=CLEAN["risk"].mask(CLEAN.index < 3), unused=np.nan)
     assert "risk has 3" in command(holes, *ROLES, status=1)
     assert command(holes, *ROLES, "--drop-missing", "--json")["dropped_rows"] == 3
@@ -206,7 +206,7 @@ def test_mistakes_get_one_line(command, flags, message):
     assert message in command(CLEAN, *flags, status=1)
 
 
-def test_the_shared_samples(command, shared):
+def test_sample_files_give_their_known_findings(command, shared):
     for column, dependent in (("premium", True), ("fair_premium", False)):
         flags = f"--x={column}", "--z=minority", "--given=risk,region", "--json"
         clean = command(shared("inputs/quotes.csv"), *flags)

@@ -65,7 +65,7 @@ def changed(name, value):
 @pytest.mark.parametrize(
     "form", ["%d/%m/%Y", "%m/%d/%Y %I:%M %p", "%d.%m.%Y", "%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%m/%d/%y", "%Y/%m/%d"]
 )
-def test_dates_in_any_clear_form(form, saved):
+def test_dates_are_read_in_any_unambiguous_form(form, saved):
     column = files.read_table(saved(LOANS.assign(applied=DAYS.dt.strftime(form)))).column("applied")
     assert column.values.tolist() == [day.timestamp() for day in DAYS]
 
@@ -92,7 +92,7 @@ def test_letter_case_is_warned_of_and_merged_on_request(result):
     assert result(shouted, "--merge-spellings") == result(LOANS.rename(columns=str.upper)) == result(LOANS)
 
 
-def test_repeated_columns(result, saved):
+def test_identical_columns_of_one_name_merge_and_different_ones_are_numbered(result, saved):
     twins, rivals = (pd.concat([LOANS, LOANS[["rate"]] + shift], axis=1) for shift in (0, 1))
     assert files.read_table(saved(twins)).names == list(LOANS) and result(twins) == result(LOANS)
     assert "use rate#1 or rate#2" in result(rivals)
@@ -103,7 +103,7 @@ def test_repeated_columns(result, saved):
         ci_test("rate", "gender", data=rivals)
 
 
-def test_marks_for_missing_values(result, tmp_path):
+def test_further_marks_for_missing_values_can_be_named(result, tmp_path):
     assert "--missing" in result(changed("income", "*"))
     assert any("--missing" in text for text in result(changed("gender", "*"))["warnings"])
     expected = result(LOANS[1:])["pvalue"]
@@ -161,7 +161,7 @@ def built(x, z, given, data=None):
     return [(v.values.tolist(), v.categorical) for v in (found.x.values, found.z.values, found.y)]
 
 
-def test_names_in_any_container_and_frames_of_any_library():
+def test_names_in_any_container_and_frames_of_any_library_give_one_query():
     frame = LOANS[["rate", "gender", "applied", "income"]]
     expected = built("rate", "gender", ["applied", "income"], frame)
     for names in (frame.columns[2:], ("applied", "income"), frame.columns.to_numpy()[2:]):
@@ -186,7 +186,7 @@ def test_periods_times_and_durations_are_seconds():
         assert column.levels is None and column.values.tolist() == seconds.tolist()
 
 
-def test_sparse_matrices_and_bfloat16():
+def test_sparse_matrices_and_bfloat16_read_as_dense_floats():
     dense = np.column_stack([CODES, CODES % 2]).astype(np.float32)
     expected = built(LOANS["rate"], LOANS["gender"], dense)
     for given in (scipy.sparse.csr_matrix(dense), scipy.sparse.coo_array(dense), jnp.asarray(dense, jnp.bfloat16)):
@@ -224,7 +224,7 @@ def test_different_columns_of_one_name_are_dropped_together(tmp_path):
     assert [column.name for column in examples.from_table(spec, spec.path).inputs] == ["a", "z"]
 
 
-def test_durations_unclear_centuries_and_error_cells(tmp_path):
+def test_durations_are_read_and_unclear_centuries_and_error_cells_are_warned_of(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text("took,born,kind\n25:08:00,15/03/60,a\n0 days 12:00:01,16/03/67,#REF!\n01:00:00,17/03/66,\\N\n")
     table = files.read_table(path, date_order="dmy")
@@ -239,7 +239,7 @@ def test_utf_8_is_read_as_such_whatever_is_named(written, tmp_path):
     assert files.read_table(tmp_path / "t.csv", encoding="cp1252").text("id") == ["Jörg"]
 
 
-def test_a_key_beside_padded_quotes_and_a_repeated_header(tmp_path):
+def test_a_key_keeps_its_spaces_beside_padded_quotes_and_a_repeated_header(tmp_path):
     (tmp_path / "t.csv").write_text('a, id\n1, "b, c"\na, id\n2,  7\n3, "d"\n')
     assert files.read_table(tmp_path / "t.csv").text("id") == ["b, c", "  7", "d"]
 
@@ -283,7 +283,7 @@ def test_durations_are_not_dates():
         Schema.infer(dates).apply(durations)
 
 
-def test_a_zip_of_several_files_and_folders_named_by_digits(tmp_path):
+def test_a_zip_of_several_files_is_refused_and_digits_in_folder_names_stay_labels(tmp_path):
     with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
         for name in ("t.csv", "u.csv"):
             archive.writestr(name, "a,b\n1,x\n")

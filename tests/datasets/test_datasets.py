@@ -50,7 +50,7 @@ def test_images_follow_the_law(stored, small, tmp_path):
     assert np.std(row - 32 * batch.y[:, 0]) == pytest.approx(4, abs=0.3)
 
 
-def test_the_laws():
+def test_each_dsprites_law_relates_the_positions_as_the_paper_does():
     x, y, z, weights = outcomes("linear")
     assert weights[x == y + 1][0] / weights[x == y][0] == pytest.approx(0.3173, abs=1e-4)
     x, y, z, _ = outcomes("nonlinear")

@@ -67,7 +67,7 @@ def test_tiny_noise_is_not_degenerate():
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_mixed_types_and_renamed_levels(method):
+def test_mixed_types_are_tested_and_renaming_levels_changes_nothing(method):
     codes = np.digitize(Z, [-1, 0, 1])
 
     def pvalue(names, dtype):

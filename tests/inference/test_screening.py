@@ -36,7 +36,7 @@ def test_a_wide_screen_gives_the_full_test_to_every_column_that_may_be_a_discove
     assert found.results["c1"] == cim.ci_test("label", "c1", table.columns.drop(["label", "c1"]), data=table)
 
 
-def test_arrays_and_further_conditions(frame):
+def test_a_screen_takes_arrays_and_further_conditions(frame):
     assert cim.screen(frame.label, frame[["echo", "idle"]].to_numpy()).selected == ("columns[0]",)
     assert cim.screen("label", ["echo", "idle"], given="=a$", data=frame).selected == ()
 

@@ -46,7 +46,7 @@ def test_radial_kernels_match_their_formulas(kernel, profile, columns, rng):
     np.testing.assert_allclose(jax.jit(lambda kernel: kernel(jnp.array(a), b))(kernel), expected, atol=1e-5)
 
 
-def test_compositions_and_bandwidths_per_column(rng):
+def test_compositions_and_bandwidths_per_column_match_their_formulas(rng):
     a = rng.normal(size=(6, 3))
     kernel = k.Gaussian([1, 2]).on([0, 2]) * k.Polynomial(2, 0.5) + 3 * k.Linear().on(1)
     scaled = a[:, [0, 2]] / [1, 2]

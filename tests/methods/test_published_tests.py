@@ -136,7 +136,7 @@ def test_splits_keep_groups_whole(rng):
         cim.ci_test(x, z, y, method="kci", split=np.arange(101), groups=units)
 
 
-def test_a_variable_that_is_constant_on_the_test_rows(rng):
+def test_a_variable_that_is_constant_on_the_test_rows_is_not_tested(rng):
     x, z, y = laws.talk(rng, 100, True)
     x[50:] = 1
     result = cim.ci_test(x, z, y, method="kci", split=np.arange(50, 100))

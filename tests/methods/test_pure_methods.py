@@ -35,7 +35,7 @@ def simulated(count, columns=1):
     ],
     ids=lambda method: method.name,
 )
-def test_a_batch_of_tests(method):
+def test_vmap_runs_a_batch_of_tests(method):
     """One compilation answers several questions: the first five samples are special, and the others true nulls."""
     x, z, y = simulated(5 + NULLS, columns=2 if method.name == "gcm" else 1)
     x -= np.float32(method.name == "hsic") * np.sin(y)
