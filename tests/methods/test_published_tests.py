@@ -1,4 +1,5 @@
 import dense
+import jax
 import numpy as np
 import pytest
 
@@ -141,3 +142,20 @@ def test_a_variable_that_is_constant_on_the_test_rows_is_not_tested(rng):
     x[50:] = 1
     result = cim.ci_test(x, z, y, method="kci", split=np.arange(50, 100))
     assert result.pvalue == 1 and "constant" in result.warnings[0]
+
+
+@pytest.mark.parametrize("method", ["kci", "splitkci", "hsic"])
+def test_too_many_rows_are_refused_before_any_feature_is_made(method, rng, monkeypatch):
+    monkeypatch.delattr(cim.methods.published.Published, "_feature_map")
+    x, z, y = rng.normal(size=(3, 600_000))
+    with pytest.raises(ValueError, match="the limit is 50,000"):
+        cim.ci_test(x, z, None if method == "hsic" else y, method=method)
+
+
+def test_a_direct_call_does_not_reject_functions_of_y(rng):
+    def pvalues(noise):
+        for seed, (y, shared) in enumerate(rng.normal(size=(8, 2, 300))):
+            x, z = np.sin(3 * y) + noise * shared, np.cos(y) + noise * shared
+            yield float(cim.methods.Kci()(jax.random.key(seed), x, z, y).pvalue)
+
+    assert min(pvalues(0)) == 1 and np.median([*pvalues(0.2)]) < 0.01

@@ -2,8 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-import pytest
 import threadpoolctl
 
 import ci_measures as cim
@@ -35,20 +33,3 @@ def test_a_users_kernel_multiplies_at_full_precision():
     for function in (Dot(), Dot().diagonal, jax.grad(lambda a: (2 * Dot())(a).sum())):
         program = str(jax.make_jaxpr(function)(jnp.ones((3, 2))))
         assert program.count("dot_general") == program.count("precision=(Precision.HIGHEST") > 0
-
-
-@pytest.mark.parametrize("method", ["kci", "splitkci", "hsic"])
-def test_too_many_rows_are_refused_before_any_feature_is_made(method, rng, monkeypatch):
-    monkeypatch.delattr(cim.methods.published.Published, "_feature_map")
-    x, z, y = rng.normal(size=(3, 600_000))
-    with pytest.raises(ValueError, match="the limit is 50,000"):
-        cim.ci_test(x, z, None if method == "hsic" else y, method=method)
-
-
-def test_a_direct_call_does_not_reject_functions_of_y(rng):
-    def pvalues(noise):
-        for seed, (y, shared) in enumerate(rng.normal(size=(8, 2, 300))):
-            x, z = np.sin(3 * y) + noise * shared, np.cos(y) + noise * shared
-            yield float(cim.methods.Kci()(jax.random.key(seed), x, z, y).pvalue)
-
-    assert min(pvalues(0)) == 1 and np.median([*pvalues(0.2)]) < 0.01
