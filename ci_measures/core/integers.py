@@ -20,7 +20,7 @@ def are_classes(values: np.ndarray) -> bool:
     return len(counts) > 0 and bool(len(counts) <= FEW_CLASSES or counts.min() >= len(counts))
 
 
-def question(name: str, values: np.ndarray) -> str:
+def ambiguity(name: str, values: np.ndarray) -> str:
     """Return a warning if the values are many integers that repeat, as both ages and codes do, or else ""."""
     counts = _counts(values)
     if not FEW_CLASSES < len(counts) <= counts.sum() / 2:

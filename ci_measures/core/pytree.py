@@ -27,6 +27,6 @@ def nodes(tree: Any) -> Iterator[Any]:
         yield from nodes(child)
 
 
-def is_users(value: object) -> bool:
+def is_user_defined(value: object) -> bool:
     """Return whether the value's class is defined outside the library."""
     return not type(value).__module__.startswith("ci_measures.")

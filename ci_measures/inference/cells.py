@@ -12,7 +12,7 @@ import numpy as np
 
 from ci_measures.data.tables.columns import Column
 from ci_measures.data.units import MIN_GROUPS, units_of
-from ci_measures.inference.gaps import as_columns, coded
+from ci_measures.inference.gaps import as_category, as_columns
 from ci_measures.inference.query import Query
 from ci_measures.inference.rates import Differences, Event, Sampling
 from ci_measures.methods.default.gaps import MOST_GROUPS, MOST_TARGETS
@@ -97,7 +97,7 @@ def _has_few_values(values: np.ndarray) -> bool:
 
 def _class_columns(query: Query) -> list[Column]:
     y = as_columns(query.y, query.y_levels, query.rows)
-    return [c if c.levels else coded(c.name, c.values) for c in y if c.levels or _has_few_values(c.values)]
+    return [c if c.levels else as_category(c.name, c.values) for c in y if c.levels or _has_few_values(c.values)]
 
 
 def needs_regression(query: Query) -> bool:

@@ -37,7 +37,7 @@ class Gap:
         return f"{self.column}={self.group}, {self.rows:,} rows: {self.target} {found}"
 
 
-def coded(name: str, numbers: np.ndarray) -> Column:
+def as_category(name: str, numbers: np.ndarray) -> Column:
     """Return numbers as a category, whose levels are in their order."""
     values, codes = np.unique(numbers, return_inverse=True)
     return Column(name, codes, tuple(f"{value:.15g}" for value in values))
@@ -47,7 +47,8 @@ def as_columns(variable: Variable, names_of_codes: tuple[tuple[str, ...], ...], 
     """Return the first `rows` of each column. Numbers that have only two values become a category."""
     found = []
     for name, values, levels in zip(variable.names, variable.values.T, names_of_codes, strict=True):
-        column = coded(name, values) if not levels and has_two_values(values) else Column(name, values, levels or None)
+        is_binary = not levels and has_two_values(values)
+        column = as_category(name, values) if is_binary else Column(name, values, levels or None)
         found.append(dataclasses.replace(column, values=column.values[:rows]))
     return found
 

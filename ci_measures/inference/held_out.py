@@ -13,7 +13,7 @@ from ci_measures.data.units import MIN_GROUPS, units_of
 from ci_measures.inference import api, cells, unnamed, verdict
 from ci_measures.inference import query as queries
 from ci_measures.inference.cells import FEW_VALUES, Cell, Comparison
-from ci_measures.inference.gaps import coded
+from ci_measures.inference.gaps import as_category
 from ci_measures.inference.query import Query
 from ci_measures.inference.result import MARGIN, Result, with_warnings
 from ci_measures.methods import Auto
@@ -44,7 +44,7 @@ def in_groups(column: Column, reference: np.ndarray, cuts: np.ndarray = _QUARTIL
     if column.levels is not None:
         return column
     if len(np.unique(np.append(reference, column.values))) <= FEW_VALUES:
-        return coded(column.name, column.values)
+        return as_category(column.name, column.values)
     edges = np.unique(np.quantile(reference, cuts, method="lower"))
     texts, short = [np.format_float_positional(edge, trim="-") for edge in edges], [f"{edge:.3g}" for edge in edges]
     texts = short if len(set(short)) == len(short) else texts
@@ -64,7 +64,7 @@ def _typed(role: str, values: Any, labels: bool | Sequence[bool]) -> list[Column
             found[index] = Column(column.name, codes, tuple(sorted(column.levels)))
         elif is_label:
             known = ~np.isnan(column.values)
-            levels = coded(column.name, column.values[known])
+            levels = as_category(column.name, column.values[known])
             found[index] = dataclasses.replace(levels, values=np.full(len(column), np.nan))
             found[index].values[known] = levels.values
     return found
@@ -74,7 +74,7 @@ def _positive_class(y: list[Column]) -> tuple[np.ndarray, str]:
     """Return the positive class's rows and its name. A single class may be either, so it gives no rows."""
     if not y or len(np.unique(y[0].values)) > 2:
         raise ValueError("equal_opportunity needs two classes")
-    column = y[0] if y[0].levels else coded(y[0].name, y[0].values)
+    column = y[0] if y[0].levels else as_category(y[0].name, y[0].values)
     return column.values == 1, "".join(f"{column.name}={level}" for level in (column.levels or ())[1:2])
 
 

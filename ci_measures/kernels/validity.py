@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from ci_measures.core.arrays import is_traced, sample_indices, to_host
-from ci_measures.core.pytree import is_users, nodes
+from ci_measures.core.pytree import is_user_defined, nodes
 from ci_measures.kernels.base import Kernel, describe, listed
 
 _ROWS = 48  # enough to show a negative eigenvalue, and next to no work
@@ -14,7 +14,7 @@ _ROUND_OFF = 1e-3  # of the largest entry: a kernel may work in float32, and tak
 
 
 def has_users_kernel(tree: Any) -> bool:
-    return any(isinstance(node, Kernel) and is_users(node) for node in nodes(tree))
+    return any(isinstance(node, Kernel) and is_user_defined(node) for node in nodes(tree))
 
 
 def _fault(kernel: Kernel, rows: np.ndarray) -> str | None:

@@ -87,7 +87,7 @@ class HeldOut(NamedTuple):
 
 
 def _guess_labels(name: str, matrix: np.ndarray) -> list[bool]:
-    for question in filter(None, (integers.question(name, column) for column in matrix.T)):
+    for question in filter(None, (integers.ambiguity(name, column) for column in matrix.T)):
         warnings.warn(
             f"{question} Pass {name}_labels=False for a quantity, or {name}_labels=True for classes.", stacklevel=5
         )

@@ -107,7 +107,7 @@ def side_by_side(parts: Sequence[Design]) -> Design:
     return dataclasses.replace(first, dense=dense) if isinstance(first, Bordered) else dense
 
 
-def row_energies(design: Design) -> Array:
+def squared_row_norms(design: Design) -> Array:
     """Return the squared length of each row."""
     if isinstance(design, Bordered):
         return design.entries**2 + squared_lengths(design.dense)
@@ -153,13 +153,13 @@ def squared_hat_diagonal(root: Design) -> np.ndarray:
 
 
 def by_rows(design: Design) -> Design:
-    """Return the same matrix stored row by row, as `running_energies` reads it."""
+    """Return the same matrix stored row by row, as `running_squared_norms` reads it."""
     if isinstance(design, Bordered):
         return dataclasses.replace(design, dense=np.ascontiguousarray(design.dense))
     return np.ascontiguousarray(design)
 
 
-def running_energies(design: Design, order: np.ndarray, stride: int) -> np.ndarray:
+def running_squared_norms(design: Design, order: np.ndarray, stride: int) -> np.ndarray:
     """Return the squared length of the sum of the first k rows in `order`, for k = stride, 2 · stride, and so on."""
     if isinstance(design, Bordered):
         codes = design.codes[order]
@@ -168,7 +168,7 @@ def running_energies(design: Design, order: np.ndarray, stride: int) -> np.ndarr
         earlier = np.empty(len(order))  # the sum of the level's entries so far
         earlier[by_level] = before - before[np.searchsorted(codes[by_level], codes[by_level])]
         sparse = np.cumsum(entries * (2 * earlier + entries))[stride - 1 :: stride]
-        return sparse + running_energies(design.dense, order, stride)
+        return sparse + running_squared_norms(design.dense, order, stride)
     starts = np.arange(0, len(order) + 1, stride)
     runs = scipy.sparse.csr_array((np.ones(starts[-1]), order[: starts[-1]], starts), (len(starts) - 1, len(order)))
     return squared_lengths(np.cumsum(runs @ design, axis=0))

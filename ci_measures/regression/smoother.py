@@ -10,7 +10,7 @@ from jaxtyping import Float
 from ci_measures.core import ridge
 from ci_measures.core.arrays import Array, matmul, namespace
 from ci_measures.core.batching import eigh
-from ci_measures.regression.design import Design, row_energies, squared_hat_diagonal
+from ci_measures.regression.design import Design, squared_hat_diagonal, squared_row_norms
 from ci_measures.regression.groups import Groups
 
 _LEAST_SLACK = 1e-8  # of 1 − leverage, which round-off can make negative
@@ -26,7 +26,7 @@ def undo_leverage(
 ) -> Float[Array, "rows outputs"]:
     """Return (I − S)^(−power) · residuals, where S is the part of root · rootᵀ within each row or group."""
     if groups is None:
-        return _inflated(residuals, row_energies(root), power)
+        return _inflated(residuals, squared_row_norms(root), power)
     result = np.empty_like(residuals)
     for rows in groups.by_size:
         block, wide = root[rows], rows.shape[1] <= root.shape[1]
@@ -55,7 +55,7 @@ class Smoother:
 
     @functools.cached_property
     def leverage(self) -> np.ndarray:
-        return row_energies(self.root)
+        return squared_row_norms(self.root)
 
     @property
     def degrees_of_freedom(self) -> float:

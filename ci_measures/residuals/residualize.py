@@ -148,7 +148,7 @@ def _undersmoothed(fit: Fit, covariates: Covariates, features: np.ndarray) -> tu
     for factor in _UNDERSMOOTHING:
         ridges = with_floor(design_effect / factor / np.repeat(weights, ranks), moments.gram.diagonal())
         root = design.inverse_root(moments.gram, ridges, design.level_count(terms[0].values))
-        degrees = float(len(ridges) - ridges @ design.row_energies(root))
+        degrees = float(len(ridges) - ridges @ design.squared_row_norms(root))
         if degrees <= _MOST_SATURATION * n / design_effect:
             break
     if held is None:

@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 
 from ci_measures.core import checks
 from ci_measures.core.arrays import Array, is_key
-from ci_measures.core.pytree import is_users
+from ci_measures.core.pytree import is_user_defined
 from ci_measures.data.tasks.task import Loss, Predictor
 from ci_measures.datasets.batch import Batch, Source, weighted_sample
 from ci_measures.penalties import CirceConstraint, Forward, Objective
@@ -255,7 +255,8 @@ def _predict(graph: Any, params: Any, buffers: Any, inputs: Array, for_loss: boo
 def predictor(model: nnx.Module, for_loss: bool = False) -> Predictor:
     """Return a function from any number of rows to the prediction, or to what a task's own loss is given."""
     parts = _split(model)
-    apply = inspect.unwrap(_predict) if is_users(model) else _predict  # a trace would not see a change to a global
+    # A trace would not see a change to a global.
+    apply = inspect.unwrap(_predict) if is_user_defined(model) else _predict
 
     def predict(inputs: Any) -> np.ndarray:
         chunks = (inputs[start : start + _PREDICTED_ROWS] for start in range(0, len(inputs), _PREDICTED_ROWS))

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ci_measures.core.pytree import is_users, nodes
+from ci_measures.core.pytree import is_user_defined, nodes
 from ci_measures.data.tasks.task import Task
 from ci_measures.features import Fourier
 from ci_measures.inference.held_out import CRITERIA
@@ -32,7 +32,7 @@ def _name(part: Any) -> str:
 
 def own_parts(regularizer: Any, task: Task) -> dict[str, str]:
     """Return the names of the user's loss, and of their kernels and regressors within the regularizer."""
-    own = [node for node in nodes(regularizer) if is_users(node)]
+    own = [node for node in nodes(regularizer) if is_user_defined(node)]
     parts: dict[str, list[Any]] = {
         "loss": [] if task.loss is None else [task.loss],
         "kernel": [node for node in own if isinstance(node, Kernel)],

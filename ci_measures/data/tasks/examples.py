@@ -56,7 +56,7 @@ def _with_classes(data: Examples, undeclared: Container[str], like: Examples | N
                 continue
             if like.roles[role][index].levels if like else are_classes(column.values):
                 roles[role][index] = _classes(column)
-            elif like is None and (question := integers.question(column.name, column.values)):
+            elif like is None and (question := integers.ambiguity(column.name, column.values)):
                 if role == "target":
                     raise ValueError(
                         f"the target {column.name} holds many different integers, which may be classes or a quantity; "

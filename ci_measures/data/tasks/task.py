@@ -13,7 +13,7 @@ import numpy as np
 
 from ci_measures.core import checks
 from ci_measures.core.arrays import sample_indices
-from ci_measures.core.pytree import is_users
+from ci_measures.core.pytree import is_user_defined
 from ci_measures.data.tables import columns
 from ci_measures.data.tasks import splitting, stream, tracing, unlabelled
 from ci_measures.data.tasks.origin import Origin
@@ -167,7 +167,7 @@ def _draw(source: Source, seed: int, number: int, size: int, with_inputs: bool =
 def _checked_data(name: str, data: Any) -> Batch | Stream | Source:
     """Return a `Batch`, a `Stream` or a `Source`, from any form that `make_task` accepts."""
     is_source = isinstance(data, Source) and not hasattr(data, "columns")  # a frame has `sample` too
-    if isinstance(data, Stream) or (is_source and not is_users(data)):
+    if isinstance(data, Stream) or (is_source and not is_user_defined(data)):
         return data
     if isinstance(data, tuple) and not is_source:
         return as_matrices(data)
@@ -283,7 +283,7 @@ def make_task(
 
     Args:
       train: a `Batch` in memory, a `Stream`, or a simulator `(key, size) -> Batch` written in JAX.
-      validation: in any of those forms. By default a random tenth of `train` is held out, or a simulator draws new rows.
+      validation: in any of those forms. By default a tenth of `train` is held out at random, or a simulator draws it.
       test: likewise, by default a fifth.
       scored: further sets by name, such as "ood". The summary has their errors, as in `ood_mse`.
       groups: each row's unit, if `train` is a `Batch` that is split into all three sets. No unit is then

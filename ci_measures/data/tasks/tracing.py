@@ -7,12 +7,12 @@ import equinox as eqx
 import jax
 from flax import nnx
 
-from ci_measures.core.pytree import is_users, nodes
+from ci_measures.core.pytree import is_user_defined, nodes
 
 
 def _cannot_change(node: Any) -> bool:
     if isinstance(node, eqx.Module | nnx.Module):
-        return not is_users(node)  # a user's code may read a global, or an attribute of its class
+        return not is_user_defined(node)  # a user's code may read a global, or an attribute of its class
     return node is None or eqx.is_array_like(node) or isinstance(node, str | tuple | list | dict)
 
 

@@ -61,7 +61,7 @@ def _protected(column: Column) -> tuple[np.ndarray, bool]:
         raise ValueError(f"{column.name} is constant or missing throughout, so there is nothing to be independent of")
     columns.check_levels(column.take(is_present))
     is_groups = column.levels is not None or integers.are_classes(present)
-    if not is_groups and (question := integers.question(column.name, present)):
+    if not is_groups and (question := integers.ambiguity(column.name, present)):
         warnings.warn(f"{question} If they are codes, make them text or a categorical.", stacklevel=2)
     codes = np.unique(present, return_inverse=True)[1]
     encoded[is_present] = codes if is_groups else scales.standardize(present[:, None])[:, 0]

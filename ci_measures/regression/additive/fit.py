@@ -60,7 +60,7 @@ def term_weights(moments: Moments, terms: Sequence[Term], design_effect: float =
         root = design.inverse_root(gram, 1 / prior, levels)
         projected = root.T @ cross
         squares = (root @ projected) ** 2
-        degrees = np.add.reduceat(1 - design.row_energies(root) / prior, starts)
+        degrees = np.add.reduceat(1 - design.squared_row_norms(root) / prior, starts)
         noise = np.maximum(energy - (projected**2).sum(axis=0), 1e-14 * energy + 1e-300) / rows
         updated = np.add.reduceat((squares / noise).mean(axis=1), starts) / np.maximum(degrees, 1e-9)
         updated = np.minimum(np.maximum(updated, floors), ceilings)

@@ -85,7 +85,7 @@ def along_axes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
 def _unabsorbed(root: Design, order: np.ndarray, stride: int) -> np.ndarray:
     """Return the residual sum of squares of a unit step after each row, exact at every `stride`-th row."""
     known = np.arange(0, len(order) + 1, stride)
-    left = known - np.append(0, design.running_energies(root, order, stride))
+    left = known - np.append(0, design.running_squared_norms(root, order, stride))
     return np.interp(np.arange(1, len(order)), known, left).clip(_LEAST_UNABSORBED)
 
 

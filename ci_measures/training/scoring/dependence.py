@@ -11,7 +11,7 @@ from ci_measures.data.tables.columns import Column
 from ci_measures.data.tasks import encoding, frames
 from ci_measures.data.tasks.splitting import SHARES
 from ci_measures.data.tasks.task import Task
-from ci_measures.inference.gaps import coded
+from ci_measures.inference.gaps import as_category
 from ci_measures.inference.held_out import judge
 from ci_measures.inference.query import TIED_TIMES
 from ci_measures.inference.result import Result
@@ -55,7 +55,7 @@ def _with_training_groups(column: Column, in_training: Column) -> Column:
 
 def _as_codes(name: str, codes: np.ndarray) -> Column:
     """Return a column with the levels "code 0" and so on, since a task does not keep the labels of Y's categories."""
-    column = coded(name, codes)
+    column = as_category(name, codes)
     return dataclasses.replace(column, levels=tuple(f"code {level}" for level in column.levels or ()))
 
 
