@@ -22,6 +22,8 @@ from ci_measures.system.files import replacing
 FORMAT_VERSION = 1
 
 RECORDS: dict[str, Any] = {}  # the library's named tuples that may be saved, by name
+# The library's fields that an earlier release saved under another name. `records/migrations.py` is above this layer.
+RENAMED_FIELDS = {"unrest": "squared_violation_mean", "patience": "averaging_rate"}
 
 
 class Unsavable(ValueError):
@@ -89,6 +91,22 @@ def _encode(node: Any, arrays: dict[str, Any]) -> Any:
     return record if _origin(cls) is None else {**record, "origin": _origin(cls)}
 
 
+def _instance(name: str, origin: str | None, fields: dict[str, Any]) -> Any:
+    """Return an object of the named class. A field that the file lacks keeps its default."""
+    if origin is None:
+        fields = {RENAMED_FIELDS.get(key, key): value for key, value in fields.items()}
+        if name == "MeanGiven":  # an earlier release's class, which was merged into `ConditionalMean`
+            return ConditionalMean(**vars(fields["rest"]) | {"intercept": fields["intercept"]})
+        if name in RECORDS:
+            return RECORDS[name](**fields)
+    # This skips `__init__`, as JAX does when it rebuilds a pytree, since its arguments need not be the fields.
+    module: Any = object.__new__(_find(name, origin, fields))
+    vars(module).update(
+        {f.name: fields[f.name] if f.name in fields else getattr(module, f.name) for f in dataclasses.fields(module)}
+    )
+    return module
+
+
 def _decode(node: Any, arrays: Any) -> Any:
     if isinstance(node, list):
         return tuple(_decode(item, arrays) for item in node)
@@ -101,19 +119,10 @@ def _decode(node: Any, arrays: Any) -> Any:
         return jax.random.wrap_key_data(arrays[node["key"]], impl=node["generator"])
     if "list" in node:
         return list(_decode(node["list"], arrays))
-    fields = {key: _decode(value, arrays) for key, value in node["dict" if "dict" in node else "fields"].items()}
     if "dict" in node:
-        return fields
-    if "origin" not in node and node["class"] == "MeanGiven":  # this class was merged into `ConditionalMean`
-        return ConditionalMean(**vars(fields["rest"]) | {"intercept": fields["intercept"]})
-    if "origin" not in node and node["class"] in RECORDS:
-        return RECORDS[node["class"]](**fields)
-    # As JAX rebuilds a pytree: without `__init__`, whose arguments need not be the fields.
-    module: Any = object.__new__(_find(node["class"], node.get("origin"), fields))
-    vars(module).update(
-        {f.name: fields[f.name] if f.name in fields else getattr(module, f.name) for f in dataclasses.fields(module)}
-    )
-    return module
+        return {key: _decode(value, arrays) for key, value in node["dict"].items()}
+    fields = {key: _decode(value, arrays) for key, value in node["fields"].items()}
+    return _instance(node["class"], node.get("origin"), fields)
 
 
 def write(tree: Any, file: BinaryIO) -> None:

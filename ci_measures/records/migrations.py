@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,8 @@ from ci_measures.penalties import CirceConstraint
 from ci_measures.system import overrides
 from ci_measures.system.files import read_json
 
-# A checkpoint may lack the leaves whose names start so. The run then goes on with empty ones.
-OPTIONAL_LEAVES = ("constraint__calls__", "constraint__held_out_calls__")
+_RENAMED_LEAVES = {"constraint__multipliers__squared_violation_mean": "constraint__multipliers__unrest"}
+_NEWER_LEAVES = ("constraint__calls__", "constraint__held_out_calls__")  # the starts of their names
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "latin-1")
 _GAMMA = 100.0  # the default before there was a constraint
@@ -81,6 +81,15 @@ def summary(stored: dict[str, Any]) -> dict[str, Any]:
     empty: dict[str, Any] = {"tolerance": None, "gamma_unit": None, "task_figures": [], "error_rates": []}
     empty |= {"parts": {}, "sets": {}, "verdicts": {}}
     return stored | {key: value for key, value in (known | empty).items() if key not in stored}
+
+
+def checkpoint_names(leaves: Iterable[str], stored: Collection[str]) -> dict[str, str]:
+    """Return the name under which a checkpoint holds each leaf. Leaves that are newer than it are left out."""
+    return {
+        leaf: leaf if leaf in stored else _RENAMED_LEAVES.get(leaf, leaf)
+        for leaf in leaves
+        if leaf in stored or not leaf.startswith(_NEWER_LEAVES)
+    }
 
 
 def unlisted_outputs(folder: Path) -> list[str]:

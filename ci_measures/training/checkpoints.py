@@ -46,12 +46,12 @@ def load(workdir: Path, step: int, like: State) -> State:
     context.pytree.loading.partial_load = True  # a prediction needs no optimiser or multipliers
     try:
         with context:
-            stored = ocp.metadata(path).metadata
-            wanted = [name for name in leaves if name in stored or not name.startswith(migrations.OPTIONAL_LEAVES)]
-            loaded = ocp.load(path, {name: shapes[name] for name in wanted})
+            names = migrations.checkpoint_names(leaves, ocp.metadata(path).metadata)
+            loaded = ocp.load(path, {stored: shapes[name] for name, stored in names.items()})
     except Exception as error:  # Orbax and TensorStore raise many types, some of them bare
         raise Unreadable(f"the checkpoint {path} is damaged, or is of another model ({error!s:.200})") from error
-    return jax.tree.unflatten(jax.tree.structure(like), [loaded.get(name, leaf) for name, leaf in leaves.items()])
+    leaves |= {name: loaded[stored] for name, stored in names.items()}
+    return jax.tree.unflatten(jax.tree.structure(like), leaves.values())
 
 
 def final_model(workdir: Path, last_step: int, model: nnx.Module) -> nnx.Module:

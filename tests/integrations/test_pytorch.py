@@ -194,14 +194,13 @@ def test_a_wide_layers_state_dict_has_its_size_once_the_columns_are_given(fitted
 
 
 def test_a_state_dict_of_the_first_release_loads(fitted):
-    stored = Path(__file__).parents[1] / "stored"
-    constraint, (state, _) = (
-        storage.load(stored / f"v1-{name}.npz") for name in ("CirceConstraint", "ConstraintState")
-    )
-    storage.write((constraint, state), file := io.BytesIO())
+    stored = (Path(__file__).parents[1] / "stored/v1-state_dict.npz").read_bytes()
     module, again = TorchConstraint(fitted), TorchConstraint(fitted)
-    module.load_state_dict({"_extra_state": torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8)})
+    module.load_state_dict({"_extra_state": torch.frombuffer(bytearray(stored), dtype=torch.uint8)})
     again.load_state_dict(module.state_dict())
+    assert float(again.constraint.controller.averaging_rate) == pytest.approx(0.075)
+    assert float(again.state.multipliers.squared_violation_mean) == pytest.approx(0.01567439, rel=1e-5)
+    constraint, state = storage.read(io.BytesIO(stored), "the fixture")
     y = np.linspace(-1, 1, 24)
     z = np.cos(7 * y) + np.sin(40 * y)
     assert again(z + y, z=z, y=y).item() == pytest.approx(float(constraint(z + y, state, z=z, y=y)[0]), rel=1e-4)

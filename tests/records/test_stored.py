@@ -13,7 +13,7 @@ from ci_measures.data.schema import Schema
 from ci_measures.data.tables import columns, files
 from ci_measures.records import migrations
 from ci_measures.runs.config import completed
-from ci_measures.training import predict, train_and_evaluate
+from ci_measures.training import checkpoints, predict, step, train_and_evaluate
 from ci_measures.training.scoring import report
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -34,6 +34,32 @@ def test_a_saved_constraint_and_its_state():
     term, _ = constraint(z + y, constraint.load_state(STORED / "v1-ConstraintState.npz"), z=z, y=y)
     # The release that saved it also centred each batch on itself, so the same multipliers gave a slightly smaller term.
     assert float(term) == pytest.approx(VALUES["CirceConstraint"], rel=0.06)
+
+
+def test_renamed_fields_keep_their_saved_values():
+    constraint = cim.CirceConstraint.load(STORED / "v1-CirceConstraint.npz")
+    state = constraint.load_state(STORED / "v1-ConstraintState.npz")
+    assert constraint.controller.averaging_rate.item() == np.float32(0.05)  # the default is a float, and no array
+    assert state.multipliers.squared_violation_mean == np.float32(0.010429655)
+
+
+def test_a_renamed_leaf_keeps_its_value_in_a_checkpoint():
+    constraint = cim.CirceConstraint.load(STORED / "v1-constrained/constraint.npz")
+    like = step.State(None, None, None, constraint=constraint.init(np.zeros((1, 1))))
+    state = checkpoints.load(STORED / "v1-constrained", 20, like).constraint
+    assert constraint.controller.averaging_rate.item() == np.float32(0.05)
+    assert state.multipliers.squared_violation_mean == np.float32(0.21259619)
+
+
+def test_a_users_field_is_not_renamed(tmp_path):
+    class Waiting(cim.Penalty):
+        patience: int
+
+        def __call__(self, features, *, z, y):
+            return features.sum()
+
+    Waiting(3).save(tmp_path / "own.npz")
+    assert cim.Penalty.load(tmp_path / "own.npz").patience == 3
 
 
 def test_a_run_folder_predicts_and_resumes(tmp_path, monkeypatch):

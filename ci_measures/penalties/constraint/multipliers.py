@@ -21,7 +21,7 @@ class Multipliers(NamedTuple):
     integral: jax.Array  # Λ: the evidence of all past batches
     applied: jax.Array  # Λ plus a term for the recent violation, which damps oscillation
     recent: jax.Array  # running mean of the standardised covariance
-    unrest: jax.Array  # running squared norm of the recent violation, noise included
+    squared_violation_mean: jax.Array  # running squared norm of the recent violation, noise included
     squared_dependence: jax.Array  # running ‖standardised covariance‖², without the noise of a batch
 
     @classmethod
@@ -40,7 +40,7 @@ class Controller(Module):
         entries are many or the model oscillates; otherwise their noise would drown the loss's gradient.
       first_guess: the size that Λ is taken to need at first, in the features' scales.
       recency: the weight of a new batch in the recent violation. More lag than this feeds oscillation.
-      patience: the same for the running norms.
+      averaging_rate: the weight of a new batch in the running means of squared norms.
       alignment: Λ grows only while the violation's cosine with it is above this. Multipliers that are too large
         shake the model, which makes dependence in ever new directions; chasing that ends in a constant model.
     """
@@ -51,8 +51,11 @@ class Controller(Module):
     largest_swing: Array = 0.6
     first_guess: Array = 1.0
     recency: Array = 0.2
-    patience: Array = 0.05
+    averaging_rate: Array = 0.05
     alignment: Array = 0.3
+
+    def _averaged(self, mean: Array, new: Array) -> Array:
+        return mean + self.averaging_rate * (new - mean)
 
     def step(
         self,
@@ -85,8 +88,8 @@ class Controller(Module):
         allowed += self.alignment * jnp.maximum(safe_sqrt(past.squared_dependence) - allowed, 0)
         target += (allowed - tolerance) * direction
         violation, recent_violation = correlation - target, recent - target
-        unrest = past.unrest + self.patience * ((recent_violation**2).sum() - past.unrest)
-        gain = focus / jnp.sqrt(1 + unrest * (self.proportional / self.largest_swing) ** 2)
+        squared_violation_mean = self._averaged(past.squared_violation_mean, (recent_violation**2).sum())
+        gain = focus / jnp.sqrt(1 + squared_violation_mean * (self.proportional / self.largest_swing) ** 2)
 
         move = gain * self.rate / jnp.sqrt(age) * violation
         # A sideways move would lengthen Λ too, so that noise alone made the steps grow.
@@ -95,5 +98,5 @@ class Controller(Module):
         integral = size * (direction + move) / jnp.sqrt(1 + sideways)
         applied = integral + size * gain * self.proportional * recent_violation
         agreement = (past.recent * correlation).sum()  # of different batches, whose noise is independent
-        squared = past.squared_dependence + self.patience * (agreement - past.squared_dependence)
-        return Multipliers(integral, applied, recent, unrest, squared)
+        squared_dependence = self._averaged(past.squared_dependence, agreement)
+        return Multipliers(integral, applied, recent, squared_violation_mean, squared_dependence)

@@ -145,7 +145,7 @@ def advance(
         )
         state = state._replace(held_out_moments=unseen_moments, held_out_calls=unseen_calls)
         difference, shortcut = unseen_calls.pool.mean_estimate - pooled, _shortcut(constraint, batch, state)
-        hidden, excess = _memorised(state, difference, shortcut, constraint.controller.patience)
+        hidden, excess = _memorised(state, difference, shortcut, constraint.controller.averaging_rate)
         pooled, state = pooled + hidden, state._replace(held_out_excess=excess)
         scale = jnp.maximum(scale, unseen_moments.scale)
 
