@@ -1,4 +1,4 @@
-"""The flags that `train` and `sweep` share, through absl and `ml_collections.config_flags`."""
+"""Parses the flags that `train` and `sweep` share, through absl and `ml_collections.config_flags`."""
 
 import copy
 import re
@@ -8,8 +8,8 @@ from typing import Any
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
+from ci_measures.runs.config import default_config
 from ci_measures.system import overrides
-from ci_measures.training import default_config
 
 
 class _FieldParser(flags.ArgumentParser):
@@ -23,6 +23,7 @@ class _FieldParser(flags.ArgumentParser):
 
 
 def common(workdir: str) -> flags.FlagValues:
+    """Return the flags that both commands have. `workdir` is the default folder."""
     options = flags.FlagValues()
     flags.DEFINE_string("config", None, "FILE[:VARIANT]; by default non-linear dSprites and the constraint", options)
     flags.DEFINE_string("workdir", workdir, "the folder of the results", options)

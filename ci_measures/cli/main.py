@@ -1,4 +1,4 @@
-"""The `ci-measures` command: one parser, and one place where an error becomes a line of text."""
+"""The `ci-measures` command. It picks the subcommand, and prints any error as one line."""
 
 import argparse
 import importlib
@@ -20,6 +20,8 @@ _COMMANDS = {
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser that raises its errors, so that `guarded` prints them as it does all others."""
+
     def __init__(self, program: str, description: str | None) -> None:
         super().__init__(program, description=description, allow_abbrev=False)
 

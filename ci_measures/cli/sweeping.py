@@ -13,10 +13,10 @@ from ci_measures.cli.training import set_up_process
 from ci_measures.data.tables.writing import write_table
 from ci_measures.records import outputs, run_folder
 from ci_measures.runs import training_run
+from ci_measures.runs.config import default_config
 from ci_measures.runs.sweeps import report, results, sweep, training_runs
 from ci_measures.system import devices, overrides, plugins
 from ci_measures.system.files import check_not_read
-from ci_measures.training import default_config
 
 
 def train_quietly(config: ConfigDict, workdir: Path) -> None:
@@ -30,9 +30,21 @@ def _run_study(file: str, config: ConfigDict, workdir: Path) -> None:
 
 
 def swept_values(field: str, text: str) -> list[Any]:
+    """Return the values of a --sweep flag, which is a Python list or has commas between them."""
     listed = overrides.literal(text) if text[:1] in ("[", "(") else text.split(",")
     values = list(listed) if isinstance(listed, list | tuple) else [listed]
     return list(map(overrides.untyped, values)) if overrides.is_open(field) else values
+
+
+def _grids(swept: Mapping[str, str], names: Mapping[str, Any], pinned: Mapping[str, Any]) -> list[sweep.Grid]:
+    """Return the grid of the --sweep flags, or else those of the file's `get_sweep`, without the pinned fields."""
+    if swept:
+        return [{field: swept_values(field, text) for field, text in swept.items()}]
+    if "get_sweep" not in names:
+        raise ValueError("nothing to sweep: give --sweep.FIELD=A,B,C, or a config file with get_sweep()")
+    grids = names["get_sweep"]()
+    grids = [grids] if isinstance(grids, Mapping) else grids
+    return [{field: values for field, values in grid.items() if field not in pinned} for grid in grids]
 
 
 def _claim_outputs(workdir: Path, names: Sequence[str], jobs: Sequence[sweep.Job]) -> None:
@@ -57,27 +69,20 @@ def run(arguments: Sequence[str]) -> int:
     config, names = config_flags.load_config(options.config, {})
     changes, workdir = config_flags.changes(config, rest), Path(options.workdir)
     config = overrides.updated(config, changes)
-    if swept:
-        grids: Any = [{field: swept_values(field, text) for field, text in swept.items()}]
-    elif "get_sweep" in names:
-        grids = names["get_sweep"]()
-        grids = [grids] if isinstance(grids, Mapping) else grids
-        grids = [{field: values for field, values in grid.items() if field not in changes} for grid in grids]
-    else:
-        raise ValueError("nothing to sweep: give --sweep.FIELD=A,B,C, or a config file with get_sweep()")
+    grids, is_study = _grids(swept, names, changes), "run" in names
 
     set_up_process()
-    defaults = None if "run" in names else default_config()
+    defaults = None if is_study else default_config()
     jobs = sweep.plan(config, grids, workdir, names.get("check", training_run.checked), defaults)
-    _claim_outputs(workdir, ["results.csv", "results.png", *(() if "run" in names else training_runs.OUTPUTS)], jobs)
+    _claim_outputs(workdir, ["results.csv", "results.png", *(() if is_study else training_runs.OUTPUTS)], jobs)
     cluster = {key: overrides.literal(value) for key, value in slurm.items()} if options.slurm or slurm else None
     fields = list(dict.fromkeys(field for grid in grids for field in grid))
-    how = {"workers": options.workers, "slurm": cluster}
-    if "run" in names:
-        table = sweep.execute(functools.partial(_run_study, names["__file__"]), jobs, **how)
+    execution = {"workers": options.workers, "slurm": cluster}
+    if is_study:
+        table = sweep.execute(functools.partial(_run_study, names["__file__"]), jobs, **execution)
         remarks: list[str] = []
     else:
-        table, remarks = training_runs.execute(train_quietly, jobs, fields, workdir, options.baseline, **how)
+        table, remarks = training_runs.execute(train_quietly, jobs, fields, workdir, options.baseline, **execution)
     if (failed := (table["status"] != "ok").sum()) < len(table):
         with outputs.writing(workdir, "results.png") as path:
             report.plot(table, fields, path)

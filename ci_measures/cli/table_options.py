@@ -1,4 +1,4 @@
-"""What the commands that test a file's columns share: their flags, the reading, and the printed report."""
+"""The flags, the file reading and the printed report that `test` and `screen` share."""
 
 import argparse
 import csv
@@ -23,6 +23,8 @@ _READING = ("names", "separator", "decimal", "encoding", "sheet", "date_order", 
 
 
 class Findings(NamedTuple):
+    """A command's result as JSON values, as text, and as a function that plots it to a file."""
+
     record: dict[str, Any]
     text: str
     plot: Callable[[Path], object]

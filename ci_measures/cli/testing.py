@@ -48,6 +48,7 @@ def _once(options: argparse.Namespace, data: dict[str, Column]) -> Findings:
 
 
 def _by_value(options: argparse.Namespace, data: dict[str, Column]) -> Findings:
+    """Return the findings of one test for each value of --by, with p-values adjusted for their number."""
     checks.one_of("correction", options.correction, multiplicity.CORRECTIONS)
     by = data[options.by]
     usable = columns.complete_rows(list(data.values()), options.drop_missing, "--drop-missing")
@@ -99,7 +100,7 @@ def _by_value(options: argparse.Namespace, data: dict[str, Column]) -> Findings:
 def run(arguments: Sequence[str]) -> None:
     options = table_options.parse(_parser(), arguments, "ci_test.png")
     verdict.check_margin(options.margin)
-    tested, by = [*options.x, *options.z, *options.given], [options.by] * bool(options.by)
+    tested, by = [*options.x, *options.z, *options.given], [options.by] if options.by else []
     if options.by in tested:
         raise ValueError(f"column {options.by!r} is in two roles: it is tested, and is constant within --by")
     table = table_options.read_table(options, tested + by)

@@ -1,4 +1,4 @@
-"""The test in causal-learn: `pc(data, indep_test=register())`."""
+"""Lets causal-learn use `ci_test`: `pc(data, indep_test=register())`."""
 
 import json
 import warnings
@@ -18,7 +18,7 @@ class _Test(_cit.CIT_Base):  # type: ignore[name-defined]
         super().__init__(data, cache_path=cache_path)
         self.method, self.tester = name, TableTester(data, **settings)
         # causal-learn checks neither the test nor the settings that wrote a cache, and only the corners of the data.
-        # So each tester has a section of its own, which no other test reads.
+        # So each data set and setting has a section of its own, which no other test reads.
         key = name if cache_path is None else self.tester.fingerprint()
         section = self.pvalue_cache.setdefault(key, {"pvalues": {}, "warnings": {}})
         self._pvalues = section["pvalues"]
@@ -47,7 +47,7 @@ def register(name: str = "ci_measures", **settings: Any) -> str:
     """
 
     class Registered(_Test):
-        """causal-learn wants a class. It gets instances of one that pickle can import."""
+        """causal-learn needs a class. This local one returns a `_Test`, which pickle can import."""
 
         def __new__(cls, data: Any, **overrides: Any) -> Any:
             return _Test(data, name, **settings | overrides)

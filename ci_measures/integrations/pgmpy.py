@@ -1,4 +1,4 @@
-"""The test in pgmpy: `PC(ci_test=IndependenceTest(frame))`."""
+"""Lets pgmpy use `ci_test`: `PC(ci_test=IndependenceTest(frame))`."""
 
 import math
 from collections.abc import Hashable, Iterable
@@ -29,7 +29,7 @@ class IndependenceTest:
 
     @property
     def warnings(self) -> dict[str, list[str]]:
-        """Each warning so far, with the questions for which it was raised."""
+        """Return each warning so far, with the questions for which it was raised."""
         return self._tester.warnings
 
     def _answer(self, X: Any, Y: Any, Z: Iterable[Hashable]) -> Answer:

@@ -1,4 +1,4 @@
-"""Penalties for training: fitted once, then pytrees that pass through `jit`, `grad` and `vmap`."""
+"""Penalties for training. Each is fitted once, and is then a pytree that passes through `jit`, `grad` and `vmap`."""
 
 from ci_measures.penalties.base import Penalty
 from ci_measures.penalties.baselines import Gcm, Hscic, Hsic

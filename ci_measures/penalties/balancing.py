@@ -1,4 +1,4 @@
-"""The baselines that undo a shortcut in the loss, by what is known of p(y, z)."""
+"""The baselines that remove a shortcut by changing the loss, using the joint distribution of Y and Z."""
 
 from typing import Any, ClassVar, Self
 
@@ -14,7 +14,7 @@ from ci_measures.penalties.objective import Forward, Objective
 
 
 class Reweight(Objective):
-    """Weights each row by p(z) / p(z | y), under which Z says nothing of Y (Idrissi et al., arXiv:2110.14503)."""
+    """Weights each row by p(z) / p(z | y), which makes Z independent of Y (Idrissi et al., arXiv:2110.14503)."""
 
     title: ClassVar[str] = "reweighting"
     cells: Cells
@@ -38,10 +38,10 @@ class Reweight(Objective):
 
 
 class GroupDro(Objective):
-    """Raises the weight of the cells with the greatest loss, by exponentiated gradient (Sagawa et al., 1911.08731).
+    """Group DRO raises the weights of the (Y, Z) cells with the greatest loss (Sagawa et al., arXiv:1911.08731).
 
-    The paper draws batches that are balanced over the cells. Here rows are weighted to the same effect, and a cell
-    that a batch lacks is judged by its latest loss.
+    The weights move by exponentiated gradient. The paper draws batches that are balanced over the cells. Here rows
+    are weighted to the same effect, and a cell that is absent from a batch keeps its latest loss.
     """
 
     title: ClassVar[str] = "group DRO"
@@ -88,7 +88,7 @@ class LogitAdjustment(Objective):
 
     title: ClassVar[str] = "logit adjustment"
     cells: Cells
-    offsets: Array  # (parts of Z, classes)
+    offsets: Array  # (groups or bins of Z, classes)
 
     @classmethod
     def fit(

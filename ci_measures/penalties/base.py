@@ -1,4 +1,4 @@
-"""What the penalties share: the calling convention, checks at the boundary, and saving."""
+"""The base class of the penalties, and the argument checks and batch regression that they share."""
 
 import abc
 import warnings
@@ -20,17 +20,16 @@ from ci_measures.kernels.base import as_float
 from ci_measures.kernels.defaults import default_kernel, widened
 from ci_measures.penalties import storage
 from ci_measures.penalties.held_fixed import held_fixed
-from ci_measures.penalties.padding import EVERY_ROW, RealRows
+from ci_measures.penalties.padding import EVERY_ROW, MIN_BATCH_ROWS, RealRows
 from ci_measures.regression.base import ConditionalMean
 from ci_measures.regression.foreign import fit_any
 
 Labels: TypeAlias = Sequence[bool] | bool | None
 _Tree = TypeVar("_Tree")
 
-LIGHT_RIDGE = 0.01  # rows · ridge, where a batch's mean given Y should be removed whole
-_MIN_FIT_ROWS = 4
-_DENSE_BATCH = 512  # up to here a dense solve is as quick as a factored one
-_BATCH_RANK = 512
+LIGHT_RIDGE = 0.01  # rows · ridge. It is small, so that the regression removes nearly all of the mean given Y
+_DENSE_BATCH = 512  # up to this many rows, a dense solve is as quick as a low-rank one
+_BATCH_RANK = 512  # from this rank on, a batch's regression stays dense
 _LARGEST_LABEL = 2**24  # float32 merges larger integers
 
 
@@ -42,7 +41,7 @@ class Penalty(storage.Storable):
 
     @classmethod
     def fit(cls, *, z: Any, y: Any) -> Self:
-        """Build the penalty from held-out pairs, once, before training.
+        """Return the penalty, fitted on held-out (z, y) pairs. Call it once, before training.
 
         Args:
           z: what the features should not depend on, one row per example.
@@ -63,8 +62,8 @@ class Penalty(storage.Storable):
         """
 
 
-class HeldOut(NamedTuple):
-    """Checked rows to fit on: float64 on the host, or JAX arrays for a pure fit."""
+class FitRows(NamedTuple):
+    """Checked rows of Z or Y to fit on. They are NumPy arrays in float64, or JAX arrays if the fit may be traced."""
 
     values: Array
     categorical: list[bool]
@@ -72,8 +71,8 @@ class HeldOut(NamedTuple):
     def default_kernel(self, width: float = 1.0) -> Kernel:
         return widened(default_kernel(self.values, self.categorical), width)
 
-    def alike(self, tree: _Tree) -> _Tree:
-        """Return `tree` with NumPy or JAX arrays, whichever these rows are."""
+    def with_same_arrays(self, tree: _Tree) -> _Tree:
+        """Return `tree` with NumPy arrays if these rows are NumPy's, and with JAX arrays otherwise."""
         if isinstance(self.values, jax.Array):
             return to_device(tree)
         if is_traced(tree):
@@ -81,12 +80,13 @@ class HeldOut(NamedTuple):
         return to_host(tree)
 
     def regress(self, regressor: Any, targets: Any) -> Any:
-        """Return E[targets | these rows], padded so that runs on other rows share a compilation."""
-        mean = fit_any(self.alike(regressor), self.values, targets, self.categorical)
+        """Return the fitted E[targets | these rows]. It is padded, so that runs on other rows share a compilation."""
+        mean = fit_any(self.with_same_arrays(regressor), self.values, targets, self.categorical)
         return mean.padded() if isinstance(mean, ConditionalMean) else mean
 
 
 def _guess_labels(name: str, matrix: np.ndarray) -> list[bool]:
+    """Return whether each column of integers holds class labels, and warn where that is unclear."""
     for question in filter(None, (integers.ambiguity(name, column) for column in matrix.T)):
         warnings.warn(
             f"{question} Pass {name}_labels=False for a quantity, or {name}_labels=True for classes.", stacklevel=5
@@ -95,7 +95,7 @@ def _guess_labels(name: str, matrix: np.ndarray) -> list[bool]:
     return [integers.are_classes(c) or bool(c.min() in (0, 1) and len(np.unique(c)) > len(c) / 2) for c in matrix.T]
 
 
-def _refuse_identifiers(name: str, rows: HeldOut) -> None:
+def _refuse_identifiers(name: str, rows: FitRows) -> None:
     for column in rows.values.T[rows.categorical]:
         classes = len(np.unique(column))
         if classes > max(integers.FEW_CLASSES, len(column) / 2) or np.abs(column).max() > _LARGEST_LABEL:
@@ -105,16 +105,19 @@ def _refuse_identifiers(name: str, rows: HeldOut) -> None:
             )
 
 
-def held_out(name: str, values: Any, labels: Labels, kernel: object = None, pure: bool = False) -> HeldOut:
-    """Return the checked rows. Without `labels` or a kernel, the type and the values say which columns are labels."""
+def checked_rows(name: str, values: Any, labels: Labels, kernel: object = None, pure: bool = False) -> FitRows:
+    """Return the checked rows, and which columns are class labels. Without `labels` or a kernel, that is guessed.
+
+    `pure` says that the fit has a static rank, so it runs on JAX arrays, which may be traced.
+    """
     traced = is_traced(values)
     if traced and not pure:
         raise ValueError(f"{name} is traced: give a static rank=, or fit outside jit, grad and vmap")
     array = (jnp if traced else np).asarray(values)
     if array.dtype.kind in "OSU" or array.ndim == 0:
         raise ValueError(f"{name} must be an array of numbers; encode class labels as integers")
-    if len(array) < _MIN_FIT_ROWS or not array.size:
-        raise ValueError(f"{name} has shape {array.shape}: fitting needs at least {_MIN_FIT_ROWS} rows")
+    if len(array) < MIN_BATCH_ROWS or not array.size:
+        raise ValueError(f"{name} has shape {array.shape}: fitting needs at least {MIN_BATCH_ROWS} rows")
     matrix = as_rows(array.astype(float), jnp if traced else np)
     if not traced and (bad := int((~np.isfinite(matrix)).sum())):
         raise ValueError(f"{name} has {bad} missing or infinite values")
@@ -125,20 +128,22 @@ def held_out(name: str, values: Any, labels: Labels, kernel: object = None, pure
         labels = _guess_labels(name, matrix)
     elif labels is None:
         labels = kernel is None and array.dtype.kind == "b"
-    rows = HeldOut(matrix, np.broadcast_to(labels, matrix.shape[1]).tolist())
+    rows = FitRows(matrix, np.broadcast_to(labels, matrix.shape[1]).tolist())
     if not traced and kernel is None:
         _refuse_identifiers(name, rows)
     return rows._replace(values=jnp.asarray(matrix, float)) if pure else rows
 
 
-def held_out_pair(
+def checked_pair(
     z: Any, y: Any, labels: tuple[Labels, Labels], kernels: tuple[Any, Any], rank: int | None = None
-) -> tuple[HeldOut, HeldOut]:
+) -> tuple[FitRows, FitRows]:
+    """Return the checked rows of Z and of Y. `labels` and `kernels` are in that order too."""
     checks.same_index(z=z, y=y)
     checks.approximation(0.0, rank)
-    pair = held_out("z", z, labels[0], kernels[0], bool(rank)), held_out("y", y, labels[1], kernels[1], bool(rank))
-    checks.same_length(z=pair[0].values, y=pair[1].values)
-    return pair
+    z_rows = checked_rows("z", z, labels[0], kernels[0], pure=bool(rank))
+    y_rows = checked_rows("y", y, labels[1], kernels[1], pure=bool(rank))
+    checks.same_length(z=z_rows.values, y=y_rows.values)
+    return z_rows, y_rows
 
 
 def batch(name: str, values: Any, columns: int | None = None) -> jax.Array:
@@ -154,14 +159,14 @@ def batch(name: str, values: Any, columns: int | None = None) -> jax.Array:
 def batches(
     features: Any, z: Any, y: Any, mask: Any, columns: tuple[int, int]
 ) -> tuple[jax.Array, jax.Array, jax.Array, RealRows]:
-    """Return a call's arguments, checked, with any padding made harmless."""
+    """Return a call's checked features, Z and Y, with real rows in place of any padding, and the real rows."""
     features, z, y = batch("features", features), batch("z", z, columns[0]), batch("y", y, columns[1])
     real = RealRows.of(mask, features=features, z=z, y=y)
     return real.filled(features), real.filled(z), real.filled(y), real
 
 
 def unit_scaled(features: Float[Array, "rows columns"], real: RealRows = EVERY_ROW) -> Float[Array, "rows columns"]:
-    """Return centred features of total variance 1; collapsed features become 0."""
+    """Return the features centred, and scaled to a total variance of 1. Constant features become 0."""
     centred = real.centred(features)
     return centred / safe_sqrt(real.mean(centred**2).sum() + 1e-12)
 
@@ -174,7 +179,7 @@ def feature_gram(kernel: Kernel | None, features: Array, real: RealRows) -> Gram
 
 
 class BatchRegression(Module):
-    """A regression on Y that is refitted on each batch: dense on small batches, factored on large ones."""
+    """A kernel ridge regression on Y that is fitted anew on each batch. On large batches it uses low-rank features."""
 
     kernel: Kernel
     ridge: Scalar | None  # None stands for `scaled_ridge` / batch size
@@ -182,10 +187,10 @@ class BatchRegression(Module):
     features: Landmarks | None  # None where the kernel's rank is too high to help
 
     @classmethod
-    def fit(cls, y: HeldOut, kernel: Kernel, ridge: Any, scaled_ridge: float, rank: int | None) -> Self:
+    def fit(cls, y: FitRows, kernel: Kernel, ridge: Any, scaled_ridge: float, rank: int | None) -> Self:
         if ridge is not None:
             checks.positive("ridge", ridge)
-        features = feature_map(y.alike(kernel), y.values, TOLERANCE, rank or _BATCH_RANK)
+        features = feature_map(y.with_same_arrays(kernel), y.values, TOLERANCE, rank or _BATCH_RANK)
         low_rank = features.rank < min(_BATCH_RANK, len(y.values) / 2)
         return cls(kernel, as_float(ridge), scaled_ridge, features.padded() if low_rank else None)
 
@@ -193,9 +198,9 @@ class BatchRegression(Module):
         return self.scaled_ridge / rows if self.ridge is None else self.ridge
 
     def smoother(self, y: Float[Array, "rows columns"], real: RealRows) -> BatchSmoother:
-        """Return the batch's smoother, in which rows of padding neither give weight nor get any."""
-        if len(y) < _MIN_FIT_ROWS:
-            raise ValueError(f"a batch of {len(y)} rows is too small: this estimator needs {_MIN_FIT_ROWS}")
+        """Return the linear map from a batch's targets to their fitted values. It leaves out rows of padding."""
+        if len(y) < MIN_BATCH_ROWS:
+            raise ValueError(f"a batch of {len(y)} rows is too small: this estimator needs {MIN_BATCH_ROWS}")
         strength = self.ridge_for(real.count(y)) * (real.count(y) / len(y))
         if self.features is None or len(y) <= _DENSE_BATCH:
             return BatchSmoother.dense(real.matrix(self.kernel(y)), strength)

@@ -18,12 +18,12 @@ from ci_measures.penalties.held_fixed import held_fixed
 from ci_measures.penalties.padding import RealRows
 from ci_measures.regression import KernelRidge, Regressor, kernel_ridge
 
-# Of the default bandwidth. A wide local average, unlike a regression, takes Y's own slope for dependence.
+# Multiples of the default bandwidth on Y. A wider local average would mistake the trend in Y for dependence.
 _HSCIC_WIDTH, _CDCOR_WIDTH = 0.5, 0.25
 
 
 class Hsic(base.Penalty):
-    """The centred pairing of K_X and K_Z (Gretton et al., 2005). It is unconditional, and ignores `y`."""
+    """The Hilbert-Schmidt independence criterion (Gretton et al., 2005). It is unconditional, and ignores `y`."""
 
     kernel_x: Kernel | None
     kernel_z: Kernel
@@ -41,7 +41,7 @@ class Hsic(base.Penalty):
         biased: bool = False,
         z_labels: base.Labels = None,
     ) -> Self:
-        """Fit on held-out (z, y) pairs.
+        """Return the penalty, fitted on held-out (z, y) pairs.
 
         Args:
           z: what the features should not depend on, one row per example.
@@ -52,8 +52,8 @@ class Hsic(base.Penalty):
           z_labels: as in `Circe.fit`.
         """
         validity.check(kernel_x)
-        zs = base.held_out("z", z, z_labels, kernel_z, pure=is_traced(z))
-        return to_device(cls(kernel_x, kernel_z or zs.default_kernel(), zs.values.shape[1], biased))
+        z_rows = base.checked_rows("z", z, z_labels, kernel_z, pure=is_traced(z))
+        return to_device(cls(kernel_x, kernel_z or z_rows.default_kernel(), z_rows.values.shape[1], biased))
 
     def __call__(self, features: Any, *, z: Any, y: Any = None, mask: Any = None) -> jax.Array:
         features, z = base.batch("features", features), base.batch("z", z, self.z_columns)
@@ -87,7 +87,7 @@ class Hscic(base.Penalty):
         y_labels: base.Labels = None,
         rank: int | None = None,
     ) -> Self:
-        """Fit on held-out (z, y) pairs.
+        """Return the penalty, fitted on held-out (z, y) pairs.
 
         Args:
           z: what the features should not depend on, one row per example.
@@ -101,10 +101,10 @@ class Hscic(base.Penalty):
           ridge: λ. By default batch size · λ is 1.
         """
         validity.check(kernel_x)
-        zs, ys = base.held_out_pair(z, y, (z_labels, y_labels), (kernel_z, kernel_y), rank)
-        regression = base.BatchRegression.fit(ys, kernel_y or ys.default_kernel(_HSCIC_WIDTH), ridge, 1.0, rank)
-        columns = zs.values.shape[1], ys.values.shape[1]
-        return to_device(cls(kernel_x, kernel_z or zs.default_kernel(), regression, columns))
+        z_rows, y_rows = base.checked_pair(z, y, (z_labels, y_labels), (kernel_z, kernel_y), rank)
+        regression = base.BatchRegression.fit(y_rows, kernel_y or y_rows.default_kernel(_HSCIC_WIDTH), ridge, 1.0, rank)
+        columns = z_rows.values.shape[1], y_rows.values.shape[1]
+        return to_device(cls(kernel_x, kernel_z or z_rows.default_kernel(), regression, columns))
 
     def __call__(self, features: Any, *, z: Any, y: Any, mask: Any = None) -> jax.Array:
         features, z, y, real = base.batches(features, z, y, mask, self.columns)
@@ -134,9 +134,9 @@ class Cdcor(base.Penalty):
         z_labels: base.Labels = None,
         y_labels: base.Labels = None,
     ) -> Self:
-        zs, ys = base.held_out_pair(z, y, (z_labels, y_labels), (None, kernel_y))
-        columns = zs.values.shape[1], ys.values.shape[1]
-        return to_device(cls(kernel_y or ys.default_kernel(_CDCOR_WIDTH), classes_of(*zs), columns))
+        z_rows, y_rows = base.checked_pair(z, y, (z_labels, y_labels), (None, kernel_y))
+        columns = z_rows.values.shape[1], y_rows.values.shape[1]
+        return to_device(cls(kernel_y or y_rows.default_kernel(_CDCOR_WIDTH), classes_of(*z_rows), columns))
 
     def __call__(self, features: Any, *, z: Any, y: Any, mask: Any = None) -> jax.Array:
         features, z, y, real = base.batches(features, z, y, mask, self.columns)
@@ -176,7 +176,7 @@ class Gcm(base.Penalty):
         regressor: Regressor | None = None,
         rank: int | None = None,
     ) -> Self:
-        """Fit on held-out (z, y) pairs.
+        """Return the penalty, fitted on held-out (z, y) pairs.
 
         Args:
           z: what the features should not depend on, one row per example.
@@ -189,16 +189,18 @@ class Gcm(base.Penalty):
           ridge: λ. Beside `kernel_y` it gives the paper's formula, which has no intercept.
           regressor: of Z on Y.
         """
-        zs, ys = base.held_out_pair(z, y, (z_labels, y_labels), (None, kernel_y), rank)
-        regression = base.BatchRegression.fit(ys, kernel_y or ys.default_kernel(), ridge, base.LIGHT_RIDGE, rank)
-        classes = classes_of(*zs)
-        targets = with_indicators(zs.values, classes)
+        z_rows, y_rows = base.checked_pair(z, y, (z_labels, y_labels), (None, kernel_y), rank)
+        batch_kernel = kernel_y or y_rows.default_kernel()
+        regression = base.BatchRegression.fit(y_rows, batch_kernel, ridge, base.LIGHT_RIDGE, rank)
+        classes = classes_of(*z_rows)
+        targets = with_indicators(z_rows.values, classes)
         regressor = kernel_ridge.from_options(
             regressor, kernel_y, ridge, intercept=False, tolerance=tolerance, rank=rank
         )
+        # Z is centred first, unless the regression is the paper's plain kernel ridge.
         centre = targets.mean(axis=0, keepdims=True) * float(not isinstance(regressor, KernelRidge))
-        z_mean = ys.regress(regressor, targets - centre)
-        return to_device(cls(z_mean, centre, regression, classes, (zs.values.shape[1], ys.values.shape[1])))
+        z_mean = y_rows.regress(regressor, targets - centre)
+        return to_device(cls(z_mean, centre, regression, classes, (z_rows.values.shape[1], y_rows.values.shape[1])))
 
     def __call__(
         self, features: Any, *, z: Any, y: Any, previous: tuple[Any, ...] | None = None, mask: Any = None
@@ -222,6 +224,7 @@ class Gcm(base.Penalty):
         return real.result(estimators.gcm(residuals, z_residuals, real.flags))
 
     def _mean_from(self, y: Array, old: Any, old_y: Any, old_mask: Any = None) -> Array:
+        """Return the features' mean at `y`, from a regression on the features and Y of an earlier batch."""
         old, old_y = base.batch("previous features", old), base.batch("previous y", old_y)
         real, kernel = RealRows.of(old_mask, features=old, y=old_y), self.regression.kernel
         old, old_y, rows = real.zeroed(real.filled(old)), real.filled(old_y), real.count(old)

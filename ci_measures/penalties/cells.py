@@ -1,4 +1,4 @@
-"""The (Y, Z) cells on which reweighting and its relatives work. Numbers are binned."""
+"""Divides the rows into (Y, Z) cells, for reweighting and the related baselines. Continuous columns are binned."""
 
 import math
 import warnings
@@ -11,31 +11,31 @@ from scipy.cluster.vq import kmeans2
 from ci_measures.core import checks
 from ci_measures.core.arrays import Array, as_rows, namespace, sample_indices
 from ci_measures.core.pytree import Module
-from ci_measures.penalties.base import HeldOut, Labels, held_out_pair
+from ci_measures.penalties.base import FitRows, Labels, checked_pair
 
-_RANKS = 256  # quantiles that stand for a column of numbers
-_FEW_VALUES = 10  # numbers with no more are codes or grades, and each is a class
-_CLUSTERED_ROWS = 8192
+_RANKS = 256  # a continuous column is replaced by its position among this many quantiles
+_FEW_VALUES = 10  # a column with at most this many values holds codes or grades, so each value is a class
+_CLUSTERED_ROWS = 8192  # k-means runs on a sample of this size
 
 
-def _levels(rows: HeldOut) -> list[np.ndarray | None]:
+def _levels(rows: FitRows) -> list[np.ndarray | None]:
     """Return each column's classes, or None if it must be binned."""
     found = zip(map(np.unique, rows.values.T), rows.categorical, strict=True)
     return [levels if is_label or len(levels) <= _FEW_VALUES else None for levels, is_label in found]
 
 
 class Partition(Module):
-    """Numbers each row by its classes, crossed with the nearest of some centres among its other columns.
+    """Gives each row a group number, from its class labels and the bin of its continuous columns.
 
-    The centres are those of k-means on ranks, so that bins hold about as many rows however skewed a column is.
+    The bins are k-means clusters of the ranks, so they hold about equally many rows however skewed a column is.
     """
 
-    edges: tuple[Array, ...]  # for each column: between its classes, or its quantiles
+    edges: tuple[Array, ...]  # for each column: the midpoints between its classes, or its quantiles
     centres: Array  # (bins, binned columns)
     is_binned: tuple[bool, ...] = eqx.field(static=True)
 
     @classmethod
-    def fit(cls, rows: HeldOut, bins: int) -> Self:
+    def fit(cls, rows: FitRows, bins: int) -> Self:
         levels, quantiles = _levels(rows), np.arange(1, _RANKS) / _RANKS
         edges = tuple(
             np.quantile(column, quantiles) if found is None else (found[1:] + found[:-1]) / 2
@@ -73,17 +73,19 @@ class Partition(Module):
 
 
 class Cells(Module):
+    """The partitions of Y and of Z, and the size of each cell in their cross table."""
+
     y: Partition
     z: Partition
-    shares: Array  # p(y, z), with a row for each of Y's parts. A cell without rows is given the share of one
-    rows: Array  # how many each cell has
+    shares: Array  # p(y, z), of shape (Y's groups, Z's groups). An empty cell gets the share of one row
+    rows: Array  # the count of rows in each cell
 
     @classmethod
     def fit(
         cls, z: Any, y: Any, z_labels: Labels, y_labels: Labels, weights: Any = None, bins: int | None = None
     ) -> Self:
-        """Count the rows in each cell. Y and Z each get `bins` bins, by default so that n rows make about √n cells."""
-        sides = held_out_pair(z, y, (z_labels, y_labels), (None, None))
+        """Return the rows' cells. Y and Z each get `bins` bins, by default so that n rows make about √n cells."""
+        sides = checked_pair(z, y, (z_labels, y_labels), (None, None))
         n, levels = len(sides[0].values), list(map(_levels, sides))
         classes = math.prod(len(found) for side in levels for found in side if found is not None)
         if classes > n:
@@ -92,14 +94,14 @@ class Cells(Module):
             binned_sides = sum(any(found is None for found in side) for side in levels)
             bins = max(2, round((n**0.5 / classes) ** (1 / max(binned_sides, 1))))
         checks.count("bins", bins, 2)
-        of_z, of_y = (Partition.fit(side, bins) for side in sides)
-        if of_y.count == 1:
+        z_groups, y_groups = (Partition.fit(side, bins) for side in sides)
+        if y_groups.count == 1:
             raise ValueError("Y is constant or absent, so there is nothing to balance Z against: use the constraint")
-        places = of_y(sides[1].values), of_z(sides[0].values)
-        rows, shares = np.zeros((2, of_y.count, of_z.count))
+        places = y_groups(sides[1].values), z_groups(sides[0].values)
+        rows, shares = np.zeros((2, y_groups.count, z_groups.count))
         np.add.at(rows, places, 1)
         np.add.at(shares, places, 1 if weights is None else np.asarray(weights, float))
-        return cls(of_y, of_z, np.where(shares > 0, shares / shares.sum(), 1 / n), rows)
+        return cls(y_groups, z_groups, np.where(shares > 0, shares / shares.sum(), 1 / n), rows)
 
     def __call__(self, z: Any, y: Any) -> Array:
         """Return each row's cell, as a position in `shares.ravel()`."""
@@ -107,6 +109,6 @@ class Cells(Module):
 
     @property
     def ratios(self) -> Array:
-        """p(z) / p(z | y) for each cell, scaled to have mean 1 over the rows."""
+        """Return p(z) / p(z | y) for each cell, scaled to have mean 1 over the rows."""
         independent = self.shares.sum(axis=1, keepdims=True) * self.shares.sum(axis=0, keepdims=True)
         return (independent / self.shares).ravel() / namespace(self).where(self.rows > 0, independent, 0).sum()

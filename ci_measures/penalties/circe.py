@@ -1,4 +1,4 @@
-"""CIRCE: Pogodin, Deka, Li, Sutherland, Veitch and Gretton, arXiv:2212.08645."""
+"""CIRCE, the conditional independence regression covariance of Pogodin et al., arXiv:2212.08645."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -19,7 +19,7 @@ from ci_measures.regression import Regressor, kernel_ridge
 
 
 class PreparedBatch(Module):
-    """The part of CIRCE that does not depend on the network. Call it with the batch's features."""
+    """Holds the part of CIRCE that does not depend on the network. Call it with the batch's features."""
 
     kernel_x: Kernel | None
     pairing: Pairing
@@ -32,10 +32,11 @@ class PreparedBatch(Module):
 
 
 class Circe(base.Penalty):
-    """The pairing of K_X with K_Y ∘ Kᶜ_Z, where Kᶜ_Z is the Gram of k(z, ·) − Ê[k(Z, ·) | Y = y].
+    """CIRCE as published: the HSIC estimator, applied to the Gram matrices K_X and K_Y ∘ Kᶜ_Z.
 
-    It is zero in expectation when X is independent of Z given Y. The regression is fitted once. From
-    Pogodin, Deka, Li, Sutherland, Veitch and Gretton, arXiv:2212.08645.
+    Kᶜ_Z is the Gram matrix of the residuals k(z, ·) − Ê[k(Z, ·) | Y = y], whose regression is fitted once. The
+    penalty is zero in expectation when X is independent of Z given Y. It is from Pogodin, Deka, Li, Sutherland, Veitch
+    and Gretton, arXiv:2212.08645.
 
     >>> import numpy as np
     >>> y, noise, other = np.random.default_rng(0).normal(size=(3, 1000))
@@ -48,7 +49,7 @@ class Circe(base.Penalty):
     kernel_x: Kernel | None
     kernel_y: Kernel
     z_features: FeatureMap
-    embedding: Any  # a `ConditionalMean`, unless the regressor is foreign
+    embedding: Any  # the regression of Z's features on Y: a `ConditionalMean`, or another library's fit
     columns: tuple[int, int] = eqx.field(static=True)
     centered: bool = eqx.field(static=True)
     biased: bool = eqx.field(static=True)
@@ -73,7 +74,7 @@ class Circe(base.Penalty):
         regressor: Regressor | None = None,
         rank: int | None = None,
     ) -> Self:
-        """Fit on held-out (z, y) pairs. What is given is used as it is, on the data as it is.
+        """Return the penalty, fitted on held-out (z, y) pairs. A kernel that you give sees the data unscaled.
 
         Args:
           z: what the features should not depend on, one row per example.
@@ -83,7 +84,7 @@ class Circe(base.Penalty):
             default it picks a bandwidth for the regression, and the statistic uses the default bandwidth.
           kernel_z: by default a Gaussian at the default bandwidth, or delta for class labels.
           ridge: λ in (K + rows · λ · I)⁻¹. By default chosen by leave-one-out error.
-          centered: whether the pairing centres its Grams.
+          centered: whether the estimator centres the Gram matrices.
           biased: whether it keeps their diagonals.
           tolerance: the largest relative error of a kernel entry on these rows; 0 gives the dense form.
           random_features: use this many random Fourier features on Y and Z.
@@ -96,27 +97,27 @@ class Circe(base.Penalty):
           rank: this many features of each kernel. The fit is then a pure function, in the caller's precision, which
             `jit`, `grad` and `vmap` pass through. Without it, the fit runs on the host in float64.
         """
-        zs, ys = base.held_out_pair(z, y, (z_labels, y_labels), (kernel_z, kernel_y), rank)
+        z_rows, y_rows = base.checked_pair(z, y, (z_labels, y_labels), (kernel_z, kernel_y), rank)
         checks.approximation(tolerance, rank)
         validity.check(kernel_x)
-        z_kernel = zs.alike(kernel_z or zs.default_kernel())
+        z_kernel = z_rows.with_same_arrays(kernel_z or z_rows.default_kernel())
         if random_features is None:
-            z_features: FeatureMap = feature_map(z_kernel, zs.values, tolerance, rank).padded()
+            z_features: FeatureMap = feature_map(z_kernel, z_rows.values, tolerance, rank).padded()
         else:
             checks.positive("random_features", random_features)
-            z_features = random_fourier(z_kernel, zs.values, random_features, 2 * seed)
+            z_features = random_fourier(z_kernel, z_rows.values, random_features, 2 * seed)
         form = {"tolerance": tolerance, "rank": rank, "random_features": random_features, "seed": 2 * seed + 1}
-        embedding = ys.regress(
-            kernel_ridge.from_options(regressor, kernel_y, ridge, intercept=False, **form),
-            z_features(zs.values)
-            if rank
-            else LazyRows(lambda i: z_features(zs.values[i]), (len(zs.values), z_features.rank)),
-        )
-        weight = ys.default_kernel() if kernel_y is None else embedding.kernel if regressor is None else kernel_y
-        if not isinstance(weight, Kernel):
+        learner = kernel_ridge.from_options(regressor, kernel_y, ridge, intercept=False, **form)
+        lazy_targets = LazyRows(lambda rows: z_features(z_rows.values[rows]), (len(z_rows.values), z_features.rank))
+        embedding = y_rows.regress(learner, z_features(z_rows.values) if rank else lazy_targets)
+        if kernel_y is None:
+            kernel_y = y_rows.default_kernel()
+        elif regressor is None:
+            kernel_y = embedding.kernel  # the one that the regression chose
+        if not isinstance(kernel_y, Kernel):
             raise ValueError("beside a regressor, kernel_y must be one kernel")
-        columns = zs.values.shape[1], ys.values.shape[1]
-        return to_device(cls(kernel_x, weight, z_features, embedding, columns, centered, biased))
+        columns = z_rows.values.shape[1], y_rows.values.shape[1]
+        return to_device(cls(kernel_x, kernel_y, z_features, embedding, columns, centered, biased))
 
     def gram(self, *, z: Any, y: Any) -> Gram:
         """Return K_Y ∘ Kᶜ_Z on a batch.

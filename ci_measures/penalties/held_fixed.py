@@ -1,4 +1,4 @@
-"""A guard against differentiating a fitted kernel without redoing its fit."""
+"""Stops, with a warning, a gradient that would move a fitted kernel but not the weights that were solved for it."""
 
 import warnings
 from typing import Any, TypeVar
@@ -13,21 +13,24 @@ _Tree = TypeVar("_Tree")
 
 
 class FittedKernelWarning(UserWarning):
-    """A gradient was asked of a kernel that a fit depends on."""
+    """The caller differentiated a fitted penalty's kernel, whose regression would need a new fit."""
 
 
-def _is_map(node: Any) -> bool:
+def _is_feature_map(node: Any) -> bool:
     return isinstance(node, Landmarks | Fourier)
 
 
-def _moves(tangents: Any) -> bool:
+def _has_tangent(tangents: Any) -> bool:
     return any(not isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(tangents))
 
 
 def _is_stale(tangent: Landmarks | Fourier) -> bool:
-    """A gradient through a fit moves its solution with its kernel, and never moves `error`."""
+    """Return whether a fitted feature map is itself being differentiated, as opposed to the call that fitted it.
+
+    A gradient through `fit` reaches the solution whenever it reaches the kernel, and never reaches `error`.
+    """
     solution = tangent.transform if isinstance(tangent, Landmarks) else tangent.frequencies
-    return _moves(tangent.error) or (_moves(tangent.kernel) and not _moves(solution))
+    return _has_tangent(tangent.error) or (_has_tangent(tangent.kernel) and not _has_tangent(solution))
 
 
 @jax.custom_jvp
@@ -36,7 +39,7 @@ def _guarded(leaves: Any) -> Any:
 
 
 def _guarded_jvp(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
-    if any(_is_stale(node) for node in jax.tree.leaves(tangents, is_leaf=_is_map) if _is_map(node)):
+    if any(_is_stale(node) for node in jax.tree.leaves(tangents, is_leaf=_is_feature_map) if _is_feature_map(node)):
         warnings.warn(
             "A fitted penalty's regression, and the kernels that it was fitted with, are held fixed: their gradient "
             "is 0. To differentiate a bandwidth or the ridge, call fit(..., rank=...) inside the function.",
@@ -51,6 +54,6 @@ _guarded.defjvp(_guarded_jvp, symbolic_zeros=True)
 
 
 def held_fixed(fitted: _Tree) -> _Tree:
-    """Return the tree with its gradient stopped, and a warning, if a kernel would move without its fitted weights."""
+    """Return the same tree. If a fitted kernel in it is differentiated, its whole gradient is 0, with a warning."""
     leaves, rest = eqx.partition(fitted, eqx.is_inexact_array)
     return eqx.combine(_guarded(leaves), rest)

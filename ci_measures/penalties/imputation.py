@@ -1,7 +1,9 @@
-"""Filling in Z where nobody has labelled it, by predictive mean matching (Little, 1988).
+"""Fills in missing values of Z by predictive mean matching (Little, 1988).
 
-The constraint is linear in features of Z, so a draw from p(z | inputs, y) leaves its expectation as it is. The
-likeliest value would not: where Z is hard to predict it is a function of Y, and so constrains nothing.
+A regression predicts Z for every row. Each unlabelled row then copies the Z of a donor, which is a labelled row with a
+similar prediction. That is a draw from p(z | inputs, y), and since the constraint is linear in features of Z, a draw
+leaves its expectation unchanged. The likeliest value would not: where Z is hard to predict, that value is a function of
+Y alone, and so constrains nothing.
 """
 
 import warnings
@@ -12,31 +14,31 @@ from scipy.spatial import KDTree
 
 from ci_measures.core import checks, ridge
 from ci_measures.core.arrays import sample_indices
-from ci_measures.penalties.base import HeldOut, Labels, held_out
+from ci_measures.penalties.base import FitRows, Labels, checked_rows
 
 _FEWEST_KNOWN = 10
-_FITTED_ROWS = 1500  # their Gram matrices are decomposed. Every other labelled row is still a donor
-_SELECTION_WIDTHS = (1.0, 4.0)  # of the Gaussian, in typical distances; the wider is nearly linear
+_FITTED_ROWS = 1500  # the regression decomposes their Gram matrix. Any other labelled row can still be a donor
+_BANDWIDTHS = (1.0, 4.0)  # to choose from, in typical distances between rows; the wider is nearly linear
 _RIDGES = 10.0 ** np.arange(-4, 3.1, 0.5)  # in units of the centred Gram's diagonal
-# Y's classes beside the inputs, in the regression. At full scale they would explain the common cells, and leave the
-# inputs to be learned from the rare ones alone. The matching makes up for it.
+# The regression sees Y's classes at this small scale. At full scale they alone would explain the common (Y, Z) cells,
+# and only the rare cells would teach it about the inputs. Donors are matched on Y, which makes up for this.
 _CLASS_SCALE = 0.1
-_DONORS = 3  # nearest labelled rows, of which one is drawn. More would reach beyond a rare cell
+_DONORS = 3  # one of this many nearest labelled rows is drawn. With more, a rare cell would borrow from others
 _JITTER = 1e-6  # breaks ties between donors, and changes nothing else
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS = 4096  # rows are predicted in blocks, to bound the memory
 
 
 def which_are_labels(z: np.ndarray, labels: Labels) -> list[bool]:
-    """Return which columns are class labels. NaN turns integers into floats, so beside it whole numbers count too."""
+    """Return which columns are class labels. An array with NaN holds floats, so there whole numbers are integers."""
     if not np.isnan(z).any():
-        return held_out("z", z, labels).categorical
+        return checked_rows("z", z, labels).categorical
     guesses = []
     for column, is_label in zip(z.T, np.broadcast_to(np.array(labels), z.shape[1]), strict=True):
         known = column[~np.isnan(column)]
         if len(known) < _FEWEST_KNOWN:
             raise ValueError(f"z is known on {len(known)} rows, and at least {_FEWEST_KNOWN} are needed")
         are_whole = (known == known.round()).all() and np.abs(known).max() < 2**53
-        guesses += held_out("z", known.astype(np.int64) if are_whole else known, is_label).categorical
+        guesses += checked_rows("z", known.astype(np.int64) if are_whole else known, is_label).categorical
     return guesses
 
 
@@ -47,15 +49,15 @@ def _standardised(values: np.ndarray) -> np.ndarray:
     )
 
 
-def _parts(rows: HeldOut) -> tuple[np.ndarray, np.ndarray]:
+def _numbers_and_indicators(rows: FitRows) -> tuple[np.ndarray, np.ndarray]:
     """Return the standardised numbers, and an indicator for each class."""
     values, labels = np.asarray(rows.values), np.array(rows.categorical)
     indicators = [column[:, None] == np.unique(column) for column in values.T[labels]]
     return _standardised(values[:, ~labels]), np.hstack([np.zeros((len(values), 0)), *indicators])
 
 
-def _unit(values: np.ndarray) -> np.ndarray:
-    """Return the values centred, and scaled to a mean squared norm of 1."""
+def _unit_norm(values: np.ndarray) -> np.ndarray:
+    """Return the values centred, and design to a mean squared norm of 1."""
     centred = values - values.mean(axis=0)
     return centred / (np.sqrt((centred**2).sum(axis=1).mean()) or 1)
 
@@ -66,17 +68,17 @@ def _gaussian(a: np.ndarray, b: np.ndarray, width: float) -> np.ndarray:
 
 
 class _Fit(NamedTuple):
-    error: float
-    left_out: np.ndarray
-    dual: np.ndarray
-    gram_means: np.ndarray
+    error: float  # the mean squared leave-one-out error
+    left_out: np.ndarray  # each row's leave-one-out prediction
+    dual: np.ndarray  # the dual weights
+    gram_means: np.ndarray  # for centring the kernel on new rows
 
 
 def _fit(gram: np.ndarray, targets: np.ndarray) -> _Fit:
-    """Fit a kernel ridge regression of centred targets, with the ridge of least leave-one-out error.
+    """Return a kernel ridge regression of centred targets, with the ridge of least leave-one-out error.
 
-    The constant is centred away and is not refitted. Otherwise a row's left-out prediction would fall as its own
-    target rose, and where nothing can be predicted, donors would be sorted by that alone.
+    The intercept is removed by centring, and is not refitted. Otherwise a row's left-out prediction would fall as its
+    own target rose, and where nothing can be predicted, donors would be sorted by that alone.
     """
     means = gram.mean(axis=0)
     centred = gram - means - means[:, None] + means.mean()
@@ -90,36 +92,43 @@ def _fit(gram: np.ndarray, targets: np.ndarray) -> _Fit:
     return min(fits, key=lambda fit: fit.error)
 
 
-def _scores(views: list[np.ndarray], known: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return E[targets | row] by the best of the views. A row's own target, or a copy's, never enters its score."""
-    probe = rng.normal(size=views[0].shape[1])
-    _, first, copy_of = np.unique((views[0] * probe).sum(axis=1), return_index=True, return_inverse=True)
+def _predicted(
+    designs: list[np.ndarray], known: np.ndarray, targets: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return each row's predicted targets, under the design matrix and bandwidth of least leave-one-out error.
+
+    Copies of a row are merged first, so that neither a row's own target nor a copy's enters its prediction.
+    """
+    projection = rng.normal(size=designs[0].shape[1])  # rows with equal random projections are copies
+    _, first, copy_of = np.unique((designs[0] * projection).sum(axis=1), return_index=True, return_inverse=True)
     totals, counts = np.zeros((len(first), targets.shape[1])), np.bincount(copy_of[known], minlength=len(first))
     np.add.at(totals, copy_of[known], targets)
     fitted = np.flatnonzero(counts)[sample_indices(int(np.count_nonzero(counts)), _FITTED_ROWS)]
     means = totals[fitted] / counts[fitted, None]
-    candidates = [(view, view[first[fitted]], width) for view in views for width in _SELECTION_WIDTHS]
+    candidates = [(design, design[first[fitted]], width) for design in designs for width in _BANDWIDTHS]
     fits = [_fit(_gaussian(rows, rows, width), means - means.mean(axis=0)) for _, rows, width in candidates]
     best = int(np.argmin([fit.error for fit in fits]))
-    fit, (view, rows, width) = fits[best], candidates[best]
+    fit, (design, rows, width) = fits[best], candidates[best]
     blocks = np.array_split(first, -(-len(first) // _BLOCK_ROWS))
-    scores = np.concatenate([(_gaussian(view[block], rows, width) - fit.gram_means) @ fit.dual for block in blocks])
-    scores[fitted] = fit.left_out
-    return scores[copy_of] + means.mean(axis=0)
+    predicted = np.concatenate(
+        [(_gaussian(design[block], rows, width) - fit.gram_means) @ fit.dual for block in blocks]
+    )
+    predicted[fitted] = fit.left_out
+    return predicted[copy_of] + means.mean(axis=0)
 
 
-def _donors(inputs: np.ndarray, z: HeldOut, known: np.ndarray, y: HeldOut, rng: np.random.Generator) -> np.ndarray:
-    """Return, for each row that is not `known`, the position in `z` of a known row that is like it."""
-    targets, (y_numbers, y_classes) = np.hstack(_parts(z)), _parts(y)
-    given = np.hstack([_unit(y_numbers), _CLASS_SCALE * _unit(y_classes)]).astype(inputs.dtype)
+def _donors(inputs: np.ndarray, z: FitRows, known: np.ndarray, y: FitRows, rng: np.random.Generator) -> np.ndarray:
+    """Return a donor for each row that is not `known`, as a position in `z`, which holds the known rows."""
+    targets, (y_numbers, y_classes) = np.hstack(_numbers_and_indicators(z)), _numbers_and_indicators(y)
+    given = np.hstack([_unit_norm(y_numbers), _CLASS_SCALE * _unit_norm(y_classes)]).astype(inputs.dtype)
     # Pixels and embeddings are best left on their common scale, and a table's columns are best standardised.
-    views = [np.hstack([_unit(values), given]) for values in (inputs, _standardised(inputs))]
-    scores = _scores(views, known, targets, rng)
-    # Distances in Y count by the scores' error. So where the inputs say little, Z is drawn from rows with the same Y,
-    # and where they say much, a class with few labels borrows from the others.
-    error = np.sqrt(((scores[known] - targets) ** 2).sum(axis=1).mean())
-    places = np.hstack([scores + _JITTER * rng.normal(size=scores.shape), error * y_numbers, error * y_classes])
-    nearest = KDTree(places[known]).query(places[~known], _DONORS)[1]
+    designs = [np.hstack([_unit_norm(values), given]) for values in (inputs, _standardised(inputs))]
+    predicted = _predicted(designs, known, targets, rng)
+    # Distances in Y are design by the prediction's error. So if the inputs predict Z badly, donors have the same Y.
+    # If they predict it well, a class with few labels can borrow from the other classes.
+    error = np.sqrt(((predicted[known] - targets) ** 2).sum(axis=1).mean())
+    points = np.hstack([predicted + _JITTER * rng.normal(size=predicted.shape), error * y_numbers, error * y_classes])
+    nearest = KDTree(points[known]).query(points[~known], _DONORS)[1]
     return nearest[np.arange(len(nearest)), rng.integers(_DONORS, size=len(nearest))]
 
 
@@ -138,7 +147,7 @@ def impute_z(
     True
 
     Args:
-      inputs: numbers from which Z can be told, with one example to a row: the model's inputs, or embeddings of them.
+      inputs: numbers that predict Z, with one example to a row: the model's inputs, or embeddings of them.
       z: numbers, or classes as codes, with NaN where they are not known.
       y: what independence is conditional on, for every row.
       z_labels: which columns are class labels. By default, those of whole numbers are guessed to be.
@@ -158,18 +167,18 @@ def impute_z(
     if not np.isfinite(inputs).all():
         raise ValueError("inputs has missing or infinite values, so z cannot be predicted from it")
     labels = np.array(which_are_labels(filled, z_labels))
-    given = held_out("y", np.zeros(len(filled)) if y is None else y, y_labels)
+    given = checked_rows("y", np.zeros(len(filled)) if y is None else y, y_labels)
     # Columns that are missing together are drawn together, and those that are drawn later are drawn given them.
     patterns, pattern_of = np.unique(missing.T, axis=0, return_inverse=True)
     for number in np.argsort(patterns.sum(axis=1), kind="stable"):
         known, columns = ~patterns[number], np.flatnonzero(pattern_of == number)
-        labelled = HeldOut(filled[np.ix_(known, columns)], labels[columns].tolist())
+        labelled = FitRows(filled[np.ix_(known, columns)], labels[columns].tolist())
         if not known.all():
-            if not (seen := _parts(given)[1][known].any(axis=0)).all():
+            if not (seen := _numbers_and_indicators(given)[1][known].any(axis=0)).all():
                 warnings.warn(
                     f"z is known on no row of {(~seen).sum()} of y's classes, where it is drawn as in the others",
                     stacklevel=2,
                 )
             filled[np.ix_(~known, columns)] = labelled.values[_donors(inputs, labelled, known, given, rng)]
-        given = HeldOut(np.hstack([given.values, filled[:, columns]]), given.categorical + labelled.categorical)
+        given = FitRows(np.hstack([given.values, filled[:, columns]]), given.categorical + labelled.categorical)
     return filled.reshape(shape)

@@ -1,4 +1,4 @@
-"""CIRCE on a scale that does not depend on the task, over several kernels."""
+"""Normalised CIRCE, whose scale does not depend on the task, and which averages over several kernels."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -17,7 +17,7 @@ from ci_measures.penalties.outliers import capped_columns, shrunk_outliers
 from ci_measures.penalties.padding import RealRows
 from ci_measures.regression import Regressor
 
-_Z_WIDTHS = (0.5, 2.0)  # one for a fine shortcut, and one nearly linear
+_Z_WIDTHS = (0.5, 2.0)  # times the default bandwidth: one sees fine dependence, and one is nearly linear
 _WHITENING_RIDGE = 1e-2  # of the mean variance: weaker directions are not magnified further
 
 
@@ -35,12 +35,13 @@ def _squared_norm_jvp(primals: tuple[Pairing], tangents: tuple[Pairing]) -> tupl
 
 
 def _with_norm(gram: Gram, real: RealRows) -> tuple[Pairing, jax.Array]:
+    """Return the HSIC pairing with this Gram matrix, and the matrix's norm under that pairing."""
     pairing = real.pairing(gram)
     return pairing, safe_sqrt(_squared_norm(pairing) + 1e-10)
 
 
 def _whitened(residuals: jax.Array, real: RealRows) -> jax.Array:
-    """Whiten the columns, or a network could hide the dependence in directions of small variance."""
+    """Return whitened columns. Otherwise a network could hide the dependence in directions of small variance."""
     rows, columns = residuals.shape
     if not 1 < columns <= rows:
         return residuals
@@ -49,7 +50,7 @@ def _whitened(residuals: jax.Array, real: RealRows) -> jax.Array:
 
 
 class NormalizedCirce(base.Penalty):
-    """CIRCE as an alignment: near 0 under conditional independence, and at most 1.
+    """CIRCE as a kernel alignment, which is near 0 under conditional independence, and at most 1.
 
     The features first lose their mean given Y, within the batch, and are whitened. That
     changes nothing about conditional independence, but removes the label's own spread from the estimate's
@@ -59,7 +60,7 @@ class NormalizedCirce(base.Penalty):
     """
 
     kernels_x: tuple[Kernel, ...]
-    members: tuple[Circe, ...]
+    members: tuple[Circe, ...]  # one for each kernel on Z
     regression: base.BatchRegression
 
     @classmethod
@@ -77,7 +78,7 @@ class NormalizedCirce(base.Penalty):
         regressor: Regressor | None = None,
         rank: int | None = None,
     ) -> Self:
-        """Fit on held-out (z, y) pairs.
+        """Return the penalty, fitted on held-out (z, y) pairs.
 
         Args:
           z: what the features should not depend on, one row per example.
@@ -91,18 +92,15 @@ class NormalizedCirce(base.Penalty):
           regressor: as in `Circe.fit`.
           rank: as in `Circe.fit`.
         """
-        zs, ys = base.held_out_pair(z, y, (z_labels, y_labels), (kernel_z, kernel_y), rank)
+        z_rows, y_rows = base.checked_pair(z, y, (z_labels, y_labels), (kernel_z, kernel_y), rank)
         if kernel_z is None:
-            kernel_z = [zs.default_kernel(width) for width in _Z_WIDTHS[: 1 if all(zs.categorical) else None]]
-        shared = {
-            "kernel_y": kernel_y,
-            "ridge": ridge,
-            "y_labels": ys.categorical,
-            "regressor": regressor,
-            "rank": rank,
-        }
-        members = tuple(Circe.fit(z=z, y=y, kernel_z=kernel, **shared) for kernel in listed(kernel_z))  # type: ignore[arg-type]
-        regression = base.BatchRegression.fit(ys, kernel_y or ys.default_kernel(), None, base.LIGHT_RIDGE, rank)
+            widths = _Z_WIDTHS[:1] if all(z_rows.categorical) else _Z_WIDTHS  # the kernel on labels has no width
+            kernel_z = [z_rows.default_kernel(width) for width in widths]
+        options: dict[str, Any] = {"kernel_y": kernel_y, "ridge": ridge, "regressor": regressor, "rank": rank}
+        members = tuple(
+            Circe.fit(z=z, y=y, kernel_z=kernel, y_labels=y_rows.categorical, **options) for kernel in listed(kernel_z)
+        )
+        regression = base.BatchRegression.fit(y_rows, kernel_y or y_rows.default_kernel(), None, base.LIGHT_RIDGE, rank)
         return to_device(cls(tuple(listed(kernel_x or (Linear(), Gaussian()))), members, regression))
 
     def alignments(self, features: Any, *, z: Any, y: Any, mask: Any = None) -> jax.Array:
@@ -115,10 +113,9 @@ class NormalizedCirce(base.Penalty):
           mask: False for rows of padding.
         """
         features, z, y, real = base.batches(features, z, y, mask, self.members[0].columns)
-        # Twice: an outlier would distort the regression, and what is left of it can still dwarf small residuals.
-        residuals = shrunk_outliers(
-            self.regression.smoother(y, real).residuals(real.centred(shrunk_outliers(features, real))), real
-        )
+        # Outliers are shrunk twice, since they distort the regression, and can still dwarf small residuals after it.
+        smoother = self.regression.smoother(y, real)
+        residuals = shrunk_outliers(smoother.residuals(real.centred(shrunk_outliers(features, real))), real)
         residuals = real.filled(_whitened(base.unit_scaled(capped_columns(residuals), real), real))
         z_sides = [_with_norm(member.gram(z=z, y=y), real) for member in self.members]
         rows = []

@@ -1,4 +1,4 @@
-"""A training method that takes over the loss: it sees the whole batch, and may carry state."""
+"""The interface of a training method that replaces the loss. It sees the whole batch, and may keep a state."""
 
 import abc
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from ci_measures.core.pytree import Module
 
 
 class Forward(NamedTuple):
-    """What an `Objective` is shown of one training step.
+    """One training step's batch and the model's outputs, as an `Objective` gets them.
 
     Attributes:
       prediction: (rows, columns), or logits for classes. If the model has a layer `for_loss`, it is that.
@@ -18,7 +18,7 @@ class Forward(NamedTuple):
       z: (rows, columns).
       y: likewise.
       weights: (rows,). Their mean over the training set is 1, and they are all 1 if the task has none.
-      loss: from a prediction, this one or one that you have changed, to the task's loss for each row.
+      loss: a function that returns the task's loss for each row, given this prediction or one that you changed.
       layers: the model's outputs by name.
       inputs: what the model was given.
     """
@@ -34,7 +34,7 @@ class Forward(NamedTuple):
 
 
 class Objective(Module):
-    """What the trainer minimises, in place of the mean loss. Give one to `train` as the regularizer.
+    """The trainer minimises an objective in place of the mean loss. Give one to `train` as the regularizer.
 
     A subclass declares its fields, and gives `__call__`. For `regularizer.name` it may also have a class method `fit`,
     which gets the training rows' `z` and `y`, and whichever of `target`, `classes`, `weights`, `loss`,

@@ -1,4 +1,4 @@
-"""Batches that are padded to a fixed size: sums, means and Grams over their real rows alone."""
+"""Sums, means and Gram matrices that leave out the rows which pad a batch to a fixed size."""
 
 from typing import Any, Self
 
@@ -12,14 +12,14 @@ from ci_measures.core.arrays import Array, Scalar, as_rows
 from ci_measures.core.pytree import Module
 from ci_measures.estimators import Gram, Pairing, factor_gram
 
-FEWEST_ROWS = 4  # that an unbiased pairing needs
+MIN_BATCH_ROWS = 4  # the unbiased HSIC estimator divides by rows − 3
 
 
 class RealRows(Module):
-    """Which rows of a batch count. Without a mask every method is the plain operation, at no further cost."""
+    """Marks the rows of a batch that are not padding. Without a mask, each method is the plain operation."""
 
-    flags: Any = None  # booleans, (rows, 1)
-    are_enough: Any = True
+    flags: Any = None  # booleans of shape (rows, 1), or None if every row is real
+    are_enough: Any = True  # whether at least MIN_BATCH_ROWS rows are real
 
     @classmethod
     def of(cls, mask: Any, **batch: Array) -> Self:
@@ -33,15 +33,15 @@ class RealRows(Module):
             raise ValueError(f"mask must have one value for each row, got {flags.shape[1]}")
         if not isinstance(mask, jax.core.Tracer) and not np.isin(np.asarray(mask), (0, 1)).all():
             raise ValueError("mask must hold booleans, or 0 and 1: only the constraint takes weights")
-        are_enough = (flags != 0).sum() >= FEWEST_ROWS
-        # With too few, every row stands in as a constant, so that no division by zero reaches the gradient.
+        are_enough = (flags != 0).sum() >= MIN_BATCH_ROWS
+        # With too few real rows, all rows count and `filled` makes them 0, so that the gradient never divides by zero.
         return cls((flags != 0) | ~are_enough, are_enough)
 
     def count(self, values: Any) -> Scalar:
         return float(len(values)) if self.flags is None else self.flags.sum().astype(float)
 
     def filled(self, values: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
-        """Replace the padding, which may be NaN or outside a kernel's domain, with a real row."""
+        """Return the values with a real row in place of the padding, which may be NaN or outside a kernel's domain."""
         if self.flags is None:
             return values
         return jnp.where(self.are_enough, jnp.where(self.flags, values, values[self.flags.argmax()][None]), 0)

@@ -1,4 +1,4 @@
-"""Pytrees in an `.npz`: the leaves as arrays, and the structure as JSON. Nothing is pickled."""
+"""Saves pytrees in `.npz` files, with the leaves as arrays and the structure as JSON. Nothing is pickled."""
 
 import dataclasses
 import json
@@ -35,24 +35,24 @@ class _NotDefined(Exception):
 
 
 def _origin(cls: type) -> str | None:
-    """Return the file that a user's class is from. The library's have none, so that they can move."""
+    """Return the file name of a user's class. It is None for the library's classes, so that they can be moved."""
     if cls.__module__.startswith("ci_measures."):
         return None
     return Path(getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__).name
 
 
-def _modules(base: type) -> Iterator[type]:
+def _subclasses(base: type) -> Iterator[type]:
     subclasses: list[type] = base.__subclasses__()
     for cls in subclasses:
         yield cls
-        yield from _modules(cls)
+        yield from _subclasses(cls)
 
 
 def _find(name: str, origin: str | None, fields: dict[str, Any]) -> type:
-    """Find the class among those already defined. Importing what a file names would run its code."""
+    """Return the class from among those already defined. Importing the module that a file names would run its code."""
     found = [
         cls
-        for cls in _modules(eqx.Module)
+        for cls in _subclasses(eqx.Module)
         if cls.__name__ == name
         and (_origin(cls) is None) == (origin is None)
         and fields.keys() <= {field.name for field in dataclasses.fields(cls)}
@@ -63,6 +63,7 @@ def _find(name: str, origin: str | None, fields: dict[str, Any]) -> type:
 
 
 def _encode(node: Any, arrays: dict[str, Any]) -> Any:
+    """Return the tree as JSON values. Its arrays are added to `arrays`, and the JSON refers to them by name."""
     if isinstance(node, np.ndarray | np.generic | jax.Array):
         name = f"leaf_{len(arrays)}"
         if is_key(node):
@@ -108,6 +109,7 @@ def _instance(name: str, origin: str | None, fields: dict[str, Any]) -> Any:
 
 
 def _decode(node: Any, arrays: Any) -> Any:
+    """Return the tree that `_encode` turned into these JSON values and arrays."""
     if isinstance(node, list):
         return tuple(_decode(item, arrays) for item in node)
     if not isinstance(node, dict):
@@ -155,6 +157,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 class Storable(Module):
+    """A module that can be saved and loaded."""
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.npz` archive.
 
@@ -165,7 +169,7 @@ class Storable(Module):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read what `save` wrote. `Penalty.load` accepts every kind of penalty.
+        """Return what `save` wrote. `Penalty.load` accepts every kind of penalty.
 
         Args:
           path: the file. Any of your own classes that it holds must already be imported.

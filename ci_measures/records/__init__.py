@@ -1,1 +1,1 @@
-"""What a run stores: its folder, and every migration of what earlier releases stored."""
+"""Reads and writes a run's folder, and migrates what earlier releases stored."""

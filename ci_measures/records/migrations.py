@@ -1,4 +1,7 @@
-"""Every migration of what earlier releases stored. The fields that a config.json lacks show which release wrote it."""
+"""Migrates what earlier releases stored. The fields that a config.json lacks show which release wrote it.
+
+Only the renamed fields and classes of a saved penalty or constraint are elsewhere, in `penalties/storage.py`.
+"""
 
 import contextlib
 import inspect
@@ -23,11 +26,18 @@ _RENAMED_LEAVES = {"constraint__multipliers__squared_violation_mean": "constrain
 _NEWER_LEAVES = ("constraint__calls__", "constraint__held_out_calls__")  # the starts of their names
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "latin-1")
-_GAMMA = 100.0  # the default before there was a constraint
-# Setting one of these fields made "circe" stand for the penalty that has it. Plain CIRCE's come with their defaults.
-_PLAIN = {"normalized": True, "centered": True, "biased": False, "random_features": None, "select_bandwidth_y": ()}
-_OF_ANY_PENALTY = ("gamma", "bandwidth_", "kernel_", "ridge", "rank", "kwargs.")
-_OUTPUTS = {
+_FIRST_DEFAULT_GAMMA = 100.0  # the default before there was a constraint
+# "circe" stood for plain CIRCE if one of the first fields was changed, and for normalised CIRCE if one of the next was.
+_PLAIN_CIRCE_DEFAULTS = {
+    "normalized": True,
+    "centered": True,
+    "biased": False,
+    "random_features": None,
+    "select_bandwidth_y": (),
+}
+_PENALTY_FIELDS = ("gamma", "bandwidth_", "kernel_", "ridge", "rank", "kwargs.")
+# Earlier releases kept no ledger of their outputs. These patterns match the first bytes of each.
+_OUTPUT_STARTS = {
     ("training.png", "results.png", "tradeoff.png"): rb"(?s).{,200}pHYs\0\0\x10\xeb",  # 110 dots to the inch
     ("results.csv", "unpenalised/results.csv"): rb".*,status,error,run\b.*\n[^\0]*?[0-9a-f]{6}",
     ("predictions/*.csv", "error_rates.csv", "gaps.csv"): rb"row\W|(set,)?column,group,",
@@ -37,9 +47,9 @@ _OUTPUTS = {
 
 def _meaning_of_circe(fields: dict[str, Any]) -> str:
     section = {key.removeprefix("regularizer."): v for key, v in fields.items() if key.startswith("regularizer.")}
-    if any(bool(section.get(key, default)) != bool(default) for key, default in _PLAIN.items()):
+    if any(bool(section.get(key, default)) != bool(default) for key, default in _PLAIN_CIRCE_DEFAULTS.items()):
         return "plain_circe"
-    is_penalty = any(key.startswith(_OF_ANY_PENALTY) and value not in (None, "") for key, value in section.items())
+    is_penalty = any(key.startswith(_PENALTY_FIELDS) and value not in (None, "") for key, value in section.items())
     return "normalized_circe" if is_penalty else "constraint"
 
 
@@ -60,7 +70,7 @@ def config(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_same_value(stored: Any, wanted: Any) -> bool:
-    """Return whether a stored field means the wanted value. In `kwargs`, the flag value `true` was kept as text."""
+    """Return whether a stored field equals the wanted value. An earlier release stored `true` in `kwargs` as text."""
     return stored == wanted or (stored == "true" and wanted is True)
 
 
@@ -93,11 +103,11 @@ def checkpoint_names(leaves: Iterable[str], stored: Collection[str]) -> dict[str
 
 
 def unlisted_outputs(folder: Path) -> list[str]:
-    """Return the outputs in a folder that has no ledger. They are known by how they start, and follow all training."""
+    """Return the outputs in a folder that has no ledger. Only a sweep, or a run that finished training, has any."""
     steps = read_json(folder / "config.json").get("steps") if (folder / "config.json").exists() else None
     if not ((folder / "checkpoints" / str(steps)).exists() or any(folder.glob("*/config.json"))):
         return []
-    found = ((path, start) for names, start in _OUTPUTS.items() for name in names for path in folder.glob(name))
+    found = ((path, start) for names, start in _OUTPUT_STARTS.items() for name in names for path in folder.glob(name))
     return [path.relative_to(folder).as_posix() for path, start in found if re.match(start, path.read_bytes())]
 
 
@@ -126,9 +136,10 @@ def _level_finder(levels: Sequence[str], merge_spellings: bool) -> Callable[[str
 def earlier_rules(wanted: ConfigDict, workdir: Path) -> revisions.Rules:
     """Return the rules by which the run's release read and split its data, where they differ from this one's.
 
-    Some of them misread a file. The run's weights were learned from that reading, and fit no other.
+    Some of them misread a file. They are kept because the run's weights were learned from that reading.
     """
     missing, rules = missing_fields(wanted, workdir), dict[Any, Any]()
+    # The rules changed in the same releases that added these two fields.
     if "task.weights" in missing:
         rules |= {
             rows.encoding_of: _encoding,
@@ -153,16 +164,18 @@ def earlier_rules(wanted: ConfigDict, workdir: Path) -> revisions.Rules:
 
 @contextlib.contextmanager
 def as_begun(wanted: ConfigDict, workdir: Path) -> Iterator[ConfigDict]:
-    """Yield the config with the meaning that it had when the run began. Meanwhile, data is read as it was then."""
+    """Yield the config with the meaning that it had when the run began. Within the block, data is read as it was."""
     is_constraint = wanted.regularizer.name in ("circe", "constraint") and wanted.regularizer.gamma is None
     if is_constraint and "regularizer.tolerance" in missing_fields(wanted, workdir):  # there was no constraint yet
-        wanted = overrides.updated(wanted, {"regularizer.name": "normalized_circe", "regularizer.gamma": _GAMMA})
+        wanted = overrides.updated(
+            wanted, {"regularizer.name": "normalized_circe", "regularizer.gamma": _FIRST_DEFAULT_GAMMA}
+        )
     with revisions.reverted(earlier_rules(wanted, workdir)):
         yield wanted
 
 
 def torch_state(constraint: CirceConstraint, state: Any) -> tuple[CirceConstraint, Any, int | None]:
-    """Return the constraint, the state and the features' columns, from the pair that a `state_dict` of bytes holds."""
+    """Return the constraint, its completed state and the features' columns, from an earlier `state_dict`."""
     if state is None:
         return constraint, None, None
     columns, fields = len(state.moments.variance), {k: v for k, v in state._asdict().items() if v is not None}

@@ -1,7 +1,7 @@
-"""The tables, plots and logs in the folder of a run or a sweep. A command replaces only those that it wrote.
+"""Writes the tables, plots and logs of a run or a sweep. A command replaces only files that it wrote itself.
 
-A ledger in the folder lists the digest and name of each, so a file that a user has added or edited is never taken for
-the command's own, whatever it looks like.
+A ledger in the folder lists each output's digest and name. So a file that a user has added or edited is never mistaken
+for an output.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ def begin(folder: Path) -> None:
 
 
 def check(folder: Path, names: Iterable[str]) -> None:
-    """Refuse a file under one of these names that the ledger does not list as it is."""
+    """Refuse any existing file of these names whose present contents the ledger does not list."""
     for name in names:
         if (path := folder / name).exists() and _entry(name, path) not in _entries(folder):
             raise ValueError(
@@ -45,7 +45,7 @@ def check(folder: Path, names: Iterable[str]) -> None:
 
 @contextlib.contextmanager
 def writing(folder: Path, name: str) -> Iterator[Path]:
-    """Yield a scratch path that becomes the output. It is listed first, so that no kill leaves it unlisted."""
+    """Yield a scratch path that then replaces the output. It is listed first, in case the process is killed."""
     check(folder, [name])
     (folder / name).parent.mkdir(exist_ok=True)
     with replacing(folder / name) as scratch:

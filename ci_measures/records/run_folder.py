@@ -1,4 +1,4 @@
-"""A run's folder: who may write to it, and the files that training runs and studies have in common."""
+"""Locks a run's folder, checks that it belongs to a config, and reads and writes its JSON records."""
 
 import contextlib
 import json
@@ -28,17 +28,15 @@ _RECORDS = (
 
 
 def read(path: Path) -> dict[str, Any]:
-    """Read a JSON record, and refuse one of a newer format."""
+    """Return a JSON record, or refuse one of a newer format."""
     record = read_json(path)
     if record.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {record['format_version']}: upgrade ci-measures to open it")
     return record
 
 
-def write(path: Path, record: dict[str, Any]) -> dict[str, Any]:
-    record = {"format_version": FORMAT_VERSION, **record}
-    write_json(path, record)
-    return record
+def write(path: Path, record: dict[str, Any]) -> None:
+    write_json(path, {"format_version": FORMAT_VERSION, **record})
 
 
 def comparable(config: ConfigDict) -> dict[str, Any]:
@@ -52,9 +50,9 @@ def stored_fields(workdir: Path, defaults: ConfigDict | None) -> dict[str, Any]:
 
 
 def check_owner(workdir: Path, config: ConfigDict, defaults: ConfigDict | None = None) -> None:
-    """Refuse a folder that holds anything other than a run of this very config.
+    """Refuse a folder that holds anything other than a run of this config.
 
-    A field that is newer than the folder had its value in `defaults`; without those, it is not compared.
+    A field that the stored config lacks counts as having its value in `defaults`. Without those, it is not compared.
     """
     check_local(workdir)
     if (workdir / "config.json").exists():
@@ -100,7 +98,7 @@ def code_warnings(workdir: Path) -> list[str]:
 
 @contextlib.contextmanager
 def claimed(workdir: Path, config: ConfigDict) -> Iterator[None]:
-    """Hold the folder for this config. The system frees the lock if the process is killed."""
+    """Lock the folder for this config, and store the config. The system frees the lock if the process is killed."""
     check_owner(workdir, config)
     workdir.mkdir(parents=True, exist_ok=True)
     try:
@@ -111,7 +109,7 @@ def claimed(workdir: Path, config: ConfigDict) -> Iterator[None]:
         check_owner(workdir, config)  # another process may have claimed it in between
         for leftover in workdir.glob(f"{PARTIAL_PREFIX}*"):
             leftover.unlink()
-        if not (workdir / "config.json").exists():  # the fields that an older one lacks say which release began it
+        if not (workdir / "config.json").exists():  # an older one is kept: the migrations read which fields it lacks
             write_json(workdir / "config.json", config.to_dict())
         outputs.begin(workdir)
         yield

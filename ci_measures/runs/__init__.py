@@ -1,1 +1,1 @@
-"""Runs from a config: the fields, the parts that they name, predictions and sweeps."""
+"""Turns a config into a training run, a prediction or a sweep."""

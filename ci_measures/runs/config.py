@@ -11,8 +11,9 @@ from ci_measures.core import checks
 from ci_measures.data.tasks import task
 from ci_measures.data.tasks.file_spec import FileSpec
 from ci_measures.datasets.dsprites import LAWS
-from ci_measures.inference.held_out import CRITERIA
 from ci_measures.inference.result import MARGIN
+from ci_measures.penalties.constraint.circe import CRITERIA
+from ci_measures.penalties.padding import MIN_BATCH_ROWS
 from ci_measures.records import migrations
 from ci_measures.system import overrides
 from ci_measures.training import optimizers
@@ -74,7 +75,7 @@ def default_config() -> ConfigDict:
             "optimizer": {
                 "name": "adamw",
                 "learning_rate": optimizers.LEARNING_RATE,
-                "weight_decay": 0.5,
+                "weight_decay": optimizers.WEIGHT_DECAY,
                 "warmup_steps": optimizers.WARMUP_STEPS,
                 "adaptive_decay": True,
                 "kwargs": {},
@@ -86,7 +87,7 @@ def default_config() -> ConfigDict:
 _RANGES: dict[str, tuple[float, float]] = {
     "seed": (0, 2**31 - 1),
     "steps": (1, 2**31 - 1),
-    "batch_size": (4, 2**20),
+    "batch_size": (MIN_BATCH_ROWS, 2**20),
     "log_every": (1, math.inf),
     "checkpoint_every": (1, math.inf),
     "task.holdout": (20, 10**7),
@@ -112,7 +113,7 @@ def changed_fields(section: Any, name: str) -> list[str]:
 
 
 def completed(config: Any) -> ConfigDict:
-    """Return the defaults with `config`'s fields laid over them, and its numbers checked."""
+    """Return the config with a default for each field that it lacks, after checking its values."""
     config = overrides.updated(default_config(), migrations.config(dict(overrides.flatten(config))))
     checks.one_of("task.law", config.task.law, LAWS)
     checks.one_of("task.split_by", config.task.split_by, ("auto", "groups", "time"))

@@ -1,4 +1,4 @@
-"""From a config to its task: a built-in one, a user's file, or a user's function."""
+"""Builds the task that a config names: a built-in one, a user's file, or a user's function."""
 
 import dataclasses
 from typing import Any
@@ -35,11 +35,17 @@ def check(section: Any) -> None:
 
 
 def _users_task(config: Any) -> Task:
-    """Return the user's task. Each field that is set reaches their function or `make_task`, or else is refused."""
+    """Return the user's task. A field that is set must reach their function or `make_task`, or it is refused."""
     section, seed = config.task, config.seed
     found, kwargs = plugins.load(section.name), section.kwargs.to_dict()
-    ours = ("name", "kwargs", "labelled", "class_weights", "loss" if plugins.is_reference(section.loss) else "")
-    unused = {key: section[key] for key in changed_fields(section, "task") if key not in ours}
+    applied_later = (
+        "name",
+        "kwargs",
+        "labelled",
+        "class_weights",
+        "loss" if plugins.is_reference(section.loss) else "",
+    )
+    unused = {key: section[key] for key in changed_fields(section, "task") if key not in applied_later}
     if callable(found):
         offered = {"seed": seed, "config": config, **{key: section[key] for key in _ALWAYS_OFFERED}, **unused}
         if plugins.takes_any_keyword(found):
@@ -49,10 +55,11 @@ def _users_task(config: Any) -> Task:
         found = plugins.call(found, offered, kwargs)
     elif kwargs:
         unused["kwargs"] = kwargs
+    # `make_task` takes the sizes: both for a simulator, and only the first for arrays.
     sizes = () if isinstance(found, Task) else ("holdout",) if isinstance(found, tuple) else _SIZES
-    if idle := [key for key in unused if key not in sizes]:
+    if ignored := [key for key in unused if key not in sizes]:
         raise ValueError(
-            f"task.{idle[0]} would have no effect on {section.name}: leave it out, or give a function that takes it"
+            f"task.{ignored[0]} would have no effect on {section.name}: leave it out, or give a function that takes it"
         )
     if isinstance(found, Task):
         return found
@@ -61,6 +68,7 @@ def _users_task(config: Any) -> Task:
 
 
 def build_task(config: Any) -> Task:
+    """Return the config's task, with missing values of Z filled in, and with its class weights and loss."""
     section, has_positive_class = config.task, config.regularizer.criterion == "equal_opportunity"
     if section.name in FILE_TASKS:
         unused = [f"task.{field}" for field in changed_fields(section, "task") if field in _SIZES]
@@ -77,4 +85,5 @@ def build_task(config: Any) -> Task:
 
 
 def data_name(section: Any) -> str:
+    """Return what to call the task's data in a message."""
     return " or ".join([section.path or section.name, *section.ood])

@@ -1,4 +1,4 @@
-"""Predictions for new rows from a finished run."""
+"""Predicts new rows with the model of a finished run."""
 
 import dataclasses
 import os
@@ -18,12 +18,12 @@ from ci_measures.data.tasks.file_spec import FileSpec
 from ci_measures.records import migrations, run_folder
 from ci_measures.runs.config import completed
 from ci_measures.system.files import read_json
-from ci_measures.training import checkpoints, models, step
+from ci_measures.training import checkpoints, models
 
 
 class _NewRows(NamedTuple):
     inputs: np.ndarray  # of the complete rows, encoded
-    complete: np.ndarray
+    complete: np.ndarray  # whether each row of the file has all its inputs
     keys: dict[str, Any]
 
 
@@ -96,7 +96,7 @@ def predict(
         raise ValueError(f"{path} has no complete rows")
     shape = tuple(record["input_shape"])
     model = models.build(config.model.name, config.model.kwargs.to_dict(), shape, record["outputs"], config.seed)
-    outputs = step.predictor(checkpoints.final_model(workdir, config.steps, model))(new.inputs)
+    outputs = models.predictor(checkpoints.final_model(workdir, config.steps, model))(new.inputs)
     if not np.isfinite(outputs).all():
         raise FloatingPointError(f"the model's predictions for {path} are not finite")
     predictions = frames.predicted(outputs, frames.targets(record)).set_axis(np.flatnonzero(new.complete))

@@ -1,4 +1,4 @@
-"""From a config to a fitted constraint or penalty."""
+"""Fits the constraint, penalty or objective that a config names."""
 
 import functools
 import inspect
@@ -36,7 +36,7 @@ _KERNEL_FIELDS = ("ridge", "rank", *(f"{kind}_{role}" for kind in ("bandwidth", 
 _PLAIN_FIELDS = ("centered", "biased", "random_features", "select_bandwidth_y")
 _PASSED_AS_THEY_ARE = ("ridge", "rank", "centered", "biased", "random_features", "tolerance", "criterion")
 # The method to suggest to a user who sets a field that theirs does not have.
-_OWNERS = {
+_METHOD_WITH_FIELD = {
     **dict.fromkeys(("tolerance", "criterion"), "constraint"),
     **dict.fromkeys(_PLAIN_FIELDS, "plain_circe"),
     **dict.fromkeys(("gamma", "kwargs", *_KERNEL_FIELDS), "normalized_circe"),
@@ -50,7 +50,7 @@ def variant(section: Any) -> str:
     return "constraint" if section.gamma is None else "normalized_circe"
 
 
-def _foreign_fields(name: str, found: Any) -> tuple[str, ...]:
+def _refused_fields(name: str, found: Any) -> tuple[str, ...]:
     """Return the fields that a method must not be given. Any others that its `fit` does not take get a warning."""
     if name == "constraint":
         return (*_PLAIN_FIELDS, *_KERNEL_FIELDS, "gamma", "kwargs")
@@ -74,9 +74,10 @@ def find(section: Any) -> Any:
             f"{name} must be an Objective, a Penalty, or a function (features, *, z, y); got a {type(found).__name__}"
         )
     changed = changed_fields(section, "regularizer")
-    if foreign := [field for field in _foreign_fields(name, found) if field in changed]:
-        field, owner = foreign[0], _OWNERS[foreign[0]]
-        rule = f", which with {'no' if section.gamma is None else 'a'} gamma is {name}," * (name != section.name)
+    if refused := [field for field in _refused_fields(name, found) if field in changed]:
+        field, owner = refused[0], _METHOD_WITH_FIELD[refused[0]]
+        gamma = "no gamma" if section.gamma is None else "a gamma"
+        rule = "" if name == section.name else f", which with {gamma} is {name},"
         remedy = f"set regularizer.name={owner}" + (" and no gamma" if owner == "constraint" else "")
         raise ValueError(
             f"regularizer.name={section.name}{rule} has no {field}: leave regularizer.{field} out, or {remedy}"
@@ -101,18 +102,19 @@ def _component(field: str, name: str, library: Any, **required: Any) -> Any:
     return plugins.instance(name, **required)
 
 
-def _needs_rows(function: Any) -> bool:
-    """Return whether a function takes two sets of rows. One that makes a kernel needs a bandwidth at most."""
+def _takes_rows(function: Any) -> bool:
+    """Return whether a function takes two sets of rows, as a Gram function does. A kernel's factory does not."""
     arguments = inspect.signature(function).parameters.values()
     return sum(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in arguments) > 1
 
 
 def _kernel(section: Any, role: str) -> Any:
+    """Return the kernel that the section sets for "x", "y" or "z", or None for the method's default."""
     name, bandwidth = section[f"kernel_{role}"], section[f"bandwidth_{role}"]
     if not name and bandwidth is None:
         return None
     found = plugins.load(name) if plugins.is_reference(name) else None
-    if inspect.isroutine(found) and _needs_rows(found):
+    if inspect.isroutine(found) and _takes_rows(found):
         raise ValueError(f"regularizer.kernel_{role} must name a Kernel: make {name} the `gram` method of a subclass")
     widths = {} if bandwidth is None else {"bandwidth": bandwidth}
     kernel = _component(f"kernel_{role}", name or "Gaussian", kernels, **widths)
@@ -134,29 +136,31 @@ def settings(section: Any) -> dict[str, Any]:
 
 
 def fit(section: Any, task: Task) -> Any:
+    """Return the regularizer fitted on the task. Its `fit` gets the settings and the task's facts that it takes."""
     found, chosen, required = find(section), settings(section), section.kwargs.to_dict()
     if found is None:
         return None
     rows, weights = task.fit_rows, task.weights("train")
-    facts: dict[str, Any] = {"z_labels": task.z_labels, "y_labels": task.y_labels}
+    from_task: dict[str, Any] = {"z_labels": task.z_labels, "y_labels": task.y_labels}
     if is_constraint(found):
-        facts["training_rows"] = task.training_rows
-        facts |= {} if weights is None else {"weights": weights[sample_indices(len(weights), len(rows.target))]}
+        from_task["training_rows"] = task.training_rows
+        if weights is not None:  # `fit_rows` is this same sample of the training rows
+            from_task["weights"] = weights[sample_indices(len(weights), len(rows.target))]
     elif is_objective(found):  # it may need to count rare cells, and so gets every row that is in memory
         rows = task.source.rows if isinstance(task.source, Rows) else rows
-        facts |= {"target": rows.target, "classes": task.classes, "weights": weights, "loss": task.loss}
+        from_task |= {"target": rows.target, "classes": task.classes, "weights": weights, "loss": task.loss}
     if not isinstance(found, type):  # a function, or a penalty that is already fitted
         plugins.warn_unused(section.name, [f"regularizer.{key}" for key in chosen])
         return functools.partial(found, **required) if required else found
-    make: Any = found  # with nothing to fit, the settings are its fields
+    make: Any = found  # a class with no `fit` of its own takes the settings as its fields
     if inspect.getattr_static(found, "fit", None) not in (None, vars(Penalty)["fit"]):
         make, required = make.fit, {"z": rows.z, "y": rows.y, **required}
     if plugins.takes_any_keyword(make):
-        required = {**facts, **chosen, **required}
+        required = {**from_task, **chosen, **required}
     unused = chosen.keys() - plugins.parameters(make) - required.keys()
     plugins.warn_unused(section.name, [f"regularizer.{key}" for key in sorted(unused)])
-    with warnings.catch_warnings(action="ignore", category=OverlapWarning):  # the summary says it, with names
-        fitted = plugins.call(make, facts | chosen, required)
+    with warnings.catch_warnings(action="ignore", category=OverlapWarning):  # the summary repeats it by name
+        fitted = plugins.call(make, from_task | chosen, required)
     if not callable(fitted):
         raise ValueError(f"{section.name}.fit must return the fitted penalty, got {fitted!r}")
     return fitted

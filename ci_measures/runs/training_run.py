@@ -1,4 +1,4 @@
-"""`train_and_evaluate`: from a config to a finished run folder."""
+"""`train_and_evaluate`, which takes a config to a finished run folder."""
 
 import contextlib
 import logging
@@ -37,6 +37,7 @@ _PARTS = {
 
 
 def _references(config: Any) -> list[str]:
+    """Return the config's references to the user's own code, such as "file.py:Name"."""
     return list(filter(plugins.is_reference, (config[field] for field in (*_PARTS.values(), "regularizer.name"))))
 
 
@@ -50,7 +51,7 @@ def _parts(config: Any, found: dict[str, str]) -> dict[str, str]:
 
 
 def checked(config: Any) -> ConfigDict:
-    """Return the whole config, once everything that it names has been found."""
+    """Return the completed config, after checking that everything it names can be found."""
     config = completed(config)
     for reference in _references(config):
         plugins.load(reference)
@@ -83,9 +84,9 @@ def _optimizer(section: Any, steps: int) -> Any:
 
 
 def train_from(config: Any, task: Task, folder: Folder | None = None, **options: Any) -> Trained:
-    """Build the model, the regularizer and the optimiser that a checked config names, and train on the task."""
+    """Return the result of training on the task, with the model, regularizer and optimiser of a checked config."""
     model = models.build(config.model.name, config.model.kwargs.to_dict(), task.input_shape, task.outputs, config.seed)
-    if config.init_from and not (folder and checkpoints.steps(folder.path)):  # a begun run holds those weights itself
+    if config.init_from and not (folder and checkpoints.steps(folder.path)):  # a checkpoint already has its own weights
         warm_start.load(model, Path(config.init_from), task.record)
     trained = loop.train(
         task,
@@ -123,10 +124,10 @@ def train_and_evaluate(
     record = {**task.record, "code": plugins.digests(_references(config))}
     folder = Folder(workdir, config, record, configured_task.data_name(config.task))
     folder.check()
-    stale = run_folder.code_warnings(workdir)
+    code_warnings = run_folder.code_warnings(workdir)
     if (workdir / "summary.json").exists():
         summary = migrations.summary(run_folder.read(workdir / "summary.json"))
-        return {**summary, "warnings": list(dict.fromkeys(summary["warnings"] + stale))}
+        return {**summary, "warnings": list(dict.fromkeys(summary["warnings"] + code_warnings))}
     _logger.info("Training on %s, on %d %s device(s)", task.description, jax.device_count(), jax.default_backend())
 
     trained = train_from(begun, task, folder, progress=progress, callback=callback)
@@ -137,7 +138,7 @@ def train_and_evaluate(
         summary = {"format_version": run_folder.FORMAT_VERSION, "penalty": config.regularizer.name, **summary}
         summary |= {"version": __version__, "input_sha256": task.record.get("input_sha256", {})}
         summary["parts"] = _parts(config, summary["parts"])
-        summary["warnings"] += stale
+        summary["warnings"] += code_warnings
         if config.init_from and isinstance(task.source, Rows):
             summary["warnings"] += warm_start.warnings(
                 Path(config.init_from), config.task.name, config.task.path, config.seed

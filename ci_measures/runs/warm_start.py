@@ -1,4 +1,4 @@
-"""Starting a run from the weights of a finished one."""
+"""Starts a run from the weights of a finished one."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""Orbax checkpoints. The state is stored as a flat dict of arrays, named by their paths in it."""
+"""Saves and loads Orbax checkpoints. The state is stored as a flat dict of arrays, named by their paths in it."""
 
 import contextlib
 import logging
@@ -67,7 +67,7 @@ def final_model(workdir: Path, last_step: int, model: nnx.Module) -> nnx.Module:
 
 
 def resume(workdir: Path, like: State) -> State | None:
-    """Return the latest state that can be read. Only then are later, damaged ones removed."""
+    """Return the latest state that can be read, and then delete any later checkpoints, which are damaged."""
     failures: dict[int, Unreadable] = {}
     for step in steps(workdir):
         try:
@@ -76,9 +76,10 @@ def resume(workdir: Path, like: State) -> State | None:
             failures[step] = error
             continue
         multihost_utils.sync_global_devices("checkpoint read")
-        for damaged in failures if jax.process_index() == 0 else ():
-            _logger.warning("Warning: the checkpoint of step %d is damaged, and will be made again", damaged)
-            shutil.rmtree(_folder(workdir) / str(damaged))
+        if jax.process_index() == 0:
+            for damaged in failures:
+                _logger.warning("Warning: the checkpoint of step %d is damaged, and will be made again", damaged)
+                shutil.rmtree(_folder(workdir) / str(damaged))
         multihost_utils.sync_global_devices("damaged checkpoints removed")
         return state
     if failures:
@@ -88,6 +89,7 @@ def resume(workdir: Path, like: State) -> State | None:
 
 @contextlib.contextmanager
 def writer(workdir: Path) -> Iterator[Callable[[int, State], object]]:
+    """Yield a function that saves the state of a step."""
     policy = ocp.training.preservation_policies.LatestN(_KEPT)
     with ocp.training.Checkpointer(_folder(workdir), preservation_policy=policy, cleanup_tmp_directories=True) as saved:
         # The state is replicated, and Orbax writes NumPy's arrays in half the time of JAX's.

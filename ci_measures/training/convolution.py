@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 
-POOLED = "pooled"  # what a backward pass should keep: a quarter of a convolution's output, which spares it the product
+POOLED = "pooled"  # marks what the backward pass keeps: a quarter of a convolution's output, to save redoing it
 
 
 @jax.custom_vjp
@@ -25,7 +25,7 @@ def _patches(images: jax.Array) -> jax.Array:
 
 
 def _merge_taps(taps: list[jax.Array], axis: int) -> list[jax.Array]:
-    """Return the gradients of even pixels, from the middle tap, and of odd ones, from the last and the next first."""
+    """Return the gradients of the even and of the odd pixels along one axis, from those of the kernel's three taps."""
     padding = [(-1, 1, 0) if i == axis else (0, 0, 0) for i in range(taps[0].ndim)]
     return [taps[1], taps[2] + jax.lax.pad(taps[0], jnp.zeros((), taps[0].dtype), padding)]
 

@@ -1,4 +1,4 @@
-"""A training run's folder: whose it is, and what must stay the same when it is resumed."""
+"""Checks that a folder belongs to this training run, and stores what must stay the same when the run resumes."""
 
 import contextlib
 from collections.abc import Iterator
@@ -27,6 +27,8 @@ def check_data(workdir: Path, record: dict[str, Any], data_name: str) -> None:
 
 
 class Folder(NamedTuple):
+    """A run's folder, with the config and the description of the data that it must match."""
+
     path: Path
     config: ConfigDict
     record: dict[str, Any]  # for model.json
@@ -37,20 +39,20 @@ class Folder(NamedTuple):
         check_data(self.path, self.record, self.data_name)
 
     def constraint(self, fitted: CirceConstraint) -> CirceConstraint:
-        """Return the stored fit if there is one. The multipliers refer to its axes, which a new fit might flip."""
+        """Return the stored fit, if any. The multipliers refer to its features, whose signs a new fit might flip."""
         path = self.path / _CONSTRAINT_FILE
         return CirceConstraint.load(path) if path.exists() else fitted
 
     @contextlib.contextmanager
     def claimed(self, regularizer: Any = None) -> Iterator[None]:
-        """Hold the folder in process 0, on behalf of every process."""
+        """Lock the folder in process 0, on behalf of every process, and write the records that it lacks."""
         is_writer = jax.process_index() == 0
         multihost_utils.sync_global_devices("folder checked")
         with run_folder.claimed(self.path, self.config) if is_writer else contextlib.nullcontext():
             if is_writer and not (self.path / "model.json").exists():
                 run_folder.write(self.path / "model.json", self.record)
             if is_writer and isinstance(regularizer, CirceConstraint) and not (self.path / _CONSTRAINT_FILE).exists():
-                with contextlib.suppress(storage.Unsavable):  # a foreign regressor is fitted again
+                with contextlib.suppress(storage.Unsavable):  # another library's regressor is fitted again instead
                     regularizer.save(self.path / _CONSTRAINT_FILE)
             multihost_utils.sync_global_devices("folder claimed")
             yield

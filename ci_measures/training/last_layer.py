@@ -16,16 +16,17 @@ from ci_measures.datasets.batch import Batch, Rows
 from ci_measures.penalties import Forward, Objective
 from ci_measures.penalties.base import Labels
 from ci_measures.penalties.cells import Cells
-from ci_measures.training.step import predictor
+from ci_measures.training.models import predictor
 
-_RIDGES = 10.0 ** np.arange(0, -6, -1)  # on standardised features, beside a mean loss
+_RIDGES = 10.0 ** np.arange(0, -6, -1)  # for standardised features and a mean loss
 _FOLDS = 3
 _ITERATIONS = 200
 _MOST_ROWS = 10_000  # of each set: a linear layer gains little from more
-_TRIAL_ROWS = 4
+_TRIAL_ROWS = 4  # enough to tell whether a prediction is constant
 
 
 def _with_layer(model: nnx.Module, path: tuple[Any, ...], kernel: np.ndarray, bias: np.ndarray) -> nnx.Module:
+    """Return a copy of the model in which the linear layer at `path` has this kernel and bias."""
     copy = nnx.clone(model)
     layer = dict(nnx.iter_graph(copy))[path]
     layer.kernel, layer.bias = nnx.Param(jnp.asarray(kernel, float)), nnx.Param(jnp.asarray(bias, float))
@@ -34,12 +35,12 @@ def _with_layer(model: nnx.Module, path: tuple[Any, ...], kernel: np.ndarray, bi
 
 
 def _last_layer(model: nnx.Module, inputs: Any, outputs: int) -> tuple[tuple[Any, ...], Any]:
-    """Return the output layer and its path. It is the one that, made constant, makes the prediction that constant."""
-    mark = np.arange(outputs) - 7.5
+    """Return the output layer's path, and the layer. It is the one whose constant output becomes the prediction."""
+    marker = np.arange(outputs) - 7.5  # any values that a model would not predict by chance
     for path, node in nnx.iter_graph(model):
         if isinstance(node, nnx.Linear) and node.use_bias and node.out_features == outputs:
-            constant = _with_layer(model, path, np.zeros(node.kernel.shape), mark)
-            if np.allclose(predictor(constant)(inputs), mark):
+            constant = _with_layer(model, path, np.zeros(node.kernel.shape), marker)
+            if np.allclose(predictor(constant)(inputs), marker):
                 return path, node
     raise ValueError("last_layer needs a model whose prediction is the output of an nnx.Linear with a bias")
 
@@ -52,7 +53,9 @@ def _loss(outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, are_log
     return -(weights * targets * logs).sum(), weights * (np.exp(logs) - targets)
 
 
-def _path(design: np.ndarray, targets: np.ndarray, weights: np.ndarray, are_logits: bool, ridges: Any) -> list[Any]:
+def _ridge_path(
+    design: np.ndarray, targets: np.ndarray, weights: np.ndarray, are_logits: bool, ridges: Any
+) -> list[Any]:
     """Return the coefficients at each ridge in turn. The design's last column is an unpenalised constant."""
     found = [np.zeros((design.shape[1], targets.shape[1]))]
 
@@ -79,9 +82,9 @@ def refit(features: np.ndarray, targets: np.ndarray, weights: np.ndarray, are_lo
     # Rows are dealt out in the order of their weights, so that each fold has its share of a rare cell.
     folds, errors = np.argsort(np.argsort(weights[:, 0], kind="stable")) % _FOLDS, np.zeros(len(_RIDGES))
     for out in (folds == fold for fold in range(_FOLDS)):
-        path = _path(design[~out], targets[~out], weights[~out], are_logits, _RIDGES)
+        path = _ridge_path(design[~out], targets[~out], weights[~out], are_logits, _RIDGES)
         errors += [_loss(design[out] @ found, targets[out], weights[out], are_logits)[0] for found in path]
-    best = _path(design, targets, weights, are_logits, _RIDGES[: errors.argmin() + 1])[-1]
+    best = _ridge_path(design, targets, weights, are_logits, _RIDGES[: errors.argmin() + 1])[-1]
     kernel = best[:-1] / scale[:, None]
     return kernel, best[-1] - centre @ kernel
 
@@ -95,7 +98,7 @@ def _rows(task: Task) -> tuple[Batch, np.ndarray]:
     for name, rows in sets.items():
         weights = task.weights(name)
         weights = np.ones(len(rows.z)) if weights is None else weights / weights.mean()
-        rows = rows._replace(inputs=rows.inputs[:])  # a stream's are read
+        rows = rows._replace(inputs=rows.inputs[:])  # reads a stream's lazy inputs
         usable = np.flatnonzero(~np.isnan(rows.z).any(axis=1) & (weights > 0))
         kept = usable[sample_indices(len(usable), _MOST_ROWS)]
         parts.append((rows.take(kept), weights[kept]))
@@ -105,8 +108,8 @@ def _rows(task: Task) -> tuple[Batch, np.ndarray]:
 class LastLayer(Objective):
     """Deep feature reweighting (Kirichenko et al., arXiv:2204.02937), with rows weighted as by `Reweight`.
 
-    The paper refits on held-out rows, since the model may have memorised its own. Where those follow the training
-    law they hold few of a rare cell, so the training rows join them.
+    The paper refits on held-out rows, since the model may have memorised its own. If those follow the training
+    distribution, they hold few rows of a rare cell. So this refits on the training rows too.
     """
 
     title: ClassVar[str] = "last layer retraining"

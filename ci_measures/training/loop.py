@@ -1,4 +1,4 @@
-"""`train`: a task, a model, a penalty or constraint and an optimiser, to a trained model."""
+"""`train`, and the loop around the compiled step, which logs, saves checkpoints and resumes."""
 
 import contextlib
 import dataclasses
@@ -27,8 +27,9 @@ from ci_measures.datasets.batch import Rows
 from ci_measures.kernels import validity
 from ci_measures.penalties import CirceConstraint, NormalizedCirce, Objective
 from ci_measures.penalties.base import unit_scaled
+from ci_measures.penalties.padding import MIN_BATCH_ROWS
 from ci_measures.system import devices, sharding
-from ci_measures.training import checkpoints, metrics, optimizers, step, strength
+from ci_measures.training import checkpoints, description, metrics, optimizers, step
 from ci_measures.training.folder import Folder
 from ci_measures.training.trained import Trained
 
@@ -36,8 +37,12 @@ Advance: TypeAlias = Callable[[step.State, int, int], tuple[step.State, step.Met
 Callback: TypeAlias = Callable[[dict[str, float]], object]
 
 _logger = logging.getLogger(__name__)
-_MIN_BATCH = 4  # the fewest rows that the unbiased estimators take
 _KERNEL_TRIAL_ROWS = 64  # at least as many as `validity.check` reads
+_NOT_FINITE = (
+    "the loss or its gradient became non-finite between steps {start} and {stop}{kept}. Try a smaller {remedy}. In "
+    "your own loss, penalty, kernel or model, look for a NaN gradient: sqrt, log and norm have one at 0, even in the "
+    "branch of a jnp.where that is not taken"
+)
 
 
 @jax.jit
@@ -51,13 +56,14 @@ def _on_mesh(tree: Any, mesh: Any) -> Any:
 
 
 def _weighted(source: Any, weights: np.ndarray | None) -> Any:
+    """Return the source with the rows' weights, if there are any, scaled to a mean of 1."""
     if weights is None or source is None:
         return source
     return Rows(source.rows, (weights / weights.mean()).astype(jax.dtypes.canonicalize_dtype(float)))
 
 
 def _stepper(task: Task, model: nnx.Module, sources: tuple[Any, Any], recipe: step.Recipe) -> Advance:
-    """Return the function that takes steps: all in one call, or for a stream one batch at a time."""
+    """Return the function that takes steps. It takes them all in one call, unless a stream must feed each batch."""
     mesh, seed, size = recipe.structure.mesh, int(recipe.seed), recipe.structure.batch_size
     sources, recipe = _on_mesh((sources, recipe), mesh)
     on_device = [source for source in sources if not isinstance(source, stream.Stream)]
@@ -111,7 +117,7 @@ def set_up(
     structure = step.Structure(graph, batch_size, bool(task.classes), layer, sharding.row_mesh())
     schedule = optimizer.schedule if isinstance(optimizer, optimizers.AdamW) else optimizers.Schedule.over(steps)
     recipe = step.Recipe(structure, regularizer, np.float32(weight), task.loss, optimizer, schedule, np.int32(seed))
-    inputs = task.splits["test"].inputs[:_MIN_BATCH]
+    inputs = task.splits["test"].inputs[:MIN_BATCH_ROWS]
     prediction, features = jax.eval_shape(functools.partial(step.outputs, recipe=recipe), state, inputs)
     if prediction.shape[1] != task.outputs:
         wanted = "a logit for each class" if task.classes else "one for each of the target's"
@@ -120,19 +126,19 @@ def set_up(
             'own loss needs other outputs, have the model return {"prediction": ..., "for_loss": ...}'
         )
     _check_feature_kernels(task, state, recipe)
-    state, unseen = state._replace(optimizer=optimizer.init(state.params)), None
+    state, held_out = state._replace(optimizer=optimizer.init(state.params)), None
     if isinstance(regularizer, CirceConstraint):
-        state, unseen = state._replace(constraint=regularizer.init(features)), task.unseen
-    if unseen is not None and adaptive_decay:
+        state, held_out = state._replace(constraint=regularizer.init(features)), task.unseen
+    if held_out is not None and adaptive_decay:
         state = state._replace(extra_decay=jnp.zeros(()))
     if isinstance(regularizer, Objective):
         state = state._replace(objective=regularizer.init(step.trained_model(graph, state)))
-    sources = _weighted(task.source, task.weights("train")), _weighted(unseen, task.weights("validation"))
+    sources = _weighted(task.source, task.weights("train")), _weighted(held_out, task.weights("validation"))
     return graph, sharding.replicated(state, structure.mesh), _stepper(task, model, sources, recipe)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Cadence:
+class _LoopOptions:
     steps: int
     log_every: int
     checkpoint_every: int
@@ -141,6 +147,7 @@ class _Cadence:
     callback: Callback | None
 
     def next_count(self, done: int) -> int:
+        """Return how many steps to take before the next line of the curves, checkpoint or end."""
         return min(*(every - done % every for every in (self.log_every, self.checkpoint_every)), self.steps - done)
 
 
@@ -148,10 +155,10 @@ def _run(
     state: step.State,
     advance: Advance,
     finish: Callable[[step.State], step.State],
-    cadence: _Cadence,
+    options: _LoopOptions,
     workdir: Path | None,
 ) -> tuple[step.State, metrics.Curves]:
-    """Go on from the latest checkpoint, if there is one. The host is consulted once per logged line."""
+    """Train from the latest checkpoint, if there is one, and return the last state and the curves."""
     is_writer, save, log, curves = jax.process_index() == 0, None, None, []
     with contextlib.ExitStack() as stack:
         done = last_saved = 0
@@ -163,26 +170,22 @@ def _run(
             else:
                 state = restored
                 done = last_saved = int(sharding.local(state.step))
-                _logger.warning("Resuming %s from step %d of %d", workdir, done, cadence.steps)
+                _logger.warning("Resuming %s from step %d of %d", workdir, done, options.steps)
             curves = [line for line in metrics.read(workdir) if line["step"] <= done]
-            log = stack.enter_context(metrics.writer(workdir, done, cadence.tensorboard)) if is_writer else None
-        shows_bar = cadence.progress and is_writer  # and then, with `disable=None`, only on a terminal
-        bar = tqdm(total=cadence.steps, initial=done, unit="step", disable=None if shows_bar else True)
+            log = stack.enter_context(metrics.writer(workdir, curves, done, options.tensorboard)) if is_writer else None
+        shows_bar = options.progress and is_writer  # and then, with `disable=None`, only on a terminal
+        bar = tqdm(total=options.steps, initial=done, unit="step", disable=None if shows_bar else True)
         stack.enter_context(bar)
         has_stop_request = stack.enter_context(devices.stop_requests())
-        while count := cadence.next_count(done):
+        while count := options.next_count(done):
             state, means = advance(state, done, count)
             line = {name: float(value) for name, value in means.items()}
             if not (np.isfinite(list(line.values())).all() and sharding.local(_all_finite(state.params))):
                 kept = "" if save is None else f"; the checkpoint of step {last_saved} is kept"
                 remedy = "learning rate" if state.constraint is not None else "learning rate or gamma"
-                raise FloatingPointError(
-                    f"the loss or its gradient became non-finite between steps {done} and {done + count}{kept}. "
-                    f"Try a smaller {remedy}. In your own loss, penalty, kernel or model, look for a NaN gradient: "
-                    "sqrt, log and norm have one at 0, even in the branch of a jnp.where that is not taken"
-                )
+                raise FloatingPointError(_NOT_FINITE.format(start=done, stop=done + count, kept=kept, remedy=remedy))
             done += count
-            if done == cadence.steps:
+            if done == options.steps:
                 state = finish(state)  # before the last checkpoint, from which predictions are made
             curves.append({"step": done, **line})
             if log is not None:
@@ -190,11 +193,11 @@ def _run(
             bar.set_postfix(line, refresh=False)
             bar.update(count)
             is_stopping = has_stop_request()
-            if save is not None and (done % cadence.checkpoint_every == 0 or done == cadence.steps or is_stopping):
+            if save is not None and (done % options.checkpoint_every == 0 or done == options.steps or is_stopping):
                 save(done, state)
                 last_saved = done
-            if cadence.callback is not None and is_writer:
-                cadence.callback(dict(curves[-1]))
+            if options.callback is not None and is_writer:
+                options.callback(dict(curves[-1]))
             if is_stopping:
                 raise InterruptedError(f"stopped by SIGTERM after step {done}")
     return state, curves
@@ -233,7 +236,7 @@ def train(
     progress: bool = False,
     callback: Callback | None = None,
 ) -> Trained:
-    """Minimise the task's loss under the constraint or plus γ times a penalty, or an objective, on all devices.
+    """Return the model trained on all devices, under a constraint, with a penalty, or on an objective.
 
     Args:
       task: from `make_task`.
@@ -245,15 +248,15 @@ def train(
       optimizer: from Optax.
       steps: batches to train on.
       batch_size: rows in each, over all devices.
-      gamma: a penalty's weight, as one number: by default that of `regularizer.gamma`. `NormalizedCirce`'s is counted
-        in losses of the best constant prediction.
+      gamma: a penalty's weight, as one number: by default the method's own, as in a config. `NormalizedCirce`'s is
+        multiplied by the loss of the best constant prediction.
       layer: the output that should not depend on Z.
       seed: of the batches.
       adaptive_decay: under the constraint, add weight decay while the model memorises its rows. It fades to 0 over
         the run.
-      workdir: a folder for checkpoints and curves, from which the same call resumes. Other data or other numbers
-        above are refused, but a changed model, penalty or optimiser cannot be seen: give that a new folder.
-      log_every: steps to each line of the curves.
+      workdir: a folder for checkpoints and curves, from which the same call resumes. A call with other data or other
+        settings is refused. A changed model, penalty or optimiser cannot be detected, so give that a new folder.
+      log_every: steps between lines of the curves.
       checkpoint_every: steps between checkpoints.
       tensorboard: whether `workdir` gets TensorBoard's files too.
       progress: whether to show a bar, if the output is a terminal.
@@ -262,10 +265,10 @@ def train(
     _check_parts(task, model, regularizer, optimizer)
     for name, value in {"steps": steps, "log_every": log_every, "checkpoint_every": checkpoint_every}.items():
         checks.count(name, value)
-    checks.count("batch_size", batch_size, _MIN_BATCH)
+    checks.count("batch_size", batch_size, MIN_BATCH_ROWS)
     settings: dict[str, Any] = {"steps": steps, "batch_size": batch_size, "layer": layer, "seed": seed}
     settings["adaptive_decay"] = adaptive_decay
-    run = strength.describe(regularizer, gamma, task)
+    run = description.describe(regularizer, gamma, task)
     if workdir is None or isinstance(workdir, Folder):
         folder = workdir
     else:
@@ -279,13 +282,13 @@ def train(
 
     weight = 1.0 if run["gamma"] is None else run["gamma"] * run["gamma_unit"]
     graph, state, advance = set_up(task, model, regularizer, optimizer, weight=weight, **settings)
-    advance(state, 0, 1)  # a step that is thrown away, so that a mistake leaves no folder behind
-    cadence = _Cadence(steps, log_every, checkpoint_every, tensorboard, progress, callback)
+    advance(state, 0, 1)  # a trial step, so that a mistake in the user's code raises before a folder is made
+    options = _LoopOptions(steps, log_every, checkpoint_every, tensorboard, progress, callback)
 
     def finish(last: step.State) -> step.State:
         return step.finished(graph, last, regularizer, task) if isinstance(regularizer, Objective) else last
 
     with contextlib.nullcontext() if folder is None else folder.claimed(regularizer):
-        state, curves = _run(state, advance, finish, cadence, None if folder is None else folder.path)
-    run |= {"steps": steps, "parts": strength.own_parts(regularizer, task)}
+        state, curves = _run(state, advance, finish, options, None if folder is None else folder.path)
+    run |= {"steps": steps, "parts": description.own_parts(regularizer, task)}
     return Trained(step.trained_model(graph, state), curves, task, run, seed)

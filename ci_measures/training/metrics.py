@@ -1,4 +1,4 @@
-"""A run's learning curves: `metrics.jsonl`, and TensorBoard on request."""
+"""Writes and reads a run's learning curves in `metrics.jsonl`, and writes them for TensorBoard on request."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ Curves = list[dict[str, float]]
 
 
 def read(workdir: Path) -> Curves:
-    """Return every complete line. A kill can cut the last one short."""
+    """Return every complete line. A process that was killed may have left the last one unfinished."""
     path = workdir / "metrics.jsonl"
     try:
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
@@ -21,12 +21,11 @@ def read(workdir: Path) -> Curves:
 
 
 @contextlib.contextmanager
-def writer(workdir: Path, step: int, tensorboard: bool) -> Iterator[Callable[[dict[str, float]], None]]:
-    """Continue the curves from `step`; lines beyond it are about to be made again."""
+def writer(workdir: Path, kept: Curves, step: int, tensorboard: bool) -> Iterator[Callable[[dict[str, float]], None]]:
+    """Yield a function that appends a line. The file first goes back to `kept`, the lines up to `step`."""
     path = workdir / "metrics.jsonl"
-    kept = [json.dumps(line) + "\n" for line in read(workdir) if line["step"] <= step]
     with replacing(path) as scratch:
-        scratch.write_text("".join(kept))
+        scratch.write_text("".join(json.dumps(line) + "\n" for line in kept))
     with contextlib.ExitStack() as stack:
         file, board = stack.enter_context(path.open("a")), None
         if tensorboard:

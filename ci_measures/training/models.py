@@ -1,4 +1,4 @@
-"""The built-in models, and building a user's own.
+"""The built-in models, and the functions that build, split and call any model.
 
 A model is a Flax NNX module built as `Model(input_shape=..., outputs=..., rngs=..., **kwargs)`. It returns the
 prediction, or a dict of "prediction" and any named feature layers. A task's own loss gets the layer
@@ -6,6 +6,7 @@ prediction, or a dict of "prediction" and any named feature layers. A task's own
 """
 
 import functools
+import inspect
 import itertools
 import math
 from collections.abc import Sequence
@@ -13,17 +14,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from ci_measures.core import checks
+from ci_measures.core.arrays import Array, is_key
+from ci_measures.core.pytree import is_user_defined
+from ci_measures.data.tasks.task import Predictor
 from ci_measures.system import plugins
 from ci_measures.training import convolution
 
-_CHUNK = 32  # images whose activations stay in a CPU's cache
+_CHUNK = 32  # the activations of this many images stay in a CPU's cache
+_PREDICTED_ROWS = 512  # in one call, to bound the memory
 
 
 class Mlp(nnx.Module):
-    """Dense layers named "hidden1", "hidden2" and so on."""
+    """A multilayer perceptron, whose layers are named "hidden1", "hidden2" and so on."""
 
     def __init__(
         self, *, input_shape: tuple[int, ...], outputs: int, rngs: nnx.Rngs, hidden: Sequence[int] = (64, 64)
@@ -71,6 +77,7 @@ class ConvNet(nnx.Module):
         return values.reshape(len(values), -1)
 
     def _in_chunks(self, images: jax.Array) -> jax.Array:
+        """Return what `_native` does, through the convolution that is faster on a CPU."""
         layers: Any = self.convolutions
         weights = [(layer.kernel[...], layer.bias[...]) for layer in layers]
 
@@ -118,5 +125,44 @@ def layers(model: Any, inputs: jax.Array) -> dict[str, jax.Array]:
     return {**named, "prediction": named["prediction"].reshape(len(inputs), -1)}
 
 
-def for_loss(named: dict[str, jax.Array]) -> jax.Array:
+def loss_input(named: dict[str, jax.Array]) -> jax.Array:
+    """Return the output that a task's own loss is given."""
     return named.get("for_loss", named["prediction"])
+
+
+def split(model: Any) -> tuple[Any, Any, Any]:
+    """Return the graph, parameters and buffers, with random keys as integers so that the state is ordinary arrays."""
+    graph, params, *rest = nnx.split(model, nnx.Param, ...)
+    buffers = jax.tree.map(lambda leaf: {"key_data": jax.random.key_data(leaf)} if is_key(leaf) else leaf, rest[0])
+    return graph, params, buffers
+
+
+def merge(graph: Any, params: Any, buffers: Any) -> Any:
+    """Return a model from the parts that `split` gave."""
+
+    def is_stored_key(node: Any) -> bool:
+        return isinstance(node, dict) and "key_data" in node
+
+    def restore(node: Any) -> Any:
+        return jax.random.wrap_key_data(node["key_data"]) if is_stored_key(node) else node
+
+    return nnx.merge(graph, params, jax.tree.map(restore, buffers, is_leaf=is_stored_key), copy=True)
+
+
+@functools.partial(jax.jit, static_argnames=("graph", "for_loss"))
+def _predict(graph: Any, params: Any, buffers: Any, inputs: Array, for_loss: bool) -> jax.Array:
+    named = layers(merge(graph, params, buffers), inputs)
+    return loss_input(named) if for_loss else named["prediction"]
+
+
+def predictor(model: nnx.Module, for_loss: bool = False) -> Predictor:
+    """Return a function that predicts any number of rows. With `for_loss`, it returns `loss_input` instead."""
+    parts = split(model)
+    # A user's model is not compiled, since a cached trace would not see a change to a global that the model reads.
+    apply = inspect.unwrap(_predict) if is_user_defined(model) else _predict
+
+    def predict(inputs: Any) -> np.ndarray:
+        chunks = (inputs[start : start + _PREDICTED_ROWS] for start in range(0, len(inputs), _PREDICTED_ROWS))
+        return np.concatenate([np.asarray(apply(*parts, jnp.asarray(chunk), for_loss), np.float64) for chunk in chunks])
+
+    return predict

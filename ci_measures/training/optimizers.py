@@ -1,4 +1,4 @@
-"""The default optimiser, and building any other from its name."""
+"""The default optimiser, and a function that builds any other from its name."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -13,6 +13,7 @@ from ci_measures.core.pytree import Module
 from ci_measures.system import plugins
 
 LEARNING_RATE = 2e-3
+WEIGHT_DECAY = 0.5
 WARMUP_STEPS = 20
 _OPTAX_NAMES = ("adamw", "adam", "sgd", "rmsprop", "adagrad", "adafactor", "adabelief", "lamb", "lion", "nadamw")
 
@@ -58,9 +59,11 @@ def is_optimizer(value: object) -> bool:
 
 
 def find(name: str) -> Any:
-    if not plugins.is_reference(name):
-        checks.one_of("optimizer.name", name, [*_OPTAX_NAMES, "FILE.py:name"])
-    return plugins.load(name) if plugins.is_reference(name) else getattr(optax, name)
+    """Return the optimiser, or the function that makes one, that the name stands for."""
+    if plugins.is_reference(name):
+        return plugins.load(name)
+    checks.one_of("optimizer.name", name, [*_OPTAX_NAMES, "FILE.py:name"])
+    return getattr(optax, name)
 
 
 def build(
@@ -85,7 +88,9 @@ def build(
         "steps": steps,
     }
     taken = set() if is_optimizer(found) else plugins.parameters(found)
-    taken |= {"warmup_steps"} if "learning_rate" in taken else set()  # the schedule holds it
-    taken |= {"learning_rate"} if "peak_learning_rate" in taken else set()
+    if "learning_rate" in taken:  # it gets the schedule, which holds the warm-up
+        taken.add("warmup_steps")
+    if "peak_learning_rate" in taken:
+        taken.add("learning_rate")
     plugins.warn_unused(name, [f"optimizer.{field}" for field in changed if field in offered and field not in taken])
     return found if is_optimizer(found) and not kwargs else plugins.call(found, offered, kwargs)

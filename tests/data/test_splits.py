@@ -242,7 +242,8 @@ def test_intervals_cover_when_rows_repeat_units(count, each, rng):
     units, covered = np.repeat(np.arange(count), each), []
     for _ in range(400):
         errors = (rng.normal(size=count)[units] + rng.normal(size=len(units))) / 2**0.5
-        (low, high), (least, most) = intervals.of_rate(errors > 0.8416, units), intervals.of_loss(errors**2, units)
+        low, high = intervals.of_rate(errors > 0.8416, units, np.ones(len(units)))
+        least, most = intervals.of_loss(errors**2, units, np.ones(len(units)))
         covered.append([low < 0.2 < high, least < 1 < most])
     rate, loss = np.mean(covered, axis=0)
     assert 0.92 < rate < 0.99 and (0.85 if count == 10 else 0.91) < loss < 0.99  # few skewed units cover less

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from ci_measures.integrations.sklearn import inputs
-from ci_measures.penalties.base import held_out
+from ci_measures.penalties.base import checked_rows
 from ci_measures.runs import training_run
 
 
@@ -62,5 +62,5 @@ def test_missing_sensitive_features_are_nan():
 def test_district_codes_are_groups_and_ages_a_quantity(rng, first, count, rows, are_classes):
     values = first + rng.integers(count, size=rows)
     with pytest.warns(UserWarning, match="z_labels=True for classes"):
-        assert held_out("z", values, None).categorical == [are_classes]
+        assert checked_rows("z", values, None).categorical == [are_classes]
     assert inputs.sensitive(values)[1] == [are_classes]

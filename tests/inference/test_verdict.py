@@ -169,7 +169,7 @@ def test_the_trainer_judges_every_set_and_ends_with_the_worst(rng, tmp_path):
     files = {"name": "table", "path": str(tmp_path / "table.csv"), "ood": str(tmp_path / "ood.csv")}
     task = training_run.build_task(training_run.checked({"task": roles | files}))
     run = {"penalty": "circe", "method": "CIRCE", "gamma": None, "gamma_unit": None, "tolerance": 0.02, "steps": 0}
-    run["parts"] = {}
+    run |= {"parts": {}, "criterion": "equalized_odds"}
     trained = Trained(FirstInput(), [], task, run, 0)
     summary, ood = json.loads(json.dumps(trained.evaluate(), allow_nan=False)), trained.predictions()["ood"]
     assert summary["verdicts"] == {"validation": "inconclusive", "test": "within", "ood": "beyond"}

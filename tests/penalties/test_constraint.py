@@ -55,7 +55,7 @@ def test_the_estimate_pairs_three_dense_grams(float64, rng):
     x, psi, chi = rng.normal(size=(n, 2)) @ [[1, 0.8], [0, 0.3]], rng.normal(size=(n, 4)), rng.normal(size=(n, 3))
     basis = np.column_stack([np.ones(n), rng.normal(size=(n, 2))])
     shares, (mean, shape_mean) = rng.dirichlet(np.ones(n))[:, None], np.hsplit(rng.normal(size=(3, 8)), [2])
-    sides = sampling.Sides(*map(jnp.asarray, (shares, psi, chi, basis, rank)))
+    sides = sampling.Factors(*map(jnp.asarray, (shares, psi, chi, basis, rank)))
     past = covariance.Moments.zeros(2, 3)._replace(mean=jnp.asarray(mean), shape_mean=jnp.asarray(shape_mean))
     pool = covariance.Pool.zeros((8, 4, 3), 3)
     estimate, moments, _ = jax.jit(covariance.estimate)(x, sides, np.zeros((n, 7)), past, pool, np.ones((1, 2)))

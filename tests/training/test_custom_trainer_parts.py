@@ -19,8 +19,8 @@ from ci_measures.data.tasks import stream
 from ci_measures.runs import regularizer as regularizers
 from ci_measures.runs.training_run import checked
 from ci_measures.training import Batch, Stream, default_config, make_task, predict, train, train_and_evaluate
-from ci_measures.training.memorising import shrunk
-from ci_measures.training.strength import describe
+from ci_measures.training.adaptive_decay import shrunk
+from ci_measures.training.description import describe
 
 IDEA = """
 import jax.numpy as jnp, numpy as np, optax

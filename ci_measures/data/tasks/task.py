@@ -21,7 +21,7 @@ from ci_measures.data.tasks.splitting import MIN_SPLIT_ROWS, SHARES, split_sizes
 from ci_measures.data.tasks.stream import Stream
 from ci_measures.data.units import as_time
 from ci_measures.datasets.batch import Batch, Drawn, Rows, Source, as_matrices, check_simulator
-from ci_measures.penalties.base import Labels, held_out
+from ci_measures.penalties.base import Labels, checked_rows
 from ci_measures.penalties.imputation import which_are_labels
 
 Data: TypeAlias = Batch | Stream | Source | Callable[[jax.Array, int], Batch]
@@ -354,7 +354,7 @@ def make_task(
         named,
         description,
         tuple(which_are_labels(fit_rows.z, z_labels)),
-        tuple(held_out("y", fit_rows.y, y_labels).categorical),
+        tuple(checked_rows("y", fit_rows.y, y_labels).categorical),
         classes,
         record,
         loss=loss,

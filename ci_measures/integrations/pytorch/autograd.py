@@ -1,4 +1,4 @@
-"""A JAX function's value and gradients as one node of PyTorch's graph."""
+"""Makes a JAX function's value and gradients one node of PyTorch's autograd graph."""
 
 import itertools
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from ci_measures.system.optional import require
 
 torch: Any = require("torch", extra="torch")
 
-# From arrays to the value, and its gradients for the first few of them.
+# Such a function returns the value, and its gradients for the first few of its arguments.
 Evaluate = Callable[..., tuple[jax.Array, tuple[jax.Array, ...]]]
 
 
@@ -31,14 +31,14 @@ def _to_jax(value: Any) -> Any:
 
 
 def _like(array: jax.Array, tensor: Any) -> Any:
-    """Return the array on the tensor's device, in at least float32: a half would underflow before it is scaled."""
+    """Return the array on the tensor's device, in at least float32, since float16 underflows before loss scaling."""
     on_gpu = jax.default_backend() == "gpu"
     converted = torch.from_dlpack(array) if on_gpu and tensor.is_cuda else torch.from_numpy(np.array(array))
     return converted.to(tensor.device, torch.promote_types(tensor.dtype, torch.float32))
 
 
-class _Final(torch.autograd.Function):
-    """A gradient that refuses to be differentiated. `once_differentiable` can drop it in silence instead."""
+class _OnceDifferentiable(torch.autograd.Function):
+    """Passes a gradient on, and raises if it is differentiated. `once_differentiable` can drop it silently instead."""
 
     generate_vmap_rule = True  # `jacrev` maps over the backward pass
 
@@ -56,7 +56,7 @@ class _Final(torch.autograd.Function):
 
 
 class _Function(torch.autograd.Function):
-    """The value, and then the gradients. Only inside `forward` do `torch.func`'s tensors show their numbers."""
+    """Returns the value and then the gradients. JAX runs in `forward`, where `torch.func`'s tensors have values."""
 
     @staticmethod
     def forward(evaluate: Evaluate, *tensors: Any) -> tuple[Any, ...]:
@@ -71,7 +71,8 @@ class _Function(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, upstream: Any, *_: Any) -> tuple[Any, ...]:
         pairs = itertools.zip_longest(context.gradients, context.inputs)
-        return None, *(None if g is None else upstream * _Final.apply(g, *context.inputs) for g, _ in pairs)
+        gradients = (None if g is None else upstream * _OnceDifferentiable.apply(g, *context.inputs) for g, _ in pairs)
+        return None, *gradients
 
     @staticmethod
     def vmap(*_: Any) -> None:

@@ -19,8 +19,8 @@ def _term(features: jax.Array, constraint: CirceConstraint, state: ConstraintSta
 _term_and_gradient = jax.jit(jax.value_and_grad(_term, has_aux=True))
 
 
-class _Share(NamedTuple):
-    """What one process tells the others at each call."""
+class _Message(NamedTuple):
+    """The rows that one process sends to the others at each call."""
 
     features: np.ndarray
     rows: dict[str, Any]
@@ -53,7 +53,7 @@ class TorchConstraint(torch.nn.Module):
 
     @property
     def dependence(self) -> float:
-        """The running effect size on the training batches."""
+        """Return the running effect size on the training batches."""
         return 0.0 if self.state is None else float(self.state.dependence)
 
     def forward(
@@ -76,7 +76,7 @@ class TorchConstraint(torch.nn.Module):
           weights: non-negative weights of the rows.
           held_out: (features, z, y) of rows that the model does not train on.
         """
-        # Otherwise PyTorch's graph holds the gradient, and a repeated call needs only the value.
+        # With gradients on, PyTorch's graph holds the gradient, so a recomputed call needs only the value.
         keeps_gradient = not torch.is_grad_enabled()
 
         def evaluate(*arrays: Any) -> Any:
@@ -105,14 +105,14 @@ class TorchConstraint(torch.nn.Module):
         for name in ("mask", "weights"):  # only some processes may have padding
             rows[name] = np.ones(len(features), features.dtype) if rows[name] is None else rows[name].ravel()
         packed = self.get_extra_state() if rank == 0 and not self._is_shared else None
-        shares: list[Any] = [None] * count
-        distributed.all_gather_object(shares, _Share(np.asarray(features), jax.device_get(rows), packed), group)
-        if shares[0].packed is not None:
-            self.set_extra_state(shares[0].packed)
+        messages: list[Any] = [None] * count
+        distributed.all_gather_object(messages, _Message(np.asarray(features), jax.device_get(rows), packed), group)
+        if messages[0].packed is not None:
+            self.set_extra_state(messages[0].packed)
         self._is_shared = True
-        joined, rows = jax.tree.map(lambda *parts: np.concatenate(parts), *(share[:2] for share in shares))
+        joined, rows = jax.tree.map(lambda *parts: np.concatenate(parts), *(message[:2] for message in messages))
         term, gradient = self._step(jax.device_put(joined, getattr(features, "sharding", None)), rows)
-        start = sum(len(share.features) for share in shares[:rank])
+        start = sum(len(message.features) for message in messages[:rank])
         return term, count * gradient[start : start + len(features)]  # DistributedDataParallel divides by the count
 
     def get_extra_state(self) -> Any:

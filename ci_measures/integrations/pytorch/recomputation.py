@@ -1,4 +1,4 @@
-"""Activation checkpointing calls a module again in the backward pass, and that call must repeat the first's answer."""
+"""Supports activation checkpointing, whose second call of a module must give the answer of the first."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 
 from ci_measures.integrations.pytorch.autograd import torch
 
-_MOST_CALLS = 256  # that wait for one backward pass. Calls that never get one must not fill the memory
+_MOST_CALLS = 256  # are remembered, so that calls which never get a backward pass cannot fill the memory
 
 
 def is_recomputing() -> bool:
@@ -32,7 +32,7 @@ class _Call:
 
 
 class RecentCalls:
-    """A backward pass repeats the calls that wait for it in any order, so they are told apart by their inputs."""
+    """Remembers the answers of recent calls. A backward pass repeats them in any order, so their inputs are the key."""
 
     def __init__(self) -> None:
         self.calls: list[_Call] = []

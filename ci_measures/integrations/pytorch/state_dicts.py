@@ -1,9 +1,11 @@
-"""A constraint and its state as one tensor of floats, which keeps its shape and can be averaged.
+"""Packs a constraint and its state into one tensor of floats, which keeps its shape and can be averaged.
 
-`torch.distributed.checkpoint` loads into the tensors of a new module, and a moving average mixes many steps.
+`torch.distributed.checkpoint` needs the fixed shape, since it loads into the tensors of a new module. A moving average
+of a model's `state_dict` needs the floats.
 
-The tensor holds the length of the saved constraint, its bytes, and the state, padded with zeros. A state is a 1,
-the count of the features' columns, and its leaves. In an average, the 1 becomes the weight of the steps that had one.
+The tensor holds the saved constraint's length, then its bytes, then the state, and then zeros. The state is a 1, the
+number of feature columns, and its leaves. In an average, that 1 becomes the total weight of the steps that had a state,
+and `unpack` divides by it.
 """
 
 import io

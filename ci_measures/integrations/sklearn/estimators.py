@@ -1,4 +1,4 @@
-"""scikit-learn's conventions, around either model."""
+"""The estimators, which check and encode the data, fit the trees or the network, and test the result."""
 
 import importlib
 import warnings
@@ -32,7 +32,7 @@ class DependenceWarning(UserWarning):
 
 
 def _unit_codes(groups: Any, rows: int) -> np.ndarray:
-    """Ranks of the units' labels, so that they do not depend on the order of the rows."""
+    """Return the rank of each row's unit among the sorted labels, which does not depend on the rows' order."""
     if groups is None:
         return np.zeros(rows, int)
     found = query.resolve("groups", groups, None, labels=True)
@@ -41,7 +41,7 @@ def _unit_codes(groups: Any, rows: int) -> np.ndarray:
 
 
 class _CirceEstimator(BaseEstimator):
-    """What the classifier and the regressor share.
+    """The parameters and the `fit` that the classifier and the regressor share.
 
     Args:
       model: "lightgbm" for boosted trees, or "mlp" for the trainer's network.
@@ -110,7 +110,7 @@ class _CirceEstimator(BaseEstimator):
           sample_weight: how much each row counts, in the loss, the constraint and the verdict.
           groups: each row's unit, such as a patient. A unit's rows are held out together.
         """
-        for name in ("model_", "verdict_", "audit_"):  # a fit that fails must not leave these behind new columns
+        for name in ("model_", "verdict_", "audit_"):  # so that a failed fit leaves the estimator unfitted
             self.__dict__.pop(name, None)
         self._check_parameters()
         checks.same_index(X=X, y=y, sensitive_features=sensitive_features, sample_weight=sample_weight, groups=groups)
@@ -135,8 +135,18 @@ class _CirceEstimator(BaseEstimator):
 
         weights = weights / weights.mean()
         target, class_weights = self._encode_target(y[rows], weights)
-        described = encoded[rows], self.schema_.categorical, target, class_weights, weights, units
-        problem = Problem(*described, None if z is None else z[rows], z_labels, self.tolerance, self.criterion)
+        problem = Problem(
+            inputs=encoded[rows],
+            categorical=self.schema_.categorical,
+            target=target,
+            class_weights=class_weights,
+            weights=weights,
+            units=units,
+            z=None if z is None else z[rows],
+            z_labels=z_labels,
+            tolerance=self.tolerance,
+            criterion=self.criterion,
+        )
         if problem.z is not None and np.isnan(problem.z).any():
             known = problem.encoder().transform(problem.inputs), problem.z, target
             problem = problem._replace(z=impute_z(*known, z_labels=z_labels, y_labels=is_classifier(self), seed=seed))
@@ -159,6 +169,7 @@ class _CirceEstimator(BaseEstimator):
         return self
 
     def _audit(self, **rows: Any) -> None:
+        """Set `audit_` and `verdict_` from predictions for rows that were not trained on."""
         margin, has_classes = min(self.margin + self.tolerance, 1), is_classifier(self)
         result = held_out.judge(
             **rows, decisions=has_classes, y_labels=has_classes, margin=margin, criterion=self.criterion
@@ -169,7 +180,7 @@ class _CirceEstimator(BaseEstimator):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """For the trees, each column's share of the gain of all splits."""
+        """Return each column's share of the gain of all splits. Only the trees have it."""
         check_is_fitted(self)
         if not hasattr(self.model_, "booster"):
             raise AttributeError("only the trees have feature_importances_; see sklearn.inspection for the network")
@@ -199,7 +210,7 @@ class _CirceEstimator(BaseEstimator):
         raise NotImplementedError
 
     def _encode_target(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The target as the models take it, and the weights of its classes."""
+        """Return the target as the models take it, and the weights of its classes."""
         raise NotImplementedError
 
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
@@ -210,7 +221,7 @@ class _CirceEstimator(BaseEstimator):
         return self.model_.scores(self.schema_.encode(self._table(X, reset=False)))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class, or the predicted quantity.
+        """Return the likeliest class, or the predicted quantity.
 
         Args:
           X: with the columns that were fitted.
@@ -270,7 +281,7 @@ class CirceClassifier(ClassifierMixin, _CirceEstimator):
         return self.classes_[scores.argmax(axis=1)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability.
+        """Return each class's probability.
 
         Args:
           X: with the columns that were fitted.

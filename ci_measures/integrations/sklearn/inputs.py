@@ -1,4 +1,4 @@
-"""A user's X and sensitive features as matrices of numbers and codes."""
+"""Converts a user's X and sensitive features to matrices of numbers and codes."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -49,12 +49,13 @@ class Schema(schema.Schema):
         return cls.infer(found)
 
     def encode(self, table: Any) -> np.ndarray:
-        """One column for each of the table's, with NaN where a value is missing."""
+        """Return one column for each of the table's, with NaN where a value is missing."""
         found = self.apply(_column(table, index, labels) for index, labels in enumerate(self.categorical))
         return np.column_stack(list(map(_codes, found, self.levels)))
 
 
 def _protected(column: Column) -> tuple[np.ndarray, bool]:
+    """Return a sensitive column as group codes or as standardised numbers, and whether it holds groups."""
     is_present = ~np.isnan(column.values)
     present, encoded = column.values[is_present], column.values.copy()
     if not len(present) or np.ptp(present) == 0:
@@ -64,15 +65,13 @@ def _protected(column: Column) -> tuple[np.ndarray, bool]:
     if not is_groups and (question := integers.ambiguity(column.name, present)):
         warnings.warn(f"{question} If they are codes, make them text or a categorical.", stacklevel=2)
     codes = np.unique(present, return_inverse=True)[1]
+    # Large numbers are standardised here, before single precision can merge them.
     encoded[is_present] = codes if is_groups else scales.standardize(present[:, None])[:, 0]
     return encoded, is_groups
 
 
 def sensitive(values: Any) -> tuple[np.ndarray, list[bool]]:
-    """The sensitive features, in units that survive single precision, and which of them are groups.
-
-    A missing value is NaN.
-    """
+    """Return the encoded sensitive features, with NaN where one is missing, and which of them are groups."""
     if isinstance(values, str | Mapping):
         raise ValueError("sensitive_features must be the values themselves, as a series, a frame or an array")
     found = columns.from_values("sensitive_features", values)

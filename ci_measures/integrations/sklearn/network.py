@@ -1,4 +1,4 @@
-"""The trainer's MLP under the constraint."""
+"""Fits the trainer's MLP under the constraint."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from ci_measures.training import Batch, make_task, optimizers, train
 from ci_measures.training.models import Mlp
 
 STEPS = 1000
-_DEFAULTS = {"hidden": (64, 64), "batch_size": 256, "weight_decay": 0.5}  # the trainer's
+_DEFAULTS = {"hidden": (64, 64), "batch_size": 256, "weight_decay": optimizers.WEIGHT_DECAY}  # the trainer's
 
 
 class Network(NamedTuple):
@@ -26,16 +26,16 @@ class Network(NamedTuple):
     model: Any  # in float64 on the host, so that a row's score depends on neither the device nor the other rows
 
     def scores(self, inputs: np.ndarray) -> np.ndarray:
-        """The prediction as a column, or a logit for each class."""
+        """Return the prediction as a column, or a logit for each class."""
         with on_host():
             return np.array(self.model(self.encoder.transform(inputs))["prediction"])
 
 
 def _split(problem: Problem, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to train on, and those to hold out."""
+    """Return the rows to train on, and those to hold out."""
     rows = len(problem.target)
     order = np.random.default_rng(seed).permutation(rows)
-    if problem.z is None:  # nothing is held out, and whole copies bring a tiny table up to the trainer's least size
+    if problem.z is None:  # nothing is held out. A tiny table is repeated until it has the rows that `make_task` needs
         everything = np.tile(order, -(-MIN_SPLIT_ROWS // rows))
         return everything, everything
     folds = problem.folds(round(1 / SHARES["validation"]), seed)[order]
@@ -54,6 +54,7 @@ def _class_weighted_loss(class_weights: np.ndarray) -> Any:
 def fit(
     problem: Problem, steps: int, learning_rate: float | None, seed: int, options: Mapping[str, Any]
 ) -> tuple[Network, Unseen]:
+    """Return the trained network, and its scores for the held-out rows."""
     for name in options:
         checks.one_of("key of model_params", name, _DEFAULTS)
     settings: dict[str, Any] = {**_DEFAULTS, **options}

@@ -1,4 +1,4 @@
-"""What either model is given to learn, and the constraint that suits it."""
+"""The encoded data that the trees and the network are both fitted on."""
 
 from typing import Any, NamedTuple
 
@@ -8,16 +8,15 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-from ci_measures.core.arrays import Array
 from ci_measures.penalties import CirceConstraint
 
-_FARTHEST = 10.0  # standard deviations, as in the trainer
-# More equal rows than both of these are a common case of discrete inputs. No fold should be without them.
+_FARTHEST = 10.0  # inputs are clipped at this many standard deviations, as in the trainer
+# If more rows are equal than both limits allow, they are a common value of discrete inputs, which every fold needs.
 _MOST_COPIES, _MOST_COPIES_SHARE = 10, 0.025
 
 
 class Unseen(NamedTuple):
-    """Scores for rows that the model which gave them did not train on."""
+    """The positions of rows that a model did not train on, and that model's scores for them."""
 
     rows: np.ndarray
     scores: np.ndarray
@@ -40,13 +39,13 @@ class Problem(NamedTuple):
         return len(self.class_weights)
 
     def folds(self, count: int, seed: int) -> np.ndarray:
-        """Each row's fold. Units take turns along their mean target, so that each fold has its share of every class."""
+        """Return each row's fold. Units are dealt out in order of their mean target, which stratifies the folds."""
         means = np.bincount(self.units, self.target) / np.bincount(self.units)
         turns = np.argsort(np.lexsort((np.random.default_rng(seed).random(len(means)), means)))
         return turns[self.units] % count
 
     def encoder(self) -> Any:
-        """A fitted transformer to standardised numbers, and indicators of levels and of missing values."""
+        """Return a fitted transformer that standardises numbers, and one-hot encodes levels and missing values."""
         imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
         bounds = FunctionTransformer(np.clip, kw_args={"a_min": -_FARTHEST, "a_max": _FARTHEST})
         levels = "levels", OneHotEncoder(handle_unknown="ignore", sparse_output=False), np.flatnonzero(self.categorical)
@@ -69,17 +68,17 @@ class Problem(NamedTuple):
 
 
 def _ranks(rows: np.ndarray) -> np.ndarray:
-    """Each row's place among the distinct rows, in lexicographic order."""
+    """Return each row's position among the distinct rows, in lexicographic order."""
     return np.unique(np.nan_to_num(rows, nan=np.inf), axis=0, return_inverse=True)[1]
 
 
 def without_copies(
     inputs: np.ndarray, others: np.ndarray, weights: np.ndarray, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of the rows to keep, and their weights with their copies' added.
+    """Return the positions of the rows to keep, and their weights with those of their copies added.
 
-    A copy in another fold would give away a row's label. Rows are copies if all with their `inputs` also agree in the
-    `others`. Rows of weight 0 go. The rest are sorted and then shuffled, so that their first order cannot matter.
+    A copy in another fold would give away a row's label. Rows with the same `inputs` are copies if they all agree in
+    `others` too. Rows of weight 0 are dropped. The rest are sorted and shuffled, so that their order cannot matter.
     """
     kept = np.flatnonzero(weights > 0)
     patterns = _ranks(inputs[kept])
@@ -90,8 +89,3 @@ def without_copies(
     starts = np.flatnonzero(~is_copy[order] | (np.diff(records[order], prepend=-1) > 0))
     shuffled = np.random.default_rng(seed).permutation(len(starts))
     return kept[order][starts][shuffled], np.add.reduceat(weights[kept][order], starts)[shuffled]
-
-
-def informative(by_class: Array) -> Array:
-    """Of two classes, the second's column says it all."""
-    return by_class[..., 1:] if by_class.shape[-1] == 2 else by_class

@@ -1,4 +1,4 @@
-"""LightGBM under the constraint: its settings, its learning rate and its predictions."""
+"""Fits LightGBM under the constraint, and chooses its learning rate."""
 
 import math
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ci_measures.core import checks
-from ci_measures.integrations.sklearn.objective import FOLDS, Objective, logits
+from ci_measures.integrations.sklearn.objective import FOLDS, BoostingObjective, logits
 from ci_measures.integrations.sklearn.problem import Problem, Unseen
 from ci_measures.system.optional import require
 
@@ -29,14 +29,14 @@ class Trees(NamedTuple):
     classes: int
 
     def scores(self, inputs: np.ndarray) -> np.ndarray:
-        """The folds' mean prediction as a column, or their mean logit for each class."""
+        """Return the folds' mean prediction as a column, or their mean logit for each class."""
         raw = self.booster.predict(inputs, raw_score=True, num_threads=self.booster.params.get("num_threads", 0))
         scores = self.start + raw.reshape(len(inputs), FOLDS, -1).mean(axis=1)
         return logits(scores) if self.classes else scores
 
 
 def _by_main_name(options: Mapping[str, Any]) -> dict[str, Any]:
-    """LightGBM would drop a mistyped name in silence, and an alias of one that is set here."""
+    """Return the options under their main names. LightGBM silently drops a mistyped name, or an alias of ours."""
     aliases = lightgbm.basic._ConfigAliases._get_all_param_aliases()
     main = {alias: name for name, others in aliases.items() for alias in (name, *others)}
     for name in options:
@@ -48,8 +48,8 @@ def _by_main_name(options: Mapping[str, Any]) -> dict[str, Any]:
     return {main[name]: value for name, value in options.items()}
 
 
-def _useful_length(booster: Any, objective: Objective) -> float:
-    """The steps times the rate at which unconstrained trees begin to overfit."""
+def _best_total_rate(booster: Any, objective: BoostingObjective) -> float:
+    """Return the rounds times the learning rate at which unconstrained trees begin to overfit."""
     for done in range(_LONGEST_TRIAL):
         booster.update(fobj=objective)
         if done - (best := int(np.argmin(objective.errors))) >= _TRIAL_PATIENCE:
@@ -60,6 +60,7 @@ def _useful_length(booster: Any, objective: Objective) -> float:
 def fit(
     problem: Problem, steps: int, learning_rate: float | None, seed: int, options: Mapping[str, Any]
 ) -> tuple[Trees, Unseen]:
+    """Return the trained trees, and their out-of-fold scores for every row."""
     settings = {
         "min_data_in_leaf": int(np.clip(len(problem.target) // _LEAF_ROWS, 1, _LEAF_ROWS)),  # a tiny table must split
         "lambda_l2": _LEAF_RIDGE,
@@ -70,7 +71,8 @@ def fit(
         **_by_main_name(options),
     }
     folds = problem.folds(FOLDS, seed)
-    objective = Objective(problem, folds, problem.constraint(math.inf))  # it allows for chance itself
+    # The objective allows for chance dependence itself, so the constraint is told of infinitely many rows.
+    objective = BoostingObjective(problem, folds, problem.constraint(math.inf))
     settings |= {"objective": "none", "num_class": FOLDS * len(objective.start), "seed": seed}
     categories = np.flatnonzero(problem.categorical).tolist()
     rows = lightgbm.Dataset(problem.inputs, np.zeros(len(folds)), categorical_feature=categories, params=settings)
@@ -78,9 +80,10 @@ def fit(
         raise ValueError("no column of X varies enough to be split")
     if learning_rate is None:
         trial = lightgbm.Booster({**settings, "learning_rate": _TRIAL_RATE}, rows)
-        learning_rate = min(_OVERRUN * _useful_length(trial, Objective(problem, folds, None)) / steps, _TRIAL_RATE)
+        total_rate = _best_total_rate(trial, BoostingObjective(problem, folds, None))
+        learning_rate = min(_OVERRUN * total_rate / steps, _TRIAL_RATE)
     booster = lightgbm.Booster({**settings, "learning_rate": learning_rate}, rows)
     for _ in range(steps):
         booster.update(fobj=objective)
-    unseen = Unseen(np.arange(len(folds)), objective.unseen_scores(booster))
+    unseen = Unseen(np.arange(len(folds)), objective.out_of_fold_scores(booster))
     return Trees(booster.free_dataset(), objective.start, problem.classes), unseen

@@ -1,4 +1,4 @@
-"""`CirceConstraint`: the checks at its boundary, and its parts put together."""
+"""`CirceConstraint`, which fits the constraint's parts, checks each call's arguments, and saves the state."""
 
 import hashlib
 import math
@@ -26,20 +26,20 @@ from ci_measures.regression import Regressor, kernel_ridge
 _MOST_MULTIPLIERS = 2**26  # three copies in single precision are 0.8 GB
 _MOST_COLUMNS = 4096  # each batch factorises their covariance
 _MOST_CLASSES = 2000  # in Z or in Y: their indicators are whitened as a dense matrix
-_GIVEN_AWAY = 0.9  # R² of Y on Z
-# Cells with many more rows than this count alike. A smaller one would mostly be chased for its noise.
-_MEASURABLE_CELL = 50
+_OVERLAP_THRESHOLD = 0.9  # the R² of Y on Z at which the user is warned
+# (class, group) cells with many more rows than this get equal weight. A smaller cell is mostly noise, and gets less.
+_SMALL_CELL_ROWS = 50
 CRITERIA = ("equalized_odds", "equal_opportunity", "demographic_parity")
 
 
 class OverlapWarning(UserWarning):
-    """Z nearly gives Y away, so independence given Y says little."""
+    """Z nearly determines Y, so a model can use Z as a shortcut and still be independent of it given Y."""
 
 
-def overlap_warning(y: base.HeldOut, z: base.HeldOut, y_name: str = "y", z_name: str = "z") -> str | None:
-    """What to tell a user whose Z nearly determines Y."""
+def overlap_warning(y: base.FitRows, z: base.FitRows, y_name: str = "y", z_name: str = "z") -> str | None:
+    """Return a warning if Z nearly determines Y, and None otherwise."""
     share = share_explained(y, z)
-    if share < _GIVEN_AWAY:
+    if share < _OVERLAP_THRESHOLD:
         return None
     return (
         f"{z_name} alone nearly gives {y_name} away (R² {share:.2f}). A model can read {y_name} from {z_name} and "
@@ -48,28 +48,28 @@ def overlap_warning(y: base.HeldOut, z: base.HeldOut, y_name: str = "y", z_name:
 
 
 def _rows_for(
-    criterion: str, z: base.HeldOut, y: base.HeldOut, weights: np.ndarray
-) -> tuple[base.HeldOut, base.HeldOut, np.ndarray]:
-    """Z, Y and the weights, on the rows that the criterion is about."""
-    counts = weights > 0
+    criterion: str, z: base.FitRows, y: base.FitRows, weights: np.ndarray
+) -> tuple[base.FitRows, base.FitRows, np.ndarray]:
+    """Return Z, Y and a column of weights, on the rows that the criterion applies to."""
+    applies = weights > 0
     if criterion == "demographic_parity":
-        y = base.HeldOut(np.zeros((len(y.values), 1)), [False])
+        y = base.FitRows(np.zeros((len(y.values), 1)), [False])
     if criterion == "equal_opportunity":
         if (classes := len(np.unique(y.values[:, 0]))) != 2:
             raise ValueError(f"equal_opportunity needs two classes in y, the larger being positive; got {classes:,}")
-        counts &= y.values[:, 0] == y.values[:, 0].max()
+        applies &= y.values[:, 0] == y.values[:, 0].max()
         y = y._replace(categorical=[True, *y.categorical[1:]])
-    if counts.sum() < 2:
-        raise ValueError(f"{criterion} leaves {counts.sum()} rows of positive weight, and the constraint needs 2")
-    return z._replace(values=z.values[counts]), y._replace(values=y.values[counts]), weights[counts, None]
+    if applies.sum() < 2:
+        raise ValueError(f"{criterion} leaves {applies.sum()} rows of positive weight, and the constraint needs 2")
+    return z._replace(values=z.values[applies]), y._replace(values=y.values[applies]), weights[applies, None]
 
 
 class CirceConstraint(storage.Storable):
-    """Independence of the features and Z given Y as a constraint, with no weight to choose.
+    """Constrains the features to be independent of Z given Y. It has no weight to choose.
 
     CIRCE is ‖C‖² for C = E[φ(X) ⊗ (ψ(Z) − μ(Y)) ⊗ χ(Y)]. This asks for C = 0 by adding ⟨Λ, Ĉ⟩ to the loss, where
-    Ĉ is the batch's estimate and the multipliers Λ gather the evidence of past batches. The term can have either
-    sign; `state.dependence` is the figure to watch.
+    Ĉ is the batch's estimate, and the Lagrange multipliers Λ accumulate the estimates of past batches. The term can
+    have either sign, so watch `state.dependence` instead.
 
     >>> import numpy as np
     >>> y, noise = np.random.default_rng(0).normal(size=(2, 1000))
@@ -85,12 +85,12 @@ class CirceConstraint(storage.Storable):
     z_side: ZSide
     y_side: YSide
     tolerance: Array
-    row_share: Array  # 1 / training rows
+    row_share: Array  # 1 / the effective number of training rows
     controller: Controller
     conditional: bool = eqx.field(static=True)
-    shape_weight: Array = 1.0  # of spread, skew and peakedness. 0 suits indicators, whose mean says it all
-    balance: Array = 0.0  # training rows over those of a measurable cell; at 0 each cell counts by its size
-    class_counts: tuple[int, ...] = eqx.field(static=True, default=())  # of Y's columns of classes
+    shape_weight: Array = 1.0  # of the features for spread, skew and peakedness. Indicators need none
+    balance: Array = 0.0  # training rows / _SMALL_CELL_ROWS. At 0, each cell is weighted by its size
+    class_counts: tuple[int, ...] = eqx.field(static=True, default=())  # for each of Y's columns of labels
     criterion: str = eqx.field(static=True, default=CRITERIA[0])
 
     @classmethod
@@ -107,7 +107,7 @@ class CirceConstraint(storage.Storable):
         y_labels: base.Labels = None,
         regressor: Regressor | None = None,
     ) -> Self:
-        """Fit the features of Z and Y, outside `jit`. Warns if Z alone nearly gives Y away.
+        """Return the fitted constraint. Call it outside `jit`. It warns if Z nearly determines Y.
 
         Args:
           z: the training rows' values, or a sample of them.
@@ -116,7 +116,7 @@ class CirceConstraint(storage.Storable):
           criterion: "equalized_odds" conditions on Y. "equal_opportunity" does so on the rows of the larger of two
             classes alone, which are in Y's first column. "demographic_parity" does not condition on Y.
           training_rows: how many different rows the model trains on: by default `len(z)`, and `math.inf` for a
-            stream. Dependence that so few rows would show by chance is not chased.
+            stream. The constraint leaves the dependence that so few rows would show by chance.
           weights: of these rows, if the calls will have weights.
           z_labels: which columns are class labels. The default is that of `Circe.fit`.
           y_labels: the same for `y`.
@@ -131,27 +131,29 @@ class CirceConstraint(storage.Storable):
             raise ValueError(f"training_rows must be at least 1, got {training_rows}")
         checks.one_of("criterion", criterion, CRITERIA)
         given = np.zeros(np.shape(z)[:1]) if y is None else y
-        zs, ys = base.held_out_pair(z, given, (z_labels, y_labels), (None, None))
-        for name, side in (("z", zs), ("y", ys)):
+        z_rows, y_rows = base.checked_pair(z, given, (z_labels, y_labels), (None, None))
+        for name, side in (("z", z_rows), ("y", y_rows)):
             if (classes := sum(len(np.unique(column)) for column in side.values.T[side.categorical])) > _MOST_CLASSES:
                 raise ValueError(f"{name} has {classes:,} classes, and the limit is {_MOST_CLASSES:,}: merge rare ones")
-        class_counts = tuple(len(np.unique(column)) for column in ys.values.T[ys.categorical])
-        sampled_share = len(zs.values) / (training_rows or len(zs.values))
-        zs, ys, weights = _rows_for(criterion, zs, ys, checks.weights("weights", weights, len(zs.values)))
-        if message := overlap_warning(ys, zs):
+        class_counts = tuple(len(np.unique(column)) for column in y_rows.values.T[y_rows.categorical])
+        sampled_share = len(z_rows.values) / (training_rows or len(z_rows.values))
+        weights = checks.weights("weights", weights, len(z_rows.values))
+        z_rows, y_rows, weights = _rows_for(criterion, z_rows, y_rows, weights)
+        if message := overlap_warning(y_rows, z_rows):
             warnings.warn(message, OverlapWarning, stacklevel=2)
 
-        y_encoding, z_encoding = Encoding.fit(ys), Encoding.fit(zs)
-        members, shares = (y_encoding.cells(ys.values), z_encoding.cells(zs.values)), weights / weights.sum()
+        y_encoding, z_encoding = Encoding.fit(y_rows), Encoding.fit(z_rows)
+        indicators = y_encoding.cells(y_rows.values), z_encoding.cells(z_rows.values)
+        shares = weights / weights.sum()
         effective_rows = 1 / (shares**2).sum()
-        balance = effective_rows / max(sampled_share, 1) / _MEASURABLE_CELL
-        weights = (
-            len(shares) * shares * sampling.cell_weights(*members, sampling.cell_shares(*members, shares), balance)
-        )
-        y_side = YSide.fit(ys, y_encoding, weights)
+        balance = effective_rows / max(sampled_share, 1) / _SMALL_CELL_ROWS
+        cell_weights = sampling.cell_weights(*indicators, sampling.cell_shares(*indicators, shares), balance)
+        weights = len(shares) * shares * cell_weights
+        y_side = YSide.fit(y_rows, y_encoding, weights)
         if regressor is None:
-            regressor = default_regressor(y_encoding(ys.values), y_encoding.columns)
-        z_side = ZSide.fit(zs, z_encoding, ys, y_side, weights, kernel_ridge.from_options(regressor, None, None))
+            regressor = default_regressor(y_encoding(y_rows.values), y_encoding.columns)
+        regressor = kernel_ridge.from_options(regressor, None, None)
+        z_side = ZSide.fit(z_rows, z_encoding, y_rows, y_side, weights, regressor)
         fitted = cls(
             z_side,
             y_side,
@@ -165,8 +167,8 @@ class CirceConstraint(storage.Storable):
         )
         return to_device(fitted)
 
-    def _with_decisions(self, columns: int) -> int:
-        """How many columns are constrained. Features with a score for each class have their decisions beside them."""
+    def _constrained_columns(self, columns: int) -> int:
+        """Return how many columns are constrained. If the features are class scores, their decisions are added."""
         return 2 * columns if max(columns, 2) in self.class_counts else columns
 
     def _shape(self, columns: int) -> tuple[int, int, int]:
@@ -174,7 +176,7 @@ class CirceConstraint(storage.Storable):
         return (1 + covariance.SHAPES) * columns, self.z_side.to_features.shape[1], 1 + self.y_side.to_weights.shape[1]
 
     def init(self, features: Any) -> ConstraintState:
-        """The first state, to keep beside the optimiser's.
+        """Return the first state, which you keep beside the optimiser's.
 
         Args:
           features: a batch with the columns that will be constrained. Only its shape is read.
@@ -186,23 +188,24 @@ class CirceConstraint(storage.Storable):
             raise ValueError(
                 f"features must have from 1 to {_MOST_COLUMNS:,} columns, got {columns:,}: pool a wider layer"
             )
-        shape = self._shape(self._with_decisions(columns))
+        shape = self._shape(self._constrained_columns(columns))
         if (count := math.prod(shape)) > _MOST_MULTIPLIERS:
             raise ValueError(
                 f"{columns:,} columns of features need {count:,} multipliers, and the limit is {_MOST_MULTIPLIERS:,}: "
                 "constrain the prediction or a narrower layer"
             )
-        seen, unseen = (Moments.zeros(self._with_decisions(columns), self.y_side.basis_size) for _ in range(2))
-        return self._complete(ConstraintState(Multipliers.zeros(shape), seen, unseen, jnp.zeros(()), jnp.zeros(())))
+        moments = [Moments.zeros(self._constrained_columns(columns), self.y_side.basis_size) for _ in range(2)]
+        state = ConstraintState(Multipliers.zeros(shape), moments[0], moments[1], jnp.zeros(()), jnp.zeros(()))
+        return self._with_call_records(state)
 
-    def _complete(self, state: ConstraintState) -> ConstraintState:
-        """With an empty record of calls if it has none, as in a new state or one that an earlier release stored."""
+    def _with_call_records(self, state: ConstraintState) -> ConstraintState:
+        """Return the state with empty records of calls if it has none, as when an earlier release stored it."""
         if state.calls is not None:
             return state
         shape, basis = self._shape(len(state.moments.variance)), self.y_side.basis_size
         cells = self.y_side.encoding.cell_count, self.z_side.noise.encoding.cell_count
-        seen, unseen = (Calls(Sampling.zeros(cells, basis, *shape[1:]), Pool.zeros(shape, basis)) for _ in range(2))
-        return state._replace(calls=seen, held_out_calls=unseen)
+        calls = [Calls(Sampling.zeros(cells, basis, *shape[1:]), Pool.zeros(shape, basis)) for _ in range(2)]
+        return state._replace(calls=calls[0], held_out_calls=calls[1])
 
     def __call__(
         self,
@@ -215,7 +218,7 @@ class CirceConstraint(storage.Storable):
         weights: Any = None,
         held_out: tuple[Any, ...] | None = None,
     ) -> tuple[jax.Array, ConstraintState]:
-        """The term to add to a mean loss, and the next state. Only the term has a gradient.
+        """Return the term to add to a mean loss, and the next state. Only the term has a gradient.
 
         A batch that is not finite gives a NaN term and leaves the state as it was.
 
@@ -229,25 +232,25 @@ class CirceConstraint(storage.Storable):
           held_out: (features, z, y), and optionally weights, of rows that the model does not train on. Where it has
             memorised its own rows, these show the dependence that remains. Give them on small data sets.
         """
-        self._check(state)
+        self._check_state(state)
         if held_out is not None and not (isinstance(held_out, tuple | list) and len(held_out) in (3, 4)):
             raise ValueError("held_out must be a tuple (features, z, y), or (features, z, y, weights)")
         batch = self._batch(state, features, z, y, weights, mask)
-        unseen = None if held_out is None else self._batch(state, *held_out)
-        return step.advance(self, self._complete(state), batch, unseen)
+        held_out_batch = None if held_out is None else self._batch(state, *held_out)
+        return step.advance(self, self._with_call_records(state), batch, held_out_batch)
 
     def save_state(self, path: str | os.PathLike[str], state: ConstraintState) -> None:
-        """Write a state to an `.npz` archive. It has a meaning only beside this very constraint, so save both.
+        """Write a state to an `.npz` archive. It is valid only with this fitted constraint, so save both.
 
         Args:
           path: the exact name of the file.
           state: from the latest batch.
         """
-        self._check(state)
+        self._check_state(state)
         storage.save((state, self._fingerprint()), path)
 
     def load_state(self, path: str | os.PathLike[str]) -> ConstraintState:
-        """Read what `save_state` wrote.
+        """Return the state that `save_state` wrote.
 
         Args:
           path: the file.
@@ -257,13 +260,14 @@ class CirceConstraint(storage.Storable):
             raise ValueError(f"{path} holds a {type(saved).__name__}, not a constraint's state")
         if saved[1] != self._fingerprint():
             raise ValueError(f"{path} is the state of another constraint: load the one that was saved beside it")
-        return self._complete(saved[0])
+        return self._with_call_records(saved[0])
 
     def _fingerprint(self) -> str:
+        """Return a digest of the fitted features, which the entries of a state refer to."""
         axes = self.z_side.to_features, self.y_side.to_weights, self.y_side.to_basis
         return hashlib.sha256(b"".join(np.asarray(matrix, np.float32).tobytes() for matrix in axes)).hexdigest()
 
-    def _check(self, state: ConstraintState) -> None:
+    def _check_state(self, state: ConstraintState) -> None:
         if not isinstance(state, ConstraintState):
             raise ValueError(f"state must come from constraint.init(features), got a {type(state).__name__}")
         basis, columns = state.moments.mean.shape
@@ -273,8 +277,9 @@ class CirceConstraint(storage.Storable):
     def _batch(
         self, state: ConstraintState, features: Any, z: Any, y: Any, weights: Any = None, mask: Any = None
     ) -> step.Batch:
+        """Return the checked batch. Rows of padding, and rows that the criterion ignores, get a weight of 0."""
         features = base.batch("features", features)
-        if self._with_decisions(features.shape[1]) != len(state.moments.variance):
+        if self._constrained_columns(features.shape[1]) != len(state.moments.variance):
             raise ValueError(f"features has {features.shape[1]} columns, unlike those that the state was made for")
         if len(features) < 2:
             raise ValueError(f"a batch of {len(features)} rows is too small: the constraint needs at least 2")

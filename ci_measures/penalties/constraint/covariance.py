@@ -1,11 +1,12 @@
-"""One call's estimate of C = E[φ(X) ⊗ (ψ(Z) − μ(Y)) ⊗ χ(Y)].
+"""Estimates C = E[φ(X) ⊗ (ψ(Z) − μ(Y)) ⊗ χ(Y)] from one call's rows.
 
-X is independent of Z given Y exactly when X − m(Y) is, for any m. So φ is taken of the features less their mean
-given Y, which leaves the label's own spread out of the estimate's noise. That mean moves as the model trains, and a
-running regression follows it.
+For any function m, X is independent of Z given Y exactly when X − m(Y) is. So φ is applied to the features less their
+mean given Y, which makes the estimate less noisy. That mean changes as the model trains, and a running regression on
+Y tracks it.
 
-A call with one group cannot tell that group's shift from a change in the mean. So no call is centred on itself, and
-calls are pooled until together they look like a random draw. Only then do the mean and the multipliers move.
+If a call holds only one group of Z, that group's offset looks like a change in the mean. So a call is never centred
+on its own mean, and calls are pooled until together they look like a random sample. Only then are the running
+regression and the multipliers updated.
 """
 
 from typing import NamedTuple, Self
@@ -15,38 +16,38 @@ import jax.numpy as jnp
 
 from ci_measures.core import ridge
 from ci_measures.core.arrays import Array, matmul
-from ci_measures.penalties.constraint.sampling import TINY, Sides
+from ci_measures.penalties.constraint.sampling import TINY, Factors
 
-SHAPES = 3  # non-linear features of each column
-_MEMORY_ROWS = 1024  # of the running scales: enough for about 5%
-_ROWS_PER_COEFFICIENT = 4  # the running regression's memory
-_FREE_INTERCEPT = 1e-3  # its ridge, in rows
+SHAPES = 3  # each column has this many non-linear features: for spread, skew and peakedness
+_MEMORY_ROWS = 1024  # the running scales average over about this many rows, which gives them to about 5%
+_ROWS_PER_COEFFICIENT = 4  # the running regression averages over this many rows for each coefficient
+_INTERCEPT_RIDGE = 1e-3  # in rows. It leaves the running regression's intercept nearly free
 _OUTLIER = 8.0  # mean absolute residuals, beyond which a residual grows only as its logarithm
-_QUIETEST_COLUMN = 0.03  # share of the mean scale below which a column is not magnified further
+_SCALE_FLOOR = 0.03  # this share of the mean scale is added to each column's, so that a dead unit is not magnified
 _WHITENING_RIDGE = 0.5  # of the columns' correlation matrix, as in `ci_test`
-# Of the shape features: a rounded |u|, and the parts to take off so that a normal residual leaves them uncorrelated.
+# The first constant smooths |u| at 0. The others make the shape features of a normal residual nearly uncorrelated.
 _ROUNDING, _LINEAR_IN_SKEW, _BROAD_IN_PEAK, _PEAK_SCALE = 0.25, 0.73, 0.95, 1.2
-_SETTLING = 4  # the slow variance forgets like a power of the step count, so it recalls about the last quarter
-_CHANCE_DEVIATIONS = 4  # one random batch in forty, at most, is too unbalanced and waits for the next
+_SLOW_VARIANCE_RATE = 4  # over the count of calls, so that the slow variance averages about the last quarter of them
+_IMBALANCE_DEVIATIONS = 4  # at most one random batch in forty is more unbalanced, and waits for the next call
 _LONGEST_POOL = 16  # calls; rows that are sorted by group would otherwise move the multipliers once in an epoch
-_UNBALANCED_FOLLOW = 0.1  # the mean moves so much less after a pool that never became balanced
+_UNBALANCED_RATE = 0.1  # scales the running regression's update after a pool that never became balanced
 
 
 class Pool(NamedTuple):
-    """Sums over the calls since the mean last moved."""
+    """Sums over the calls since the running regression was last updated."""
 
     calls: jax.Array
     rows: jax.Array
     estimate: jax.Array  # Ĉ
     gram: jax.Array  # of the basis
     products: jax.Array  # of the basis with φ
-    imbalance: jax.Array  # the mean departure of Z's and Y's features from their law
-    imbalance_variance: jax.Array  # which it would have in random draws
+    imbalance: jax.Array  # how far the means of Z's and Y's features are from their running means
+    imbalance_variance: jax.Array  # the variance that the imbalance would have in random samples
 
     @classmethod
     def zeros(cls, shape: tuple[int, int, int], basis: int) -> Self:
-        sides = shape[1] + shape[2]
-        return cls(*map(jnp.zeros, [(), (), shape, (basis, basis), (basis, shape[0]), sides, sides]))
+        features = shape[1] + shape[2]
+        return cls(*map(jnp.zeros, [(), (), shape, (basis, basis), (basis, shape[0]), features, features]))
 
     @property
     def mean_estimate(self) -> jax.Array:
@@ -54,27 +55,28 @@ class Pool(NamedTuple):
 
     @property
     def is_balanced(self) -> jax.Array:
+        """Return whether the pooled rows look like a random sample of Z and Y."""
         variance = self.imbalance_variance
-        return (self.imbalance**2).sum() <= variance.sum() + _CHANCE_DEVIATIONS * jnp.linalg.norm(variance)
+        return (self.imbalance**2).sum() <= variance.sum() + _IMBALANCE_DEVIATIONS * jnp.linalg.norm(variance)
 
     @property
     def is_full(self) -> jax.Array:
         return (self.calls > 0) & (self.is_balanced | (self.calls >= _LONGEST_POOL))
 
     def joined(self, call: "Pool") -> "Pool":
-        """With one more call. After a full pool, that call begins the next."""
+        """Return the pool with one more call. If this pool is full, that call begins a new one."""
         return jax.tree.map(lambda old, new: jnp.where(self.is_full, 0, old) + new, self, call)
 
 
 class Moments(NamedTuple):
-    """What is known of the features from past batches."""
+    """Running statistics of the features, from past batches."""
 
-    batches: jax.Array  # full pools
+    batches: jax.Array  # the count of full pools
     mean: jax.Array  # (basis functions, columns): the regression on Y
     shape_mean: jax.Array  # the same for the non-linear features
     deviation: jax.Array  # (columns,): mean absolute residual
     covariance: jax.Array  # (columns, columns): of the residuals
-    slow_variance: jax.Array  # of all columns, over a longer past
+    slow_variance: jax.Array  # the columns' mean variance, averaged over more batches
     noise: jax.Array  # the mean squared norm of one row's term in C
 
     @classmethod
@@ -89,16 +91,16 @@ class Moments(NamedTuple):
 
     @property
     def scale(self) -> jax.Array:
-        """The residuals' size. It falls slowly, or a model would be chased harder the closer it came to Y."""
+        """Return the residuals' size. It falls slowly, or the constraint would tighten as the model learned Y."""
         return jnp.sqrt(jnp.maximum(self.variance.mean(), self.slow_variance) + TINY)
 
 
 def _with_floor(scales: jax.Array) -> jax.Array:
-    return scales[None] + _QUIETEST_COLUMN * scales.mean() + TINY
+    return scales[None] + _SCALE_FLOOR * scales.mean() + TINY
 
 
 def _shapes(standardized: jax.Array) -> jax.Array:
-    """Features for spread, skew and peakedness.
+    """Return features for spread, skew and peakedness.
 
     For a normal residual they are nearly uncorrelated with it and each other, with about a quarter of its variance.
     """
@@ -109,75 +111,78 @@ def _shapes(standardized: jax.Array) -> jax.Array:
 
 
 def whitening(covariance: jax.Array) -> jax.Array:
-    """Evens out the columns at their pooled scale, or a layer could hide dependence in directions of small variance."""
+    """Return a matrix that whitens the columns at their mean scale, so that no weak direction can hide dependence."""
     variance = jnp.diagonal(covariance)
     unit = (variance.mean() + TINY) * (1 + _WHITENING_RIDGE)
     return ridge.inverse_root(covariance / unit, _WHITENING_RIDGE * _with_floor(variance)[0] / unit)
 
 
 def _regression(gram: jax.Array, products: jax.Array, rows: jax.Array, basis_rank: jax.Array) -> jax.Array:
-    """Return the coefficients on Y's basis, from sums in which so many `rows` have a weight of 1."""
+    """Return the ridge coefficients on Y's basis. In `gram` and `products`, the weights of `rows` rows sum to 1."""
     # With this ridge a row that is alone in its class keeps half of its residual.
-    ridges = jnp.full(len(gram), basis_rank).at[0].set(_FREE_INTERCEPT)
+    ridges = jnp.full(len(gram), basis_rank).at[0].set(_INTERCEPT_RIDGE)
     return ridge.solve(gram, ridges / (rows + TINY), products)
 
 
-def _with_quiet_gradient(misses: jax.Array, sides: Sides, pool: Pool) -> jax.Array:
+def _with_centred_gradient(errors: jax.Array, factors: Factors, pool: Pool) -> jax.Array:
     """Return the same values, with a gradient that does not move the features' mean given Y.
 
-    In a random batch that part of the gradient is pure noise, which shakes the model. In a call with one group it is
-    the signal, so it stays unless the previous call looked random by itself.
+    In a random batch that part of the gradient is only noise. In a call with one group it is the signal. So it is
+    removed only if the previous call looked like a random sample by itself.
     """
-    weighted = (sides.shares * sides.basis).T
-    own = _regression(matmul(weighted, sides.basis), matmul(weighted, misses), sides.rows, sides.basis_rank)
+    weighted = (factors.shares * factors.basis).T
+    own = _regression(matmul(weighted, factors.basis), matmul(weighted, errors), factors.rows, factors.basis_rank)
     is_random = pool.is_balanced & (pool.calls == 1)
-    return misses - matmul(sides.basis, jnp.where(is_random, own - jax.lax.stop_gradient(own), 0))
+    return errors - matmul(factors.basis, jnp.where(is_random, own - jax.lax.stop_gradient(own), 0))
 
 
-def _followed(moments: Moments, pool: Pool, basis_rank: jax.Array) -> Moments:
-    """The moments once the regression on Y has moved towards a full pool's."""
+def _with_updated_mean(moments: Moments, pool: Pool, basis_rank: jax.Array) -> Moments:
+    """Return the moments with the running regression moved towards the pool's, if the pool is full."""
     correction = _regression(pool.gram, pool.products, pool.rows / pool.calls, basis_rank)
     first_batches, rate = 1 / (moments.batches + 1), pool.rows / (pool.rows + _ROWS_PER_COEFFICIENT * basis_rank)
-    rate = jnp.maximum(first_batches, jnp.where(pool.is_balanced, 1, _UNBALANCED_FOLLOW) * rate)
+    rate = jnp.maximum(first_batches, jnp.where(pool.is_balanced, 1, _UNBALANCED_RATE) * rate)
     mean, shape_mean = jnp.split(jnp.where(pool.is_full, rate * correction, 0), [len(moments.variance)], axis=1)
     batches = jnp.where(pool.is_full, moments.batches + 1, moments.batches)
     return moments._replace(batches=batches, mean=moments.mean + mean, shape_mean=moments.shape_mean + shape_mean)
 
 
 def estimate(
-    features: jax.Array, sides: Sides, departures: jax.Array, past: Moments, pool: Pool, shape_weights: Array
+    features: jax.Array, factors: Factors, deviations: jax.Array, past: Moments, pool: Pool, shape_weights: Array
 ) -> tuple[jax.Array, Moments, Pool]:
-    """Ĉ in the features' units, of shape (4 · columns, Z features, Y features), and the moments and pool with it."""
-    frozen, basis, shares = jax.lax.stop_gradient, sides.basis, sides.shares
+    """Return Ĉ, and the moments and the pool with this call added.
+
+    Ĉ is in the features' units, and has the shape (4 · columns, Z features, Y features).
+    """
+    stop_gradient, basis, shares = jax.lax.stop_gradient, factors.basis, factors.shares
     calls = past.batches + jnp.where(pool.is_full, 0, pool.calls)
     first_calls, own_shares = 1 / (calls + 1), shares / (shares.sum() + TINY)
 
     def running(old: jax.Array, new: jax.Array) -> jax.Array:
-        return old + jnp.maximum(first_calls, sides.rows / (sides.rows + _MEMORY_ROWS)) * (frozen(new) - old)
+        return old + jnp.maximum(first_calls, factors.rows / (factors.rows + _MEMORY_ROWS)) * (stop_gradient(new) - old)
 
     # A large offset would otherwise pass for the features' scale until the first calls were forgotten.
-    mean = past.mean.at[0].add(jnp.where(calls == 0, frozen(own_shares * features).sum(axis=0), 0))
-    misses = _with_quiet_gradient(features - matmul(basis, mean), sides, pool)
-    deviation = running(past.deviation, (own_shares * jnp.abs(misses)).sum(axis=0))
+    mean = past.mean.at[0].add(jnp.where(calls == 0, stop_gradient(own_shares * features).sum(axis=0), 0))
+    errors = _with_centred_gradient(features - matmul(basis, mean), factors, pool)
+    # φ is the residuals, with outliers compressed, and their shape features, all whitened.
+    deviation = running(past.deviation, (own_shares * jnp.abs(errors)).sum(axis=0))
     knee = _OUTLIER * _with_floor(deviation) + TINY**0.5
-    residuals = knee * jnp.arcsinh(misses / knee)
+    residuals = knee * jnp.arcsinh(errors / knee)
     covariance = running(past.covariance, matmul(residuals.T, own_shares * residuals))
     scales = jnp.sqrt(_with_floor(jnp.diagonal(covariance)))
     shapes = _shapes(residuals / scales) * jnp.tile(shape_weights * scales, (1, SHAPES))
     stacked = jnp.concatenate([residuals, shapes - matmul(basis, past.shape_mean)], axis=1)
 
     whitened = matmul(stacked.reshape(-1, features.shape[1]), whitening(covariance)).reshape(len(features), -1)
-    factors = whitened, sides.z_residuals, sides.y_weights
-    result = jnp.einsum("ia,ib,ic->abc", shares * whitened, *factors[1:], precision="highest")
+    sides = whitened, factors.z_residuals, factors.y_weights
+    result = jnp.einsum("ia,ib,ic->abc", shares * whitened, *sides[1:], precision="highest")
 
-    x_size, z_size, y_size = ((factor**2).sum(axis=1, keepdims=True) for factor in factors)
+    x_size, z_size, y_size = ((side**2).sum(axis=1, keepdims=True) for side in sides)
     noise = running(past.noise, (own_shares * x_size * z_size * y_size).sum())
     variance = jnp.diagonal(covariance).mean()
-    slow = past.slow_variance + jnp.minimum(1, _SETTLING * first_calls) * (variance - past.slow_variance)
+    slow = past.slow_variance + jnp.minimum(1, _SLOW_VARIANCE_RATE * first_calls) * (variance - past.slow_variance)
     products = (matmul((shares * basis).T, right) for right in (basis, stacked))
-    imbalance = ((shares * departures) ** power for power in (1, 2))
-    pool = pool.joined(
-        frozen(Pool(jnp.ones(()), sides.rows, result, *products, *(part.sum(axis=0) for part in imbalance)))
-    )
+    imbalance = ((shares * deviations) ** power for power in (1, 2))
+    call = Pool(jnp.ones(()), factors.rows, result, *products, *(part.sum(axis=0) for part in imbalance))
+    pool = pool.joined(stop_gradient(call))
     moments = Moments(past.batches, mean, past.shape_mean, deviation, covariance, slow, noise)
-    return result, _followed(moments, pool, sides.basis_rank), pool
+    return result, _with_updated_mean(moments, pool, factors.basis_rank), pool

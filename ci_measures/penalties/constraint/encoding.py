@@ -1,4 +1,4 @@
-"""Columns of numbers and class labels as one matrix of unit scale, and regressions on that matrix."""
+"""Encodes columns of numbers and class labels as one standardised matrix, and normality regressions on that matrix."""
 
 from typing import Any, Self
 
@@ -10,31 +10,33 @@ from ci_measures.core.pytree import Module
 from ci_measures.core.scales import normal_scores, robust_scale, trimmed_moments
 from ci_measures.features import TOLERANCE, Landmarks, feature_map
 from ci_measures.kernels import Gaussian, Kernel
-from ci_measures.penalties.base import HeldOut
+from ci_measures.penalties.base import FitRows
 from ci_measures.regression import LeaveOneOut
 
-_FARTHEST = 10.0  # standard deviations; a wilder value counts as this far out
-_NEARLY_NORMAL = 0.9  # correlation with its normal scores, at which one bandwidth suits a whole column
-_AS_NORMAL = 0.01  # a bend whose correlation is this near the best is as good
-_KNEES = 10.0 ** np.array([4, 0.5, 0, -0.5, -1, -2, -3])  # in robust scales; the first leaves a column straight
+_FARTHEST = 10.0  # standardised values are clipped here
+_NORMAL_ENOUGH = 0.9  # a column that correlates this well with its normal scores suits a single bandwidth
+_NORMALITY_SLACK = 0.01  # a milder transform is preferred if its correlation is this near the best
+# asinh(value / knee) is linear below the knee and logarithmic above. The first of these leaves a column linear.
+_KNEES = 10.0 ** np.array([4, 0.5, 0, -0.5, -1, -2, -3])  # in robust standard deviations
 _REGRESSION_WIDTHS = 2.0 ** np.arange(3, -5, -1)  # the widest are nearly linear, and so extrapolate
-_REGRESSION_RANK = 256  # beyond one feature a column; it bounds the cost of a batch
-_LANDMARK_ROWS = 8192
+_REGRESSION_RANK = 256  # in addition to one feature for each column. It bounds the cost of a batch
+_SAMPLE_ROWS = 8192  # enough to choose a transform, or to measure an R²
 
 
-def _bend(column: np.ndarray) -> tuple[float, float]:
-    """The origin and knee of the mildest asinh((value − origin) / knee) that makes `column` nearly normal."""
+def _asinh_parameters(column: np.ndarray) -> tuple[float, float]:
+    """Return the origin and knee of the mildest asinh((value − origin) / knee) that makes `column` nearly normal."""
     median, scale = np.median(column), robust_scale(column[:, None])[0]
-    bends = [(origin, knee * scale) for knee in _KNEES for origin in (median, column.min(), column.max())]
+    candidates = [(origin, knee * scale) for knee in _KNEES for origin in (median, column.min(), column.max())]
     if np.ptp(column) == 0:
-        return bends[0]
+        return candidates[0]
     scores = normal_scores(column)
-    fits = np.array([np.corrcoef(np.arcsinh((column - origin) / knee), scores)[0, 1] for origin, knee in bends])
-    return bends[np.argmax(fits >= min(_NEARLY_NORMAL, fits.max() - _AS_NORMAL))]
+    transformed = (np.arcsinh((column - origin) / knee) for origin, knee in candidates)
+    normality = np.array([np.corrcoef(values, scores)[0, 1] for values in transformed])
+    return candidates[np.argmax(normality >= min(_NORMAL_ENOUGH, normality.max() - _NORMALITY_SLACK))]
 
 
 class Standardizer(Module):
-    """Columns less their centres, over their scales, and bounded."""
+    """Centres, scales and clips each column."""
 
     centre: Array
     scale: Array
@@ -50,22 +52,22 @@ class Standardizer(Module):
 
 
 class Encoding(Module):
-    """Numbers, with long tails drawn in and standardised, and then one indicator for each class."""
+    """Maps rows to standardised numbers, whose long tails asinh has compressed, and one indicator for each class."""
 
     origins: Array
     knees: Array
-    bent: Standardizer
-    straight: Standardizer
-    levels: Array
+    bent: Standardizer  # of the numbers after asinh
+    straight: Standardizer  # of the numbers as they are
+    levels: Array  # the class labels of all columns
     number_columns: tuple[int, ...] = eqx.field(static=True)
     level_columns: tuple[int, ...] = eqx.field(static=True)  # the column that each level belongs to
 
     @classmethod
-    def fit(cls, rows: HeldOut) -> Self:
+    def fit(cls, rows: FitRows) -> Self:
         labels, numbers = np.flatnonzero(rows.categorical), np.flatnonzero(np.logical_not(rows.categorical))
         values = rows.values[:, numbers]
-        sample = values[sample_indices(len(values), _LANDMARK_ROWS)]
-        origins, knees = np.reshape([_bend(column) for column in sample.T], (-1, 2)).T
+        sample = values[sample_indices(len(values), _SAMPLE_ROWS)]
+        origins, knees = np.reshape([_asinh_parameters(column) for column in sample.T], (-1, 2)).T
         levels = [(int(column), level) for column in labels for level in np.unique(rows.values[:, column])]
         return cls(
             origins,
@@ -85,8 +87,8 @@ class Encoding(Module):
     def columns(self) -> int:
         return self.numbers + len(set(self.level_columns))
 
-    def unbent(self, rows: Array) -> Array:
-        """The numbers, standardised and no more."""
+    def standardized(self, rows: Array) -> Array:
+        """Return the numbers standardised, without asinh."""
         return self.straight(rows[:, np.array(self.number_columns, int)])
 
     @property
@@ -94,7 +96,7 @@ class Encoding(Module):
         return max(len(self.level_columns), 1)
 
     def cells(self, rows: Array) -> Array:
-        """The indicators of the classes, or a column of ones where there are none."""
+        """Return the indicators of the classes, or a column of ones if there are no classes."""
         return self(rows)[:, self.numbers :] if self.level_columns else namespace(rows).ones_like(rows[:, :1])
 
     def __call__(self, rows: Array) -> Array:
@@ -105,23 +107,24 @@ class Encoding(Module):
 
 
 def landmarks(kernel: Kernel, rows: np.ndarray, rank: int) -> Landmarks:
-    """At most `rank` features of `kernel`, padded so that runs on other rows share a compilation."""
+    """Return at most `rank` Nyström features of `kernel`, padded so that runs on other rows share a compilation."""
     return feature_map(kernel, rows, TOLERANCE, rank).padded()
 
 
 def default_regressor(encoded: np.ndarray, columns: int) -> LeaveOneOut:
-    """For rows that encode so many columns."""
+    """Return the default regressor for encoded rows that had this many `columns` before their encoding."""
     kernels = [Gaussian(width * columns**0.5) for width in _REGRESSION_WIDTHS]
     return LeaveOneOut(kernels, rank=_REGRESSION_RANK + encoded.shape[1])
 
 
 def mean_given(regressor: Any, encoded: np.ndarray, targets: np.ndarray) -> Any:
-    return HeldOut(encoded, [False] * encoded.shape[1]).regress(regressor, targets)
+    """Return the fitted regression of the targets on encoded rows."""
+    return FitRows(encoded, [False] * encoded.shape[1]).regress(regressor, targets)
 
 
-def share_explained(y: HeldOut, z: HeldOut) -> float:
-    """The leave-one-out R² of Y on Z alone; for classes, of their indicators."""
-    rows = sample_indices(len(y.values), _LANDMARK_ROWS)
+def share_explained(y: FitRows, z: FitRows) -> float:
+    """Return the leave-one-out R² of Y on Z alone. Classes of Y count as their indicators."""
+    rows = sample_indices(len(y.values), _SAMPLE_ROWS)
     targets, inputs = (Encoding.fit(side)(side.values[rows]) for side in (y, z))
     variance = targets.var(axis=0).sum()
     if variance == 0:

@@ -1,8 +1,8 @@
-"""How the multipliers move: proportional-integral control, with steps in proportion to their own size.
+"""Updates the Lagrange multipliers Λ by proportional-integral (PI) control.
 
-The size that the multipliers need depends on the loss and on the shortcut's pull, which are unknown. Stepping
-them by a fraction of their size finds it in a time that is logarithmic in the first guess's error. The guess is the
-features' own scale, which is about right for a mean squared error in any units.
+The size that Λ needs depends on the loss and on how much the shortcut helps it, and both are unknown. So each step is
+a fraction of Λ's own size, which finds the right size in a time that is logarithmic in the first guess's error. That
+guess is the features' own scale, which is about right for a mean squared error in any units.
 """
 
 from typing import NamedTuple, Self
@@ -18,11 +18,11 @@ _LARGEST = 1e8  # times the features' scale: a model that cannot respond must no
 
 
 class Multipliers(NamedTuple):
-    integral: jax.Array  # Λ: the evidence of all past batches
-    applied: jax.Array  # Λ plus a term for the recent violation, which damps oscillation
-    recent: jax.Array  # running mean of the standardised covariance
-    squared_violation_mean: jax.Array  # running squared norm of the recent violation, noise included
-    squared_dependence: jax.Array  # running ‖standardised covariance‖², without the noise of a batch
+    integral: jax.Array  # Λ, the controller's integral term
+    applied: jax.Array  # what the loss uses: Λ plus the proportional term, which damps oscillation
+    recent: jax.Array  # the running mean of the correlation, which is Ĉ standardised
+    squared_violation_mean: jax.Array  # the running mean of the recent violation's squared norm, noise included
+    squared_dependence: jax.Array  # the running mean of ‖correlation‖², without a batch's noise
 
     @classmethod
     def zeros(cls, shape: tuple[int, ...]) -> Self:
@@ -30,19 +30,19 @@ class Multipliers(NamedTuple):
 
 
 class Controller(Module):
-    """The constants of the control law. All but `horizon` are free of units.
+    """The PI controller's constants. The violation is how far the correlation lies from its allowed range.
 
     Attributes:
-      rate: the step of Λ for a correlation of 1, as a fraction of its size. It falls like 1 / √steps.
-      horizon: the steps after which `rate` starts to fall and `first_guess` to fade.
-      proportional: the recent violation's weight beside Λ. Without it a model that learns slowly overshoots.
-      largest_swing: that term's greatest size beside Λ. Both gains fall to keep it so, when batches are small,
-        entries are many or the model oscillates; otherwise their noise would drown the loss's gradient.
-      first_guess: the size that Λ is taken to need at first, in the features' scales.
-      recency: the weight of a new batch in the recent violation. More lag than this feeds oscillation.
+      rate: the step of Λ for a correlation of 1, as a fraction of Λ's size. It falls like 1 / √steps.
+      horizon: the number of steps after which `rate` and `first_guess` start to fall. The others have no units.
+      proportional: the gain of the proportional term. Without that term, a model that learns slowly overshoots.
+      largest_swing: the proportional term's greatest size, relative to Λ. When batches are small, entries are many
+        or the model oscillates, both gains fall to keep it so. Otherwise their noise would drown the loss's gradient.
+      first_guess: the size that Λ is assumed to need at first, in units of the features' scale.
+      recency: the weight of a new batch in the recent violation. A smaller one lags, which causes oscillation.
       averaging_rate: the weight of a new batch in the running means of squared norms.
       alignment: Λ grows only while the violation's cosine with it is above this. Multipliers that are too large
-        shake the model, which makes dependence in ever new directions; chasing that ends in a constant model.
+        perturb the model, which creates dependence in ever new directions. Growing on that ends in a constant model.
     """
 
     rate: Array = 0.4
@@ -68,35 +68,36 @@ class Controller(Module):
         scale: Array,
         steps: Array,
     ) -> Multipliers:
-        """One step towards ‖correlation‖ ≤ `tolerance`, for features of size `scale`.
+        """Return the multipliers after one step towards ‖correlation‖ ≤ `tolerance`, for features of size `scale`.
 
-        `chance` is a correlation that the training rows show by accident, and that is not worth removing. None of
-        it is allowed along `shortcut`, of length 0 to 1, since one known direction cannot be overfitted.
+        `chance` is the correlation that the training rows show by chance, and removing it would overfit them. None of
+        it is allowed along `shortcut`, a vector of length 0 to 1, since one known direction cannot be overfitted.
         """
         age = 1 + steps / self.horizon
         integral, guess = past.integral / scale, self.first_guess / age
         norm = jnp.linalg.norm(integral) + guess
         direction = integral / norm
         # The 4-norm follows the largest multipliers, so that thousands of small ones do not make the steps large.
-        focus = (direction**4).sum() ** 0.25 + guess / norm
+        largest_entries = (direction**4).sum() ** 0.25 + guess / norm
 
         recent = past.recent + self.recency * (correlation - past.recent)
-        # Where the correlation should lie: within the tolerance, and on its edge as long as Λ has work to do.
+        # The target lies within the tolerance, and on its boundary for as long as Λ is not 0.
         target = (recent + direction) * jnp.minimum(1, tolerance / (jnp.linalg.norm(recent + direction) + TINY))
-        allowed = jnp.maximum(tolerance, chance / focus)
+        # Along Λ, it moves further out to allow for chance, and for dependence that is not aligned with Λ.
+        allowed = jnp.maximum(tolerance, chance / largest_entries)
         target -= (allowed - tolerance) * (shortcut * direction).sum() * shortcut
         allowed += self.alignment * jnp.maximum(safe_sqrt(past.squared_dependence) - allowed, 0)
         target += (allowed - tolerance) * direction
         violation, recent_violation = correlation - target, recent - target
         squared_violation_mean = self._averaged(past.squared_violation_mean, (recent_violation**2).sum())
-        gain = focus / jnp.sqrt(1 + squared_violation_mean * (self.proportional / self.largest_swing) ** 2)
+        gain = largest_entries / jnp.sqrt(1 + squared_violation_mean * (self.proportional / self.largest_swing) ** 2)
 
         move = gain * self.rate / jnp.sqrt(age) * violation
-        # A sideways move would lengthen Λ too, so that noise alone made the steps grow.
+        # A move at right angles would lengthen Λ too, so that noise alone made the steps grow. That is divided out.
         sideways = ((move**2).sum() - (move * direction).sum() ** 2) * (1 - guess / norm)
         size = scale * jnp.minimum(norm, _LARGEST)
         integral = size * (direction + move) / jnp.sqrt(1 + sideways)
         applied = integral + size * gain * self.proportional * recent_violation
-        agreement = (past.recent * correlation).sum()  # of different batches, whose noise is independent
+        agreement = (past.recent * correlation).sum()  # a product of different batches, whose noise is independent
         squared_dependence = self._averaged(past.squared_dependence, agreement)
         return Multipliers(integral, applied, recent, squared_violation_mean, squared_dependence)

@@ -1,7 +1,7 @@
-"""The factors of C = E[φ(X) ⊗ (ψ(Z) − μ(Y)) ⊗ χ(Y)] that are fitted once: those of Z and of Y.
+"""The features of Z and of Y in C = E[φ(X) ⊗ (ψ(Z) − μ(Y)) ⊗ χ(Y)], which are fitted once before training.
 
-Each is a set of uncorrelated features. Their variances fall from 1, for the plainest ways in which X could
-depend on Z, so that those are corrected first and most exactly.
+Each side's features are uncorrelated. The simplest ones have the largest variance, so the constraint removes
+the simplest dependence first, and most exactly.
 """
 
 from typing import Any, Self
@@ -13,7 +13,7 @@ from ci_measures.core.arrays import Array, matmul, namespace
 from ci_measures.core.pytree import Module
 from ci_measures.features import Landmarks
 from ci_measures.kernels import Gaussian
-from ci_measures.penalties.base import HeldOut
+from ci_measures.penalties.base import FitRows
 from ci_measures.penalties.constraint.encoding import Encoding, landmarks, mean_given
 from ci_measures.residuals.whitening import Whitening, squashed
 
@@ -24,25 +24,25 @@ _NUMBER_SCALE = 0.3  # gives a number about the variance of a smooth feature or 
 # More features would see finer dependence, but each costs multipliers and adds noise. They grow with the columns.
 _FEWEST_WEIGHTS, _WEIGHTS_PER_COLUMN = 6, 2
 _FEWEST_SHAPES, _SHAPES_PER_COLUMN, _MOST_SHARED_SHAPES = 8, 4, 24
-_Z_BOUND, _Y_BOUND = 3.0, 5.0  # standard deviations, so that no single row can carry a multiplier
+_Z_BOUND, _Y_BOUND = 3.0, 5.0  # in standard deviations, so that no single row can dominate a multiplier
 _Z_SHAPE_VARIANCE, _Y_VARIANCE = 0.7, 0.5  # of the leading non-linear feature of Z, and of Y
-_HALF_STRENGTH = 0.1  # a direction with this share of the leading one's variance keeps about half its weight
-_WEAKEST = 1e-2  # share of the leading variance below which a direction is not worth its multipliers
-_WEAKEST_IN_BASIS = 1e-5  # the same for a regression, where only single precision sets the limit
-_LEAST_NOISE = 1e-3  # of a standardised Z given Y; less than this is the regression's own error
-_RAREST = 0.05  # deviation of an indicator beyond which a rare class is not magnified further
-_NO_VARIANCE = 1e-6
-_PADDING = 4  # widths come in steps, so that runs on other rows share a compilation
+_HALF_STRENGTH = 0.1  # a component with this share of the leading one's variance keeps about half its weight
+_MIN_VARIANCE = 1e-2  # a component with a smaller share of the leading variance is not worth its multipliers
+_MIN_BASIS_VARIANCE = 1e-5  # the same for the regression's basis, where only single precision sets the limit
+_LEAST_NOISE = 1e-3  # a floor on the deviation of a standardised Z given Y; less is the regression's own error
+_MIN_INDICATOR_SCALE = 0.05  # a floor on an indicator's deviation, so that a very rare class is not magnified
+_NO_VARIANCE = 1e-6  # a component with less variance than this is round-off
+_PADDING = 4  # feature counts are padded to a multiple of this, so that runs on other rows share a compilation
 
 
-def _whitening(values: np.ndarray, weakest: float, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The map to the leading principal components at variance 1, and the weight that each deserves."""
-    whitening = Whitening.fit(values.T @ values / len(values), weakest, count, _NO_VARIANCE)
+def _whitening(values: np.ndarray, min_variance: float, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the map to the leading principal components at variance 1, and a weight for each component."""
+    whitening = Whitening.fit(values.T @ values / len(values), min_variance, count, _NO_VARIANCE)
     return whitening.matrix, whitening.strengths(_HALF_STRENGTH)
 
 
 def _padded(matrix: np.ndarray, after: int = 0) -> np.ndarray:
-    """With columns of zeros, so that it ends on a whole step when it stands `after` other columns."""
+    """Return the matrix with columns of zeros, so that `after` plus its width is a multiple of `_PADDING`."""
     width = matrix.shape[1] + after
     return np.pad(matrix, ((0, 0), (0, -width % _PADDING if width else _PADDING)))
 
@@ -53,37 +53,38 @@ def _with_constant(values: Array) -> Array:
 
 
 def _y_terms(encoding: Encoding, smooth: Landmarks, y: Array) -> Array:
+    """Return Gaussian kernel features of Y, its encoding, and its numbers without asinh."""
     encoded = encoding(y)
-    return namespace(y).concatenate([smooth(encoded), encoded, encoding.unbent(y)], axis=1)
+    return namespace(y).concatenate([smooth(encoded), encoded, encoding.standardized(y)], axis=1)
 
 
 class YSide(Module):
-    """Functions of Y: a basis to regress the features on, and χ, along which a dependence may change."""
+    """Computes two sets of functions of Y: a basis to regress on, and χ, which lets a dependence vary with Y."""
 
     encoding: Encoding
     smooth: Landmarks
-    centre: Array
-    to_basis: Array
-    to_weights: Array
+    centre: Array  # the mean of `_y_terms`
+    to_basis: Array  # maps the centred terms to the basis
+    to_weights: Array  # maps them to χ
     weight_scales: Array
     basis_rank: Array
 
     @classmethod
-    def fit(cls, y: HeldOut, encoding: Encoding, weights: np.ndarray) -> Self:
-        """The rows' `weights` are a column with mean 1."""
+    def fit(cls, y: FitRows, encoding: Encoding, weights: np.ndarray) -> Self:
+        """Return both sets, fitted on the rows, whose `weights` are a column with mean 1."""
         encoded, columns, numbers = encoding(y.values), encoding.columns, encoding.numbers
         smooth = landmarks(Gaussian(_Y_WIDTH * columns**_Y_WIDTH_POWER), encoded, _LANDMARKS)
         terms = _y_terms(encoding, smooth, y.values)
         centre = (weights * terms).mean(axis=0, keepdims=True)
         weighted = np.sqrt(weights) * (terms - centre)
-        to_basis = _whitening(weighted, _WEAKEST_IN_BASIS)[0]
+        to_basis = _whitening(weighted, _MIN_BASIS_VARIANCE)[0]
 
         classes = encoded.shape[1] - numbers
-        parts = np.repeat([1.0, _NUMBER_SCALE, 1.0, 0.0], [smooth.rank, numbers, classes, numbers])
+        term_scales = np.repeat([1.0, _NUMBER_SCALE, 1.0, 0.0], [smooth.rank, numbers, classes, numbers])
         count = _FEWEST_WEIGHTS + _WEIGHTS_PER_COLUMN * columns + classes
-        to_weights, strengths = _whitening(weighted * parts, _WEAKEST, count)
+        to_weights, strengths = _whitening(weighted * term_scales, _MIN_VARIANCE, count)
         scales = _padded(np.sqrt(_Y_VARIANCE * strengths)[None], after=1)
-        to_weights = _padded(parts[:, None] * to_weights, after=1)
+        to_weights = _padded(term_scales[:, None] * to_weights, after=1)
         return cls(encoding, smooth, centre, _padded(to_basis, after=1), to_weights, scales, 1.0 + to_basis.shape[1])
 
     @property
@@ -91,21 +92,21 @@ class YSide(Module):
         return 1 + self.to_basis.shape[1]
 
     def __call__(self, y: Array) -> tuple[Array, Array]:
-        """The basis, which is orthonormal on the fitted rows, and χ. The first column of each is 1."""
+        """Return the basis, which is orthonormal on the fitted rows, and χ. The first column of each is 1."""
         terms = _y_terms(self.encoding, self.smooth, y) - self.centre
         weights = squashed(matmul(terms, self.to_weights), _Y_BOUND) * self.weight_scales
         return _with_constant(matmul(terms, self.to_basis)), _with_constant(weights)
 
 
 class ZNoise(Module):
-    """Z's numbers less their mean given Y, at the scale of what is left, and then its indicators."""
+    """Computes the standardised residuals of Z's numbers given Y, followed by the indicators of Z's classes."""
 
     encoding: Encoding
     location: Any  # a fitted regression, or None where Z has classes alone
     scale: Array
 
     @classmethod
-    def fit(cls, z: HeldOut, encoding: Encoding, encoded_y: np.ndarray, regressor: Any) -> Self:
+    def fit(cls, z: FitRows, encoding: Encoding, encoded_y: np.ndarray, regressor: Any) -> Self:
         if not encoding.numbers:
             return cls(encoding, None, 1.0)
         numbers = encoding(z.values)[:, : encoding.numbers]
@@ -121,26 +122,29 @@ class ZNoise(Module):
 
 
 def _z_terms(encoding: Encoding, smooth: Landmarks, noise: Array) -> Array:
-    """The noise, a kernel on all its columns, and a bump on each number, which that kernel would blur among many."""
+    """Return Z's noise, Gaussian kernel features of all its columns, and a Gaussian bump on each number.
+
+    With many columns the joint kernel hardly resolves any one of them, so each number has its own bump.
+    """
     xp = namespace(noise)
     bumps = xp.exp(-0.5 * noise[:, : encoding.numbers] ** 2) / encoding.columns**0.5
     return xp.concatenate([noise, smooth(noise), bumps], axis=1)
 
 
 class ZSide(Module):
-    """ψ(Z) − μ(Y): linear features of Z's noise and then non-linear ones, all less their mean given Y."""
+    """Computes ψ(Z) − μ(Y): linear and then non-linear features of Z's noise, less their mean given Y."""
 
     noise: ZNoise
     smooth: Landmarks
-    mean: Any  # a fitted regression
-    to_features: Array
+    mean: Any  # the fitted regression of `_z_terms` on Y
+    to_features: Array  # whitens that regression's residuals
     norm: Array  # what an effect size divides by: the fourth root of the effective number of linear features
 
     @classmethod
     def fit(
-        cls, z: HeldOut, encoding: Encoding, y: HeldOut, y_side: YSide, weights: np.ndarray, regressor: Any
+        cls, z: FitRows, encoding: Encoding, y: FitRows, y_side: YSide, weights: np.ndarray, regressor: Any
     ) -> Self:
-        """The features are whitened under the rows' `weights`, less their weighted regression on Y's basis."""
+        """Return the features, whitened under the rows' `weights` after a weighted regression on Y's basis."""
         encoded_y, basis = y_side.encoding(y.values), y_side(y.values)[0]
         noise = ZNoise.fit(z, encoding, encoded_y, regressor)
         values, columns = noise(z.values, encoded_y), noise.encoding.columns
@@ -149,25 +153,26 @@ class ZSide(Module):
         mean = mean_given(regressor, encoded_y, terms)
         residuals, basis = np.sqrt(weights) * (terms - mean(encoded_y)), np.sqrt(weights) * basis
         residuals -= basis @ ridge.solve(basis.T @ basis, 1.0, basis.T @ residuals)
-        linear, shape = np.hsplit(residuals, [values.shape[1]])
+        linear, nonlinear = np.hsplit(residuals, [values.shape[1]])
 
-        scales = linear.std(axis=0).clip(_RAREST)
-        to_linear, linear_strengths = _whitening(linear / scales, _WEAKEST**2)
+        scales = linear.std(axis=0).clip(_MIN_INDICATOR_SCALE)
+        to_linear, linear_strengths = _whitening(linear / scales, _MIN_VARIANCE**2)
         to_linear /= scales[:, None]
-        overlap = to_linear @ ((linear @ to_linear).T @ shape / len(shape))
+        # The non-linear features are made uncorrelated with the linear ones before they are whitened.
+        overlap = to_linear @ ((linear @ to_linear).T @ nonlinear / len(nonlinear))
         count = min(_FEWEST_SHAPES + _SHAPES_PER_COLUMN * columns, _MOST_SHARED_SHAPES + columns)
-        to_shape, shape_strengths = _whitening(shape - linear @ overlap, _WEAKEST, count)
+        to_nonlinear, nonlinear_strengths = _whitening(nonlinear - linear @ overlap, _MIN_VARIANCE, count)
         to_features = np.block(
-            [[to_linear, -overlap @ to_shape], [np.zeros((len(to_shape), to_linear.shape[1])), to_shape]]
+            [[to_linear, -overlap @ to_nonlinear], [np.zeros((len(to_nonlinear), to_linear.shape[1])), to_nonlinear]]
         )
-        to_features *= np.sqrt(np.concatenate([linear_strengths, _Z_SHAPE_VARIANCE * shape_strengths]))
+        to_features *= np.sqrt(np.concatenate([linear_strengths, _Z_SHAPE_VARIANCE * nonlinear_strengths]))
         return cls(noise, smooth, mean, _padded(to_features), max((linear_strengths**2).sum(), 1.0) ** 0.25)
 
     def __call__(self, z: Array, encoded_y: Array) -> Array:
         terms = _z_terms(self.noise.encoding, self.smooth, self.noise(z, encoded_y))
         return matmul(terms - self.mean(encoded_y), self.to_features)
 
-    def typical(self, encoded_y: Array) -> Array:
+    def expected(self, encoded_y: Array) -> Array:
         """Return the mean of Z itself given Y, up to a constant, on the axes of the linear features."""
         xp, encoding = namespace(encoded_y), self.noise.encoding
         width = encoding.numbers + len(encoding.level_columns)

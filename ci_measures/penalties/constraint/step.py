@@ -1,4 +1,4 @@
-"""One call of the constraint, as a pure function: from rows and a state to the term and the next state."""
+"""One call of the constraint, as a pure function. `advance` returns the loss's term and the next state."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,39 +10,39 @@ from ci_measures.penalties import storage
 from ci_measures.penalties.constraint import covariance
 from ci_measures.penalties.constraint.covariance import Moments, Pool
 from ci_measures.penalties.constraint.multipliers import Multipliers
-from ci_measures.penalties.constraint.sampling import TINY, Sampling, Sides
+from ci_measures.penalties.constraint.sampling import TINY, Factors, Sampling
 
 if TYPE_CHECKING:
     from ci_measures.penalties.constraint.circe import CirceConstraint
 
-# The held-out rows count by 1 − memorisation ** −power: not at all while the model does as well on them as on its
-# training rows, half once their residuals' variance is a fifth larger, and almost fully at twice.
+# The held-out rows get the weight 1 − memorisation ** −power. That is 0 while the model does as well on them as on its
+# training rows, a half once their residuals' variance is a fifth larger, and nearly 1 once it is twice as large.
 _MEMORISATION_POWER = 4
-_HELD_OUT_SHARE = 0.1  # of the training rows, as is usual. A call cannot tell how many rows its batch was drawn from
+_HELD_OUT_SHARE = 0.1  # the usual ratio of held-out to training rows. A call cannot tell the real one from a batch
 _DECISION_WIDTH = 0.15  # scores within about this of the best get the decision's gradient; it suits probabilities
 
 
 class Calls(NamedTuple):
-    """How the rows have been dealt into calls."""
+    """Records the Z and Y of past calls, so that the result does not depend on how rows were divided among calls."""
 
     sampling: Sampling
     pool: Pool
 
 
 class ConstraintState(NamedTuple):
-    """What a constraint carries from batch to batch: a pytree of arrays, to keep beside the optimiser's."""
+    """The state that a constraint carries between batches. It is a pytree of arrays, like an optimiser's state."""
 
     multipliers: Multipliers
     moments: Moments
     held_out_moments: Moments
     held_out_excess: jax.Array  # how far the held-out rows' covariance exceeds the training rows', along Λ
     dependence: jax.Array  # the running effect size on the training batches
-    calls: Any = None
+    calls: Any = None  # a `Calls`. An earlier release's state has None
     held_out_calls: Any = None
 
     @property
     def memorisation(self) -> jax.Array:
-        """The residuals' variance on the held-out rows over that in training; 0 where none were given."""
+        """Return the residuals' variance on held-out rows over that on training rows, or 0 without held-out rows."""
         return self.held_out_moments.variance.sum() / (self.moments.variance.sum() + TINY)
 
 
@@ -57,7 +57,10 @@ class Batch(NamedTuple):
 
 
 def decisions(features: jax.Array) -> jax.Array:
-    """Indicators of the class with the highest score, with the gradient of a softmax. One column is a probability."""
+    """Return one-hot indicators of the class with the highest score, with a softmax's gradient (straight-through).
+
+    A single column is the probability of the centred_z of two classes.
+    """
     scores = features if features.shape[1] > 1 else jnp.concatenate([1 - features, features], axis=1)
     soft = jax.nn.softmax(scores / _DECISION_WIDTH)
     hard = jax.nn.one_hot(scores.argmax(axis=1), scores.shape[1], dtype=soft.dtype)
@@ -67,55 +70,57 @@ def decisions(features: jax.Array) -> jax.Array:
 def _estimate(
     constraint: "CirceConstraint", batch: Batch, past: Moments, calls: Calls
 ) -> tuple[jax.Array, Moments, Calls]:
+    """Return the batch's Ĉ, and the moments and the record of calls with this batch added."""
     features, z, y = (jnp.where(batch.weights == 0, 0, values) for values in batch[:3])
     z, y, weights = jax.lax.stop_gradient((z, y, batch.weights))
-    # Bounds and indicators would turn these faults into ordinary numbers.
-    is_sound = jnp.isfinite(z).all() & jnp.isfinite(y).all() & (weights >= 0).all()
-    weights = jnp.where(is_sound, weights / (weights.max() + TINY), jnp.nan)
+    # Clipping and one-hot encoding would hide a NaN in Z or Y, so it is passed on through the weights.
+    is_valid = jnp.isfinite(z).all() & jnp.isfinite(y).all() & (weights >= 0).all()
+    weights = jnp.where(is_valid, weights / (weights.max() + TINY), jnp.nan)
 
     y_side, z_side = jax.lax.stop_gradient((constraint.y_side, constraint.z_side))
     basis, y_weights = y_side(y)
-    sides = Sides(weights / (weights.sum() + TINY), z_side(z, y_side.encoding(y)), y_weights, basis, y_side.basis_rank)
-    members = y_side.encoding.cells(y), z_side.noise.encoding.cells(z)
-    sides, departures, law = calls.sampling.adjust(sides, members, constraint.balance)
+    shares = weights / (weights.sum() + TINY)
+    factors = Factors(shares, z_side(z, y_side.encoding(y)), y_weights, basis, y_side.basis_rank)
+    indicators = y_side.encoding.cells(y), z_side.noise.encoding.cells(z)
+    factors, deviations, sampling = calls.sampling.adjust(factors, indicators, constraint.balance)
 
     shape_weights = constraint.shape_weight * jnp.ones_like(features[:1])
-    if len(past.variance) > features.shape[1]:  # the mean of an indicator says it all, so it has no shape features
+    if len(past.variance) > features.shape[1]:  # the decisions are constrained too, without shape features
         features = jnp.concatenate([features, decisions(features)], axis=1)
         shape_weights = jnp.concatenate([shape_weights, 0 * shape_weights], axis=1)
-    estimate, moments, pool = covariance.estimate(features, sides, departures, past, calls.pool, shape_weights)
-    return estimate, moments, Calls(law, pool)
+    estimate, moments, pool = covariance.estimate(features, factors, deviations, past, calls.pool, shape_weights)
+    return estimate, moments, Calls(sampling, pool)
 
 
 def unit_vector(direction: jax.Array) -> jax.Array:
     return direction / (jnp.linalg.norm(direction) + TINY)
 
 
-def _shortcut(constraint: "CirceConstraint", batch: Batch, state: ConstraintState) -> jax.Array:
-    """Return the direction of C for a model that reads Z as evidence of Y.
+def _shortcut_direction(constraint: "CirceConstraint", batch: Batch, state: ConstraintState) -> jax.Array:
+    """Return the direction that C has if the model uses Z to predict Y.
 
-    Such a model gives a row the features of the Y of which its Z is typical. So the direction is the covariance of the
-    features' and Z's means given Y, which all rows help to estimate, however few of them break the shortcut.
-    Its length is near 1, unless Z says so little of Y that the held-out rows would show only their own chance along it.
+    Such a model gives a row the features of the Y in which that row's Z is typical. So the direction is the covariance
+    of E[features | Y] and E[Z | Y]. All rows help to estimate it, however few of them contradict the shortcut. Its
+    length is near 1, unless Z predicts Y so weakly that the held-out rows would show only noise along it.
     """
     moments = state.moments
     y, shares = jnp.where(batch.weights == 0, 0, batch.y), batch.weights / (batch.weights.sum() + TINY)
     feature_means = matmul(matmul(constraint.y_side(y)[0], moments.mean), covariance.whitening(moments.covariance))
-    z_means = constraint.z_side.typical(constraint.y_side.encoding(y))
-    first, second = (means - matmul(shares.T, means) for means in (feature_means, z_means))
+    z_means = constraint.z_side.expected(constraint.y_side.encoding(y))
+    centred_features, centred_z = (means - matmul(shares.T, means) for means in (feature_means, z_means))
     direction = jnp.zeros_like(state.multipliers.integral)
-    direction = direction.at[: first.shape[1], :, 0].set(matmul((shares * first).T, second))
-    signal, noise = (shares * second**2).sum(), constraint.row_share / _HELD_OUT_SHARE
+    direction = direction.at[: centred_features.shape[1], :, 0].set(matmul((shares * centred_features).T, centred_z))
+    signal, noise = (shares * centred_z**2).sum(), constraint.row_share / _HELD_OUT_SHARE
     return unit_vector(direction) * jnp.sqrt(signal / (signal + noise + TINY))
 
 
-def _memorised(
+def _hidden_covariance(
     state: ConstraintState, difference: jax.Array, shortcut: jax.Array, rate: Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Return the part of C that memorised rows hide, and the next `held_out_excess`.
+    """Return the part of C that the training rows hide once they are memorised, and the next `held_out_excess`.
 
     `difference` is Ĉ on the held-out rows less Ĉ on the training rows. The held-out rows are few and most of it is
-    their noise, so it is read along two directions only: the shortcut's, and that of Λ.
+    their noise, so it is projected on two directions only: the shortcut's, and that of Λ.
     """
     direction = unit_vector(state.multipliers.integral)
     other = direction - (direction * shortcut).sum() * shortcut
@@ -130,31 +135,31 @@ def _choose(condition: jax.Array, new: Any, old: Any) -> Any:
 
 @jax.jit
 def advance(
-    constraint: "CirceConstraint", past: ConstraintState, batch: Batch, unseen: Batch | None
+    constraint: "CirceConstraint", past: ConstraintState, batch: Batch, held_out: Batch | None
 ) -> tuple[jax.Array, ConstraintState]:
-    """Returns the term ⟨Λ, Ĉ⟩ and the next state."""
+    """Return the term ⟨Λ, Ĉ⟩ and the next state. The state stays as it was if the batch is empty or not finite."""
     past = jax.lax.stop_gradient(past)
     estimate, moments, calls = _estimate(constraint, batch, past.moments, past.calls)
     term = (past.multipliers.applied * estimate).sum()  # Λ has not seen this batch, so the gradient is unbiased
 
     state, scale = past._replace(moments=moments, calls=calls), moments.scale
     pooled, shortcut = calls.pool.mean_estimate, jnp.zeros(())
-    if unseen is not None:
-        _, unseen_moments, unseen_calls = _estimate(
-            constraint, jax.lax.stop_gradient(unseen), past.held_out_moments, past.held_out_calls
+    if held_out is not None:
+        _, held_out_moments, held_out_calls = _estimate(
+            constraint, jax.lax.stop_gradient(held_out), past.held_out_moments, past.held_out_calls
         )
-        state = state._replace(held_out_moments=unseen_moments, held_out_calls=unseen_calls)
-        difference, shortcut = unseen_calls.pool.mean_estimate - pooled, _shortcut(constraint, batch, state)
-        hidden, excess = _memorised(state, difference, shortcut, constraint.controller.averaging_rate)
+        state = state._replace(held_out_moments=held_out_moments, held_out_calls=held_out_calls)
+        difference, shortcut = held_out_calls.pool.mean_estimate - pooled, _shortcut_direction(constraint, batch, state)
+        hidden, excess = _hidden_covariance(state, difference, shortcut, constraint.controller.averaging_rate)
         pooled, state = pooled + hidden, state._replace(held_out_excess=excess)
-        scale = jnp.maximum(scale, unseen_moments.scale)
+        scale = jnp.maximum(scale, held_out_moments.scale)
 
     unit = scale * len(moments.variance) ** 0.25  # as in `ci_test`'s effect size
     stepped = constraint.controller.step(
         past.multipliers,
         pooled / unit,
         tolerance=constraint.tolerance * constraint.z_side.norm,
-        # Among D entries of unit noise, n rows reveal a norm of about D^¼ / √n. Chasing less would overfit them.
+        # Among D entries of unit noise, n rows reveal a norm of about D^¼ / √n. Removing less would overfit.
         chance=(moments.noise / unit**2) ** 0.25 * jnp.sqrt(constraint.row_share),
         shortcut=shortcut,
         scale=scale,

@@ -1,1 +1,1 @@
-"""A grid of runs, with its table and its figures."""
+"""Runs a grid of configs, and writes its tables and plots."""

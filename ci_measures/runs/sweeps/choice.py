@@ -1,4 +1,4 @@
-"""Choosing one setting for each method, from validation figures that are averaged over seeds."""
+"""Chooses one setting for each method, from validation figures that are averaged over seeds."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -34,7 +34,7 @@ def _is_within(runs: pd.DataFrame, name: str) -> bool:
 
 
 def _passes(runs: pd.DataFrame, least_tolerance: float) -> bool:
-    """Return whether a setting is within the margin. A larger tolerance must also meet the least one's margin."""
+    """Return whether a setting is within the margin, which for a larger tolerance is that of the least one too."""
     is_looser = _mean(runs, "tolerance") > least_tolerance
     is_above = _mean(runs, "validation_effect_size_high") > _mean(runs, "margin") + least_tolerance
     return _is_within(runs, "validation") and not (is_looser and is_above)
@@ -55,27 +55,26 @@ def _best(settings: list[pd.DataFrame], method: str) -> tuple[pd.DataFrame | Non
     if method == UNPENALISED:
         return best, ""
     unmet = [name for name in ("validation", *results.scored_sets(best)) if not _is_within(best, name)]
-    counts = "; ".join(f"{name} {results.counted(results.verdicts(best, name))}" for name in unmet)
-    sentences = [
-        "No setting was shown to be within the margin, so the least dependent is chosen." * (not passing),
-        f"The chosen setting's verdicts include: {counts}." * bool(unmet),
-    ]
-    return best, " ".join(filter(None, sentences))
+    remarks = [] if passing else ["No setting was shown to be within the margin, so the least dependent is chosen."]
+    if unmet:
+        counts = "; ".join(f"{name} {results.counted(results.verdicts(best, name))}" for name in unmet)
+        remarks.append(f"The chosen setting's verdicts include: {counts}.")
+    return best, " ".join(remarks)
 
 
 def choose(table: pd.DataFrame, fields: Sequence[str]) -> Choice:
-    """Mark each method's most accurate setting that is within the margin on every seed, or else its least dependent.
+    """Return each method's most accurate setting that is within the margin on all seeds, or else its least dependent.
 
-    A setting of which any run failed is left out.
+    A setting is left out if any of its runs failed.
     """
     unseeded = [field for field in fields if field != "seed"]
-    questions = [field for field in unseeded if not is_setting(field)]
+    task_fields = [field for field in unseeded if not is_setting(field)]
     finished = [row for _, runs in grouped(table, unseeded) if (runs["status"] == "ok").all() for row in runs.index]
     candidates = table.assign(method=results.methods(table)).loc[finished]
     marked, remarks = [], []
-    for (method, *values), runs in grouped(candidates, ["method", *questions]):
+    for (method, *values), runs in grouped(candidates, ["method", *task_fields]):
         best, remark = _best([part for _, part in grouped(runs, unseeded)], method)
         marked += [] if best is None else list(best.index)
         if remark:
-            remarks.append(", ".join([method, *map("{}={}".format, questions, values)]) + f": {remark}")
+            remarks.append(", ".join([method, *map("{}={}".format, task_fields, values)]) + f": {remark}")
     return Choice(pd.Series(table.index.isin(marked), table.index), remarks)

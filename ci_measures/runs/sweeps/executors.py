@@ -1,4 +1,4 @@
-"""Where a sweep's runs are carried out: in local processes, or as a Slurm array."""
+"""Carries out a sweep's runs in local processes, or as a Slurm array."""
 
 import concurrent.futures
 import contextlib
@@ -16,19 +16,19 @@ import threadpoolctl
 from ci_measures.system import devices
 from ci_measures.system.optional import require
 
-Attempt = Callable[[Any], str]  # from a job to an empty string, or to why it failed
+Attempt = Callable[[Any], str]  # runs a job, and returns why it failed, or an empty string
 _SLURM_DEFAULTS = {"job_name": "ci-measures", "time": 60, "max_num_timeout": 10}
 
 
-def _outcome(future: Any) -> str:
+def _error_of(future: Any) -> str:
     try:
         return future.result()
     except Exception as error:  # the process was killed, or Slurm lost the job
         return f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"
 
 
-def _take_share(shares: Any) -> None:
-    """Give each worker cores of its own, or their thread pools would fight; and one GPU."""
+def _set_up_worker(shares: Any) -> None:
+    """Give this worker one GPU, and cores of its own so that the workers' thread pools do not compete."""
     cores, gpu = shares.get()
     if hasattr(os, "sched_setaffinity"):
         for thread in os.listdir("/proc/self/task"):  # those that the imports started have every core
@@ -41,6 +41,7 @@ def _take_share(shares: Any) -> None:
 
 
 def in_workers(attempt: Attempt, jobs: Sequence[Any], workers: int) -> Iterator[str]:
+    """Yield each job's error, or an empty string, from a pool of local processes."""
     devices.share_gpu_memory()  # the workers inherit it
     if jax.default_backend() == "tpu":
         raise ValueError("a TPU serves one process at a time: use --workers=1")
@@ -50,15 +51,15 @@ def in_workers(attempt: Attempt, jobs: Sequence[Any], workers: int) -> Iterator[
     shares = context.Queue()
     for worker in range(workers):
         shares.put((cores[worker % len(cores) :: workers], worker % gpus if gpus else None))
-    pool = concurrent.futures.ProcessPoolExecutor(workers, context, _take_share, (shares,))
+    pool = concurrent.futures.ProcessPoolExecutor(workers, context, _set_up_worker, (shares,))
     try:
-        yield from map(_outcome, [pool.submit(attempt, job) for job in jobs])
+        yield from map(_error_of, [pool.submit(attempt, job) for job in jobs])
     finally:
         pool.shutdown(cancel_futures=True)
 
 
 @dataclasses.dataclass
-class _Requeued:
+class _Requeueable:
     """submitit requeues a timed-out job only if it has a `checkpoint` method. The run resumes from its own folder."""
 
     attempt: Attempt
@@ -71,6 +72,7 @@ class _Requeued:
 
 
 def on_slurm(attempt: Attempt, jobs: Sequence[Any], logs: Path, options: Mapping[str, Any]) -> Iterator[str]:
+    """Yield each job's error, or an empty string, from one Slurm array."""
     parameters = {**_SLURM_DEFAULTS, **options}
     for name, value in parameters.items():
         texts = [text for text in jax.tree.leaves(value) if isinstance(text, str) and name != "setup"]
@@ -80,7 +82,7 @@ def on_slurm(attempt: Attempt, jobs: Sequence[Any], logs: Path, options: Mapping
     try:
         executor = submitit.SlurmExecutor(logs, parameters.pop("max_num_timeout"))
         executor.update_parameters(**parameters)
-        submitted = executor.map_array(_Requeued(attempt), jobs)
+        submitted = executor.map_array(_Requeueable(attempt), jobs)
     except RuntimeError as error:  # there is no Slurm here, or sbatch refused
         raise ChildProcessError(f"the sweep could not be submitted: {error}") from error
-    yield from map(_outcome, submitted)
+    yield from map(_error_of, submitted)

@@ -1,4 +1,4 @@
-"""Means and standard deviations over seeds, as Markdown and LaTeX tables."""
+"""Writes means and standard deviations over seeds as Markdown and LaTeX tables."""
 
 import math
 import re
@@ -47,7 +47,7 @@ def _lines(cells: pd.DataFrame) -> list[list[str]]:
 
 
 def markdown(cells: pd.DataFrame, bold: Sequence[tuple[int, int]] = ()) -> str:
-    """Return the table as Markdown. `bold` holds the row and the column of each cell to stress."""
+    """Return the table as Markdown. `bold` holds the row and the column of each cell to print in bold."""
     header, *rows = ([re.sub(r"([\\`*_|<\[$&~])", r"\\\1", text) for text in line] for line in _lines(cells))
     for row, column in bold:
         rows[row][column] = f"**{rows[row][column]}**"

@@ -1,4 +1,4 @@
-"""A sweep's figures along a swept field, with bands across seeds."""
+"""Draws results.png: a sweep's figures along one swept field, with bands across seeds."""
 
 import functools
 import math
@@ -12,7 +12,7 @@ import pandas as pd
 from ci_measures.runs.sweeps.results import GAMMA, grouped, main_figures
 from ci_measures.system.plots import legend_beside, literal, new_figure, save
 
-_MOST_TICKS = 8  # so many swept values fit along an axis, each with its label
+_MOST_TICKS = 8  # this many labelled values fit along an axis
 _PANELS_IN_A_ROW = 3
 _REPLICATES = ("seed", "repeats")
 

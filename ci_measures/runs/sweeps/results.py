@@ -1,4 +1,4 @@
-"""A sweep's table: one row for each run, from its summary."""
+"""Builds and prints a sweep's table, which has one row for each run."""
 
 import collections
 import textwrap
@@ -40,6 +40,7 @@ def optional(table: pd.DataFrame, column: str) -> pd.Series:
 
 
 def grouped(table: pd.DataFrame, fields: Sequence[str]) -> list[tuple[Any, pd.DataFrame]]:
+    """Return the values and the runs of each combination of the fields. Missing values form a group too."""
     if not fields:
         return [((), table)] if len(table) else []
     return list(table.groupby([table[field].astype(str).fillna("None") for field in fields], sort=False))
@@ -83,7 +84,8 @@ def _present(table: pd.DataFrame, columns: Sequence[str]) -> list[str]:
 def errors(table: pd.DataFrame) -> list[str]:
     """Return the columns that score each set: accuracy and worst-group accuracy for classes, or else the MSE."""
     has_classes = optional(table, "test_accuracy").notna()[table["status"] == "ok"]
-    kinds = ["accuracy", "worst_group_accuracy"] * bool(has_classes.any()) + ["mse"] * (not has_classes.all())
+    kinds = ["accuracy", "worst_group_accuracy"] if has_classes.any() else []
+    kinds += [] if has_classes.all() else ["mse"]
     return _present(table, [f"{name}_{kind}" for kind in kinds for name in scored_sets(table)])
 
 

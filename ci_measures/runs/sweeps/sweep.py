@@ -1,4 +1,4 @@
-"""A grid of runs: here, in local processes or as a Slurm array. Each run has a folder, so a sweep resumes."""
+"""Plans and runs a grid of configs. Each run has its own folder, so an interrupted sweep can resume."""
 
 import functools
 import hashlib
@@ -27,6 +27,8 @@ _RUN_NAME = re.compile(r"(.+-)?[0-9a-f]{6}")  # as `_folder_name` makes them
 
 
 class Job(NamedTuple):
+    """One run of a sweep: the fields that the grid sets, the whole config, and the run's folder."""
+
     changes: dict[str, Any]
     config: ConfigDict
     workdir: Path
@@ -39,7 +41,7 @@ def _folder_name(changes: Mapping[str, Any]) -> str:
 
 
 def _folder(named: Path, config: ConfigDict, begun: Mapping[Path, dict[str, Any]]) -> Path:
-    """Return the run's folder. A run of the same config is kept, even if the grid now spells its settings otherwise."""
+    """Return the run's folder. An existing run of the same config is reused, even under another folder name."""
     if named in begun:
         return named
     wanted = run_folder.comparable(config)

@@ -1,4 +1,4 @@
-"""A sweep's trade-off curve: error against held-out dependence."""
+"""Draws tradeoff.png: a sweep's errors against its held-out dependence."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ _LABEL_OFFSETS = [(6, 6), (6, -12), (6, 16), (6, -22)]  # in points, in the orde
 
 
 def _draw_point(axes: Any, runs: pd.DataFrame, error: str, **style: Any) -> tuple[float, float]:
-    """Draw the mean over seeds, and of their intervals. Each seed is a dot, and an untrusted point is hollow."""
+    """Draw the mean over seeds with its intervals, and a dot for each seed. An untrusted point is hollow."""
     x, y = runs[_DEPENDENCE].mean(), runs[error].mean()
     (x_low, x_high), (y_low, y_high) = (
         [optional(runs, f"{name}_{end}").mean() for end in ("low", "high")] for name in (_DEPENDENCE, error)
@@ -59,13 +59,14 @@ def _draw(axes: Any, table: pd.DataFrame, fields: Sequence[str], error: str) -> 
         places = [_draw_point(axes, part, error, **style) for _, part in points]
         label = ", ".join([method, *settings, *([f"by {_short(along)}"] if along else [])])
         axes.plot(*zip(*places, strict=True), label=literal(label), **style)
-        for (value, _), place in zip(points, places, strict=True) if along else ():
+        if along:
             text = {"textcoords": "offset points", "fontsize": "x-small", "color": style["color"], "in_layout": False}
-            axes.annotate(as_text(value), place, _LABEL_OFFSETS[0], **text)
+            for (value, _), place in zip(points, places, strict=True):
+                axes.annotate(as_text(value), place, _LABEL_OFFSETS[0], **text)
     name, _, kind = error.rpartition("_")
     if np.isfinite(constant := optional(table, f"{name}_constant_{kind}").mean()):
         axes.axhline(constant, color="0.4", linestyle=":", label="best constant")
-        axes.plot(0, constant, marker="x", color="0.4")  # it depends on nothing
+        axes.plot(0, constant, marker="x", color="0.4")  # a constant's dependence is 0
     is_chosen = optional(table, "chosen") == 1
     had_rivals = ~is_chosen.groupby(table["method"]).transform("all")
     if chosen := grouped(table[is_chosen & had_rivals], ["method", *fields]):
@@ -81,9 +82,9 @@ def _draw(axes: Any, table: pd.DataFrame, fields: Sequence[str], error: str) -> 
 def _separate_labels(axes: Any) -> None:
     """Move each point's label to the first free place beside it, and remove one that has none."""
     taken: list[Any] = []
-    are_few = len(axes.texts) <= _MOST_NAMED_POINTS
+    offsets = _LABEL_OFFSETS if len(axes.texts) <= _MOST_NAMED_POINTS else []
     for label in list(axes.texts):
-        for offset in _LABEL_OFFSETS if are_few else ():
+        for offset in offsets:
             label.set_position(offset)
             if not (box := label.get_window_extent().padded(1)).count_overlaps(taken):
                 taken.append(box)

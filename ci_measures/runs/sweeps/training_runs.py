@@ -1,4 +1,4 @@
-"""A sweep of training runs: the grid, unpenalised runs to compare with, the chosen settings, tables and a plot."""
+"""Runs a sweep of training runs. It adds unpenalised runs to compare with, chooses settings, and writes tables."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,7 +31,7 @@ def _check_unchanged_data(jobs: Sequence[Job]) -> None:
     records: dict[str, dict[str, Any]] = {}
     for _, config, workdir in jobs:
         if (workdir / "model.json").exists() and "data_sha256" in run_folder.read(workdir / "model.json"):
-            # A file is read once for each split, but a user's function may look at the whole config.
+            # A file is read once for each split, but a user's function may look at the with_added config.
             is_file = config.task.name in FILE_TASKS
             settings = (config.task, config.seed, config.regularizer.criterion) if is_file else config
             key = repr((settings, sorted(migrations.missing_fields(config, workdir))))
@@ -57,8 +57,10 @@ def _missing_baselines(jobs: Sequence[Job], workdir: Path) -> list[Job]:
     """If the regularizer is swept, return an unpenalised run for each setting of the other fields that has none."""
     swept = dict.fromkeys(field for job in jobs for field in job.changes)
     others = [field for field in swept if not field.startswith("regularizer.")]
+    if len(others) == len(swept):
+        return []
     alike: dict[str, list[Job]] = {}
-    for job in jobs if len(others) < len(swept) else ():
+    for job in jobs:
         alike.setdefault(repr([job.config.get(field) for field in others]), []).append(job)
     baselines = []
     for first in (group[0] for group in alike.values() if not any(map(_is_unpenalised, group))):
@@ -80,24 +82,27 @@ def _write_tables(table: pd.DataFrame, fields: list[str], workdir: Path) -> None
 
 
 def execute(
-    run: sweep.Run, jobs: list[Job], fields: list[str], workdir: Path, with_baselines: bool, **how: Any
+    run: sweep.Run, jobs: list[Job], fields: list[str], workdir: Path, with_baselines: bool, **execution: Any
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Return the grid's table, and remarks on the choice. The other outputs include any unpenalised runs it lacked."""
+    """Run the jobs, and return their table and any remarks on the chosen settings.
+
+    Unpenalised runs that are added appear in the files that this writes, but not in the returned table.
+    """
     added = _missing_baselines(jobs, workdir / "unpenalised") if with_baselines else []
     _check_unchanged_data(jobs + added)
-    whole = sweep.execute(run, jobs + added, summary_of=_summary_of, **how)
+    with_added = sweep.execute(run, jobs + added, summary_of=_summary_of, **execution)
     remarks: list[str] = []
-    if (whole["status"] == "ok").any():
-        whole["method"] = results.methods(whole).mask(whole.index >= len(jobs), results.UNPENALISED)
+    if (with_added["status"] == "ok").any():
+        with_added["method"] = results.methods(with_added).mask(with_added.index >= len(jobs), results.UNPENALISED)
         settings = list(dict.fromkeys(field for job in jobs + added for field in job.changes))
         if any(map(choice.is_setting, fields)):
-            whole["chosen"], remarks = choice.choose(whole, settings)
-        _write_tables(whole, fields, workdir)
+            with_added["chosen"], remarks = choice.choose(with_added, settings)
+        _write_tables(with_added, fields, workdir)
         with outputs.writing(workdir, "tradeoff.png") as path:
-            tradeoff.plot(whole, fields, path)
+            tradeoff.plot(with_added, fields, path)
     if added:
         with outputs.writing(workdir, "unpenalised/results.csv") as path:
-            write_table(whole[len(jobs) :], path)
-    table, switched_off = whole[: len(jobs)], {field for job in added for field in job.changes}
+            write_table(with_added[len(jobs) :], path)
+    table, switched_off = with_added[: len(jobs)], {field for job in added for field in job.changes}
     unused = [c for c in table if c not in fields and (c in switched_off or table[c].isna().all())]
     return table.drop(columns=unused), remarks

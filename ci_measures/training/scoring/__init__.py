@@ -1,1 +1,1 @@
-"""Scoring a trained model: its errors, the verdict on its dependence, and the report."""
+"""Scores a trained model: its errors, the verdict on its dependence, warnings, and the report."""

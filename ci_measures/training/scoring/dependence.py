@@ -1,4 +1,4 @@
-"""The verdict on whether a set's predictions still depend on Z given Y."""
+"""Tests whether a scored set's predictions still depend on Z given Y, and gives the verdict."""
 
 import dataclasses
 from typing import Any
@@ -48,7 +48,7 @@ def protected(task: Task, name: str) -> list[Column]:
 
 
 def _with_training_groups(column: Column, in_training: Column) -> Column:
-    """Return the column with training's other groups as empty levels, so that the verdict cannot pass them."""
+    """Return the column with an empty level for each group that only training has, so that it cannot pass unseen."""
     lacking = tuple(level for level in in_training.levels or () if level not in (column.levels or ()))
     return column if column.levels is None else dataclasses.replace(column, levels=column.levels + lacking)
 
@@ -70,12 +70,13 @@ def _given(task: Task, name: str, criterion: str) -> list[Column]:
     if not task.classes:
         return given
     others = [c for c, values in zip(given, batch.y.T, strict=True) if not np.array_equal(values, batch.target[:, 0])]
-    is_given = len(others) < len(given) or criterion == "equal_opportunity"
-    return [_classes(task, batch.target[:, 0])] * is_given + others
+    if len(others) < len(given) or criterion == "equal_opportunity":
+        return [_classes(task, batch.target[:, 0]), *others]
+    return others
 
 
 def _warnings(result: Result, task: Task) -> tuple[str, ...]:
-    """Return the test's warnings with the trainer's advice, since unnamed units and time spoil its split as well."""
+    """Return the test's warnings, with advice for the trainer. Unnamed units or time spoil its split as well."""
     groups, time = (
         f"--config.task.{role}" if "targets" in task.encodings else f"make_task({role}=)" for role in ("groups", "time")
     )
@@ -92,6 +93,7 @@ def _warnings(result: Result, task: Task) -> tuple[str, ...]:
 
 
 def held_out_test(task: Task, name: str, outputs: np.ndarray, margin: float, criterion: str, seed: int) -> Result:
+    """Return the result and the verdict of the test on one scored set."""
     origin, z = task.origin(name), protected(task, name)
     result = judge(
         **_predictions(task, outputs),

@@ -1,4 +1,4 @@
-"""Scoring a trained model: its errors, and whether it still depends on Z given Y."""
+"""Computes the summary's figures for each scored set: errors, error rates by group, and the test's result."""
 
 import copy
 from typing import Any
@@ -14,8 +14,9 @@ from ci_measures.data.tables import columns
 from ci_measures.data.tasks import frames
 from ci_measures.data.tasks.task import Task
 from ci_measures.inference.held_out import in_groups
+from ci_measures.training import losses
+from ci_measures.training.models import predictor
 from ci_measures.training.scoring import dependence, intervals
-from ci_measures.training.step import predictor, task_loss
 
 
 def row_weights(task: Task, name: str) -> np.ndarray:
@@ -43,17 +44,19 @@ def squared_errors(task: Task, name: str, prediction: np.ndarray) -> tuple[np.nd
 def constants(task: Task, name: str) -> dict[str, float]:
     """Return the figures of the best constant prediction for one set."""
     target, weights = task.splits[name].target, row_weights(task, name)
-    losses = squared_errors(task, name, np.zeros((len(target), task.outputs)))[1]
-    figures = {"constant_mse": float(np.average(losses, weights=weights))}
+    errors = squared_errors(task, name, np.zeros((len(target), task.outputs)))[1]
+    figures = {"constant_mse": float(np.average(errors, weights=weights))}
     if task.classes:
         figures["constant_accuracy"] = float(np.bincount(target[:, 0], weights).max() / len(target))
     return figures
 
 
 def _errors(task: Task, name: str, prediction: np.ndarray) -> dict[str, Any]:
-    units, weights, losses = task.origin(name).units, row_weights(task, name), squared_errors(task, name, prediction)[0]
-    errors: dict[str, Any] = {"mse": float(np.average(losses, weights=weights))}
-    errors["mse_interval"] = intervals.of_loss(losses, units, weights)
+    """Return the MSE and any accuracy, with their intervals and the best constant's figures."""
+    units, weights = task.origin(name).units, row_weights(task, name)
+    squared, _ = squared_errors(task, name, prediction)
+    errors: dict[str, Any] = {"mse": float(np.average(squared, weights=weights))}
+    errors["mse_interval"] = intervals.of_loss(squared, units, weights)
     if task.classes:
         right = prediction.argmax(axis=1) == task.splits[name].target[:, 0]
         errors["accuracy"] = float(np.average(right, weights=weights))
@@ -87,7 +90,7 @@ def _error_rates(task: Task, name: str, prediction: np.ndarray) -> list[dict[str
     return records
 
 
-def _over_cells(records: list[dict[str, Any]]) -> dict[str, float | None]:
+def _group_figures(records: list[dict[str, Any]]) -> dict[str, float | None]:
     """Return the least and the mean accuracy of a group in a class, and the equalised-odds gap."""
     if not records:
         return dict.fromkeys(("worst_group_accuracy", "mean_group_accuracy", "error_gap"))
@@ -101,14 +104,14 @@ def _over_cells(records: list[dict[str, Any]]) -> dict[str, float | None]:
     }
 
 
-def _own_figures(task: Task, model: nnx.Module, predictions: dict[str, np.ndarray]) -> dict[str, float | None]:
+def _task_figures(task: Task, model: nnx.Module, predictions: dict[str, np.ndarray]) -> dict[str, float | None]:
     """Return the task's own loss and metrics. One that is not finite is None, as JSON has no NaN."""
     figures = {name: metric(predictor(model)) for name, metric in task.model_metrics.items()}
     for split, batch in task.splits.items():
         if task.loss is not None:
             outputs = jnp.asarray(predictor(model, for_loss=True)(batch.inputs))
             weights = None if task.origin(split).weights is None else jnp.asarray(row_weights(task, split))
-            figures[f"{split}_loss"] = task_loss(outputs, batch.target, bool(task.classes), task.loss, weights)
+            figures[f"{split}_loss"] = losses.mean(outputs, batch.target, bool(task.classes), task.loss, weights)
         shown = batch._replace(target=batch.target[:, 0]) if task.classes else batch
         for name, metric in task.metrics.items():  # on copies, since a metric may work in place
             figures[f"{split}_{name}"] = metric(*jax.tree.map(copy.copy, (predictions[split], shown)))
@@ -133,7 +136,7 @@ def score(
         if task.classes:
             records = _error_rates(task, name, predictions[name])
             rates += [{"set": name, **record} for record in records]
-            figures |= _over_cells(records)
+            figures |= _group_figures(records)
         summary |= {f"{name}_{key}": value for key, value in figures.items()}
     for name in task.splits:
         result = results[name] = dependence.held_out_test(task, name, predictions[name], margin, criterion, seed)
@@ -142,7 +145,7 @@ def score(
         rows = len(predictions[name])
         sets.setdefault(name, {"rows": rows, "groups": None})
         sets[name] |= {"labelled_rows": rows - result.dropped_rows, "verdict": dependence.details(result, name)}
-    own = _own_figures(task, model, predictions)
+    own = _task_figures(task, model, predictions)
     return summary | {
         "verdicts": {name: result.verdict for name, result in results.items()},
         "finding": results["test"].finding(),

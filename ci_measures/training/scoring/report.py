@@ -1,4 +1,4 @@
-"""What a finished run shows its user: the closing summary and the plot."""
+"""Writes the text that a run ends with, and draws its plot."""
 
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from ci_measures.inference.verdict import WORST_FIRST
 from ci_measures.system.plots import literal, log_if_wide, new_figure, save, whole_ticks
 from ci_measures.training.metrics import Curves
 
+_PLOTTED_ROWS = 2000  # more points would only cover each other
 _SHOWN_LINES = 12  # of gaps or error rates; the summary's file has them all
 
 
@@ -26,6 +27,7 @@ def _sizes(summary: dict[str, Any]) -> str:
 
 
 def _figure(summary: dict[str, Any], name: str) -> str:
+    """Return a figure of the summary as text, with its interval and the best constant's figure if it has them."""
     interval = summary.get(f"{name}_interval")
     constant = summary.get("_constant_".join(name.rsplit("_", 1))) if "_" in name else None
     text = f"{summary[name]:.4g}" + (" ({:.4g} to {:.4g})".format(*interval) if interval else "")
@@ -83,7 +85,25 @@ def describe(summary: dict[str, Any]) -> str:
     return "\n".join(line.rstrip() for line in lines + _closing(summary))
 
 
+def _draw_predictions(figure: Any, axes: Any, task: Task, name: str, prediction: np.ndarray) -> None:
+    """Draw one set's predictions against the target, coloured by Z. Rows without a Z are grey."""
+    batch, prediction = task.splits[name], prediction[:_PLOTTED_ROWS]
+    target, z = batch.target[:_PLOTTED_ROWS, 0], np.asarray(batch.z[:_PLOTTED_ROWS, 0], float)
+    targets = task.encodings.get("targets")
+    if task.classes:
+        prediction = scipy.special.softmax(prediction, axis=1)[np.arange(len(target)), target, None]
+        target = target + np.random.default_rng(0).uniform(-0.3, 0.3, len(target))
+        whole_ticks(axes)
+        axes.set(xlabel=literal(targets[0]["name"]) if targets else "class", ylabel="probability of the true class")
+    else:
+        axes.set(xlabel=f"{literal(targets[0]['name'])} (standardised)" if targets else "target", ylabel="prediction")
+    axes.scatter(target[np.isnan(z)], prediction[np.isnan(z), 0], color="0.6", s=2)
+    points = axes.scatter(target, prediction[:, 0], c=z, s=5, cmap="coolwarm")
+    figure.colorbar(points, ax=axes, label=literal(column_names("z", task.z_names, batch.z)[0]))
+
+
 def plot(path: Path, summary: dict[str, Any], task: Task, predictions: dict[str, np.ndarray], curves: Curves) -> None:
+    """Draw the learning curves, and the predictions against the target for each scored set but validation."""
     shown = [name for name in predictions if name != "validation"]
     figure, (loss_axes, penalty_axes, *panels) = new_figure(2 + len(shown))
     watched = "dependence" if "dependence" in curves[-1] else "penalty"
@@ -95,26 +115,9 @@ def plot(path: Path, summary: dict[str, Any], task: Task, predictions: dict[str,
         loss_axes.axhline(task.baseline_loss, color="0.4", linestyle=":", label="best constant")
         log_if_wide(loss_axes)
         loss_axes.legend(frameon=False)
-    targets = task.encodings.get("targets")
-    target_name = literal(targets[0]["name"]) if targets else "class" if task.classes else "target"
     for axes, name in zip(panels, shown, strict=True):
-        batch, prediction = task.splits[name], predictions[name][:2000]
-        target = batch.target[:2000, 0]
-        if task.classes:
-            prediction = scipy.special.softmax(prediction, axis=1)[np.arange(len(target)), target, None]
-            target = target + np.random.default_rng(0).uniform(-0.3, 0.3, len(target))
-        z = np.asarray(batch.z[:2000, 0], float)
-        axes.scatter(target[np.isnan(z)], prediction[np.isnan(z), 0], color="0.6", s=2)  # these lack a protected value
-        points = axes.scatter(target, prediction[:, 0], c=z, s=5, cmap="coolwarm")
-        figure.colorbar(points, ax=axes, label=literal(column_names("z", task.z_names, batch.z)[0]))
-        units = " (standardised)" if targets and not task.classes else ""
+        _draw_predictions(figure, axes, task, name, predictions[name])
         title = {"test": "held out", "ood": "out of distribution"}.get(name, literal(name))
-        if task.classes:
-            whole_ticks(axes)
         score = f"accuracy {summary[f'{name}_accuracy']:.3f}" if task.classes else f"MSE {summary[f'{name}_mse']:.3g}"
-        axes.set(
-            title=f"{title}: {score}",
-            xlabel=target_name + units,
-            ylabel="probability of the true class" if task.classes else "prediction",
-        )
+        axes.set_title(f"{title}: {score}")
     save(figure, path)

@@ -1,4 +1,4 @@
-"""Reasons why a run's figures might be taken for better than they are."""
+"""Warns of what could make a run's figures look better than they are."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from ci_measures.data.tasks.frames import column_names
 from ci_measures.data.tasks.task import Task
 from ci_measures.methods.sample import MIN_ROWS
-from ci_measures.penalties.base import HeldOut
+from ci_measures.penalties.base import FitRows
 from ci_measures.penalties.constraint.circe import overlap_warning
 from ci_measures.training.metrics import Curves
 from ci_measures.training.scoring import intervals
@@ -49,11 +49,10 @@ def _penalty_below_zero(task: Task, curves: Curves) -> Iterator[str]:
         )
 
 
-def _z_gives_y_away(task: Task) -> Iterator[str]:
-    def held_out(values: np.ndarray, labels: Any, columns: Any = slice(None)) -> HeldOut:
-        return HeldOut(
-            np.asarray(values, float)[:, columns], np.broadcast_to(labels, values.shape[1])[columns].tolist()
-        )
+def _z_determines_y(task: Task) -> Iterator[str]:
+    def fit_rows(values: np.ndarray, labels: Any, columns: Any = slice(None)) -> FitRows:
+        are_labels = np.broadcast_to(labels, values.shape[1])
+        return FitRows(np.asarray(values, float)[:, columns], are_labels[columns].tolist())
 
     rows = task.fit_rows
     labelled = ~np.isnan(np.asarray(rows.z, float)).any(axis=1)
@@ -63,7 +62,7 @@ def _z_gives_y_away(task: Task) -> Iterator[str]:
     # If Y has several columns, only the target's matter: a shortcut is a Z that predicts the target.
     targets = {target["name"] for target in task.encodings.get("targets", [])}
     columns = [i for i, name in enumerate(names) if name in targets] or list(range(len(names)))
-    y, z = held_out(rows.y[labelled], task.y_labels, columns), held_out(rows.z[labelled], task.z_labels)
+    y, z = fit_rows(rows.y[labelled], task.y_labels, columns), fit_rows(rows.z[labelled], task.z_labels)
     z_names = column_names("z", task.z_names, rows.z)
     if message := overlap_warning(y, z, ", ".join(names[i] for i in columns), ", ".join(z_names)):
         yield message
@@ -76,7 +75,7 @@ def warnings(summary: dict[str, Any], task: Task, prediction: np.ndarray, curves
         *task.notes,
         *_no_better_than_a_constant(summary, task, prediction),
         *(() if is_constraint else _penalty_below_zero(task, curves)),
-        *_z_gives_y_away(task),
+        *_z_determines_y(task),
         *(f"The metric {name} is NaN or infinite." for name in summary["task_figures"] if summary[name] is None),
         *summary["ci_test"]["warnings"],
     ]

@@ -1,4 +1,4 @@
-"""What a fitted penalty or constraint is called, and how much it weighs."""
+"""Describes a fitted regularizer for the summary: its name, its weight γ, and any parts that the user wrote."""
 
 import math
 from typing import Any
@@ -6,16 +6,16 @@ from typing import Any
 from ci_measures.core.pytree import is_user_defined, nodes
 from ci_measures.data.tasks.task import Task
 from ci_measures.features import Fourier
-from ci_measures.inference.held_out import CRITERIA
 from ci_measures.kernels import Kernel
 from ci_measures.penalties import Circe, CirceConstraint, Gcm, Hscic, Hsic, NormalizedCirce, Objective
 from ci_measures.penalties.baselines import Cdcor
+from ci_measures.penalties.constraint.circe import CRITERIA
 
-CIRCE_GAMMA = 100.0
-# Each default γ is near the best of a sweep on dSprites.
-_KNOWN: dict[type, tuple[str, float]] = {
-    NormalizedCirce: ("normalised CIRCE", CIRCE_GAMMA),
-    Circe: ("plain CIRCE", CIRCE_GAMMA),
+_CIRCE_GAMMA = 100.0
+# The title and the default γ of each method. Each γ is near the best of a sweep on dSprites.
+_BUILT_IN: dict[type, tuple[str, float]] = {
+    NormalizedCirce: ("normalised CIRCE", _CIRCE_GAMMA),
+    Circe: ("plain CIRCE", _CIRCE_GAMMA),
     Hscic: ("HSCIC", 10.0),
     Gcm: ("GCM", 0.03),
     Hsic: ("HSIC", 1.0),
@@ -26,7 +26,7 @@ _KNOWN: dict[type, tuple[str, float]] = {
 
 
 def _name(part: Any) -> str:
-    part = getattr(part, "func", part)  # a function with its keywords
+    part = getattr(part, "func", part)  # unwraps a `functools.partial`
     return getattr(part, "__name__", type(part).__name__)
 
 
@@ -42,7 +42,7 @@ def own_parts(regularizer: Any, task: Task) -> dict[str, str]:
 
 
 def _method(regularizer: Any) -> str:
-    if type(regularizer) not in _KNOWN:
+    if type(regularizer) not in _BUILT_IN:
         return getattr(regularizer, "title", _name(regularizer))
     forms = {
         "biased": getattr(regularizer, "biased", False),
@@ -50,11 +50,11 @@ def _method(regularizer: Any) -> str:
         "random features": isinstance(getattr(regularizer, "z_features", None), Fourier),
     }
     used = ", ".join(form for form, is_used in forms.items() if is_used)
-    return _KNOWN[type(regularizer)][0] + (f" ({used})" if used else "")
+    return _BUILT_IN[type(regularizer)][0] + (f" ({used})" if used else "")
 
 
 def describe(regularizer: Any, gamma: float | None, task: Task) -> dict[str, Any]:
-    """Return the summary's account of what ran. The penalty is multiplied by `gamma` times `gamma_unit`."""
+    """Return the summary's entries on the method. A penalty is multiplied by `gamma` times `gamma_unit`."""
     run: dict[str, Any] = {"method": _method(regularizer), "gamma": None, "gamma_unit": None, "tolerance": None}
     run["criterion"] = getattr(regularizer, "criterion", CRITERIA[0])
     if isinstance(regularizer, CirceConstraint):
@@ -66,7 +66,7 @@ def describe(regularizer: Any, gamma: float | None, task: Task) -> dict[str, Any
             raise ValueError(f"{run['method']} has no gamma: leave it out, or give a penalty")
         return run
     if gamma is None:
-        gamma = next((known[1] for cls, known in _KNOWN.items() if isinstance(regularizer, cls)), 1.0)
+        gamma = next((default for cls, (_, default) in _BUILT_IN.items() if isinstance(regularizer, cls)), 1.0)
     if callable(gamma):
         raise ValueError("gamma must be one number, not a schedule. The constraint adapts its own weight as it trains")
     if not 0 <= gamma < math.inf:

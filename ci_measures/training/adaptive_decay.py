@@ -1,6 +1,6 @@
-"""Extra weight decay for a constrained model that is memorising its rows.
+"""Extra weight decay for a constrained model that is memorising its training rows.
 
-Such a model meets the constraint on the training rows without learning to, so the multipliers cannot affect new rows.
+Such a model meets the constraint on those rows alone, so the multipliers have no effect on new rows.
 """
 
 from typing import Any
@@ -10,11 +10,11 @@ import jax.numpy as jnp
 
 from ci_measures.core.arrays import Array
 
-# Held-out over training variance, below which the held-out rows' correction suffices. A classifier's is much like a
-# ratio of error rates, and is about 2 at the decay that gives the best accuracy.
+# The accepted ratio of the residuals' variance on held-out and training rows. Below it, the constraint's own correction
+# is enough. For a classifier it is much like a ratio of error rates, and is about 2 at the most accurate decay.
 _ACCEPTED_FOR_QUANTITIES, _ACCEPTED_FOR_CLASSES = 1.5, 2.0
 _RATE = 0.1  # the decay's relative change in a step, at most
-_LARGEST_SHRINK = 0.02  # of the weights in a step; more makes the model underfit
+_LARGEST_SHRINK = 0.02  # the share of the weights that one step may take off; more makes the model underfit
 
 
 def next_decay(decay: Array, memorisation: Array, learning_rate: Array, has_classes: bool) -> jax.Array:
