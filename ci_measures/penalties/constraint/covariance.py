@@ -124,16 +124,16 @@ def _regression(gram: jax.Array, products: jax.Array, rows: jax.Array, basis_ran
     return ridge.solve(gram, ridges / (rows + TINY), products)
 
 
-def _with_centred_gradient(errors: jax.Array, factors: Factors, pool: Pool) -> jax.Array:
+def _with_centred_gradient(residuals: jax.Array, factors: Factors, pool: Pool) -> jax.Array:
     """Return the same values, with a gradient that does not move the features' mean given Y.
 
-    In a random batch that part of the gradient is only noise. In a call with one group it is the signal. So it is
-    removed only if the previous call looked like a random sample by itself.
+    For the linear features of a random batch, that part of the gradient is only noise. In a call with one group it is
+    the signal. So it is removed only if the previous call looked like a random sample by itself.
     """
     weighted = (factors.shares * factors.basis).T
-    own = _regression(matmul(weighted, factors.basis), matmul(weighted, errors), factors.rows, factors.basis_rank)
+    own = _regression(matmul(weighted, factors.basis), matmul(weighted, residuals), factors.rows, factors.basis_rank)
     is_random = pool.is_balanced & (pool.calls == 1)
-    return errors - matmul(factors.basis, jnp.where(is_random, own - jax.lax.stop_gradient(own), 0))
+    return residuals - matmul(factors.basis, jnp.where(is_random, own - jax.lax.stop_gradient(own), 0))
 
 
 def _with_updated_mean(moments: Moments, pool: Pool, basis_rank: jax.Array) -> Moments:
@@ -162,7 +162,7 @@ def estimate(
 
     # A large offset would otherwise pass for the features' scale until the first calls were forgotten.
     mean = past.mean.at[0].add(jnp.where(calls == 0, stop_gradient(own_shares * features).sum(axis=0), 0))
-    errors = _with_centred_gradient(features - matmul(basis, mean), factors, pool)
+    errors = features - matmul(basis, mean)
     # φ is the residuals, with outliers compressed, and their shape features, all whitened.
     deviation = running(past.deviation, (own_shares * jnp.abs(errors)).sum(axis=0))
     knee = _OUTLIER * _with_floor(deviation) + TINY**0.5
@@ -170,7 +170,8 @@ def estimate(
     covariance = running(past.covariance, matmul(residuals.T, own_shares * residuals))
     scales = jnp.sqrt(_with_floor(jnp.diagonal(covariance)))
     shapes = _shapes(residuals / scales) * jnp.tile(shape_weights * scales, (1, SHAPES))
-    stacked = jnp.concatenate([residuals, shapes - matmul(basis, past.shape_mean)], axis=1)
+    linear = _with_centred_gradient(residuals, factors, pool)
+    stacked = jnp.concatenate([linear, shapes - matmul(basis, past.shape_mean)], axis=1)
 
     whitened = matmul(stacked.reshape(-1, features.shape[1]), whitening(covariance)).reshape(len(features), -1)
     sides = whitened, factors.z_residuals, factors.y_weights
