@@ -1,5 +1,6 @@
 """The columns that say which rows depend on each other: their groups and their time."""
 
+import dataclasses
 import re
 
 import numpy as np
@@ -16,6 +17,15 @@ def units_of(found: list[Column]) -> Groups:
     """Return one group for each combination of these columns' values."""
     labels = columns.as_variable(found, len(found[0])).values
     return Groups.from_labels(labels[:, 0] if len(found) == 1 else np.unique(labels, axis=0, return_inverse=True)[1])
+
+
+def as_unit(column: Column, groups: list[Column]) -> Column:
+    """Return the column as a category if its numbers are the labels of the groups, and otherwise as it is."""
+    for labels in groups if column.levels is None else ():
+        levels = [level.removesuffix(".0") for level in labels.levels or ()]
+        if all(map(str.isdecimal, levels)) and (labels.looked_up([*map(float, levels), np.nan]) == column.values).all():
+            return dataclasses.replace(labels, name=column.name)
+    return column
 
 
 def _as_numbers(column: Column) -> Column:

@@ -20,8 +20,8 @@ from ci_measures.methods import Auto
 from ci_measures.methods.report import NO_NULL, Kernels, Report
 from ci_measures.methods.sample import check_rows
 from ci_measures.methods.validity import UNNAMED_STRUCTURE, ValidityWarning
+from ci_measures.penalties.constraint.circe import CRITERIA
 
-CRITERIA = ("equalized_odds", "equal_opportunity", "demographic_parity")
 _QUARTILES, _DECILES = np.arange(1, 4) / 4, np.arange(1, 10) / 10
 
 

@@ -12,7 +12,7 @@ from ci_measures.data.schema import Schema
 from ci_measures.data.tables import columns as tables
 from ci_measures.data.tables import frames, spellings
 from ci_measures.data.tables.columns import Column, as_variable
-from ci_measures.data.units import MIN_GROUPS, as_time, units_of
+from ci_measures.data.units import MIN_GROUPS, as_time, as_unit, units_of
 from ci_measures.inference import repeats
 from ci_measures.inference.repeats import Repeats
 from ci_measures.inference.round_off import without_round_off
@@ -185,6 +185,7 @@ def build(
     if roles["time"]:
         order = _time_order(roles["time"], roles["groups"])
         roles = _take(roles, order)
+    roles["given"] = [as_unit(column, roles["groups"]) for column in roles["given"]]
     for role in ("x", "z", "given"):
         for index, column in enumerate(roles[role]):
             roles[role][index] = without_round_off(column)

@@ -101,5 +101,6 @@ def decide(result: Result, comparison: Comparison, margin: float, is_linear: boo
         reason = effect_text if widest is effect else str(compared[0])
         return verdict("inconclusive", reason, _rows_needed(result.rows, measures, [], margin))
     bounds = [f"the effect size is at most {high:.3f}"] * has_effect
-    bounds += [f"every gap between two groups' rates is at most {cell.bound:.3f}" for cell in compared[:1]]
+    averaged = "" if comparison.is_stratified else ", on average over the other columns"
+    bounds += [f"every gap between two groups' rates is at most {cell.bound:.3f}{averaged}" for cell in compared[:1]]
     return verdict("within", ", and ".join(bounds))

@@ -89,7 +89,7 @@ class Auto(BuiltIn):
             measured,
             regressions=(x.regression, z.regression) if sample.y.names else (),
             validity_warnings=row_order.warnings(sample, pairs, factor)
-            + (fit_warnings.find(x, z, covariates.columns, bias, found.pvalue) if sample.y.names else ()),
+            + (fit_warnings.find(x, z, sample, bias, found.pvalue) if sample.y.names else ()),
             approximations=tuple(dict.fromkeys(x.approximations + z.approximations + found.approximations + charge)),
             gaps=None if raw[1] is None else gaps.measure(x, z, raw[1][:rows], groups, inflation, gaps.count(sample)),
             blocks=None if sample.timeline is None else sample.rows if groups is None else len(groups.sizes),

@@ -31,9 +31,7 @@ class Side:
 
     def in_groups(self, groups: Groups | None) -> Self:
         """Return the side with these groups for the sample's rows, and each extra pair as a unit of its own."""
-        if groups is not None and (extras := len(self.y.values) - len(groups.codes)):
-            groups = Groups(np.concatenate([groups.codes, len(groups.sizes) + np.arange(extras)]))
-        return dataclasses.replace(self, groups=groups)
+        return dataclasses.replace(self, groups=None if groups is None else groups.extended(len(self.y.values)))
 
 
 @dataclasses.dataclass(frozen=True)

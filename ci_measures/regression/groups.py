@@ -44,6 +44,11 @@ class Groups:
         """The position of each unit's first row."""
         return self.order[self.starts]
 
+    def extended(self, rows: int) -> Self:
+        """Return the groups of so many rows, where each row beyond these is a unit of its own."""
+        further = len(self.sizes) + np.arange(rows - len(self.codes))
+        return dataclasses.replace(self, codes=np.append(self.codes, further)) if len(further) else self
+
     def sum(self, values: np.ndarray) -> np.ndarray:
         """Return the sum of the values within each unit."""
         return np.add.reduceat(values[self.order], self.starts, axis=0)

@@ -14,7 +14,6 @@ _FEWEST_STRAYS = 8  # fewer large residuals may all lie at the edges of Y
 _ROWS_PER_STEP = 8  # with fewer, a rare label changes as seldom as a step function does
 _MOST_AXES = 32  # each is a sort of the rows
 _FEW_COLUMNS, _STEEPNESS = 12, 3  # with more columns, few rows share all their sides
-_LARGEST_RESIDUAL = 5  # so that a few rows cannot decide a score
 
 
 def _adjacent_pairs(fit: Fit) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -62,12 +61,11 @@ def is_step_function(column: np.ndarray, covariates: Covariates) -> bool:
     return any(np.count_nonzero(np.diff(column[order])) <= 2 * (len(levels) - 1) for order in orders)
 
 
-def misfit(fit: Fit, location: int) -> float:
+def misfit(fit: Fit) -> float:
     """Return the largest normal score for likeness between neighbouring rows' residuals."""
     covariates, pairs = fit.covariates, _adjacent_pairs(fit)
     if covariates.categorical == (True,):  # a mean for each class leaves nothing to miss
         return 0.0
-    checked = fit.left_out[:, :location].clip(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL), fit.residuals
     if len(covariates.numeric) > 1:  # among many columns, the nearest rows are at unlike distances
         order = covariates.order_by((covariates.values[:, covariates.unwarped] ** 2).sum(axis=1))
         pairs.append(covariates.apart(order[:-1], order[1:]))
@@ -77,4 +75,4 @@ def misfit(fit: Fit, location: int) -> float:
             covariates.categorical, covariates.values[:, axes], np.tanh(_STEEPNESS * covariates.values[:, axes])
         )
         pairs.append(covariates.remember("sides", axes, lambda: covariates.neighbours(sides, axes)))
-    return max((neighbour_score(part, pair) for part in checked for pair in pairs), default=0.0)
+    return max((neighbour_score(fit.residuals, pair) for pair in pairs), default=0.0)

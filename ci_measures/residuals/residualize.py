@@ -246,7 +246,7 @@ def _residualize(
         smoother,
         Regression(variable.names, learned.describe(fit, y_names), n, float(r_squared), degrees),
         degenerate=all(determined) or bool((residuals[:, :location].var(axis=0) < _NO_VARIANCE).all()),
-        misfit=checks.misfit(fit, location),
+        misfit=checks.misfit(fit),
         saturation=_saturation(fit, n),
         approximations=tuple(approximations),
         events=_events(values[:, 0]) if is_discrete.tolist() == [True] else None,

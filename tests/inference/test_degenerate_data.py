@@ -197,3 +197,9 @@ def test_many_queries_compile_nothing_and_keep_nothing(unchecked_shapes):
     tracemalloc.stop()
     jax.monitoring.unregister_event_duration_listener(listen)
     assert compilations == [] and held < 250_000
+
+
+def test_numbers_that_y_nearly_decides_are_still_tested(rng):
+    y, noise = rng.normal(size=(1500, 3)), rng.logistic(size=1500)
+    x, z = (1.0 * (noise + offset < 3 * y.sum(axis=1)) for offset in (0, 0.5))
+    assert ci_test(x, z, y).pvalue < 0.001

@@ -33,9 +33,20 @@ def test_the_gain_is_the_slope_of_the_covariance_in_the_noise_variance(rng):
     sides = [learning_curve._Process(None, None, p, p @ t) for p, t in zip(precisions, targets, strict=True)]
     scale = np.prod([np.linalg.norm(side.duals) / np.linalg.norm(side.precision) for side in sides])
     gain = (covariance(1e-6) - covariance(0)) / 1e-6 / scale
-    expected = covariance(0) / scale - 2.3 * gain
-    assert gain > 0.03  # far above the tolerance, which allows for the probes and the standard error
-    assert learning_curve._extrapolated_correlation(*sides) == pytest.approx(expected - 0.01, abs=0.015)
+    curve = learning_curve._curve(*sides)
+    assert gain > 0.03 and 0 < curve.standard_error < 0.01
+    assert curve[:2] == pytest.approx((covariance(0) / scale, gain), abs=0.005)  # the traces come from random probes
+
+
+def test_more_rows_do_not_turn_a_shared_error_into_a_finding(rng):
+    assert np.median([ci_test(*laws.HOSTILE["largest"](rng, 1500, False)).pvalue for _ in range(3)]) > 0.05
+
+
+def test_a_finding_that_a_slow_curve_could_explain_is_not_trusted(rng):
+    ys = rng.normal(size=(3, 600, 7))
+    results = [ci_test(*2 * np.median(y, axis=1) + 0.5 * rng.normal(size=(2, 600)), y) for y in ys]
+    assert all(result.verdict == "inconclusive" for result in results)
+    assert any(result.validity_warnings == (ValidityWarning.LARGE_BIAS,) for result in results)
 
 
 def test_a_noise_scale_that_both_regressions_miss_is_no_finding():

@@ -8,7 +8,7 @@ With P the inverse of its covariance and t its target, the residuals' covariance
 
 Halving the rows acts as adding rows / tr P to the noise variance (Patil and Du, 2023), and ∂P = −P² gives the gain d
 that c would then make, with no refit. The covariance without any shared error is taken to be c − 2.3 d,
-where d is raised by one standard error.
+where d is raised by one standard error. Learning curves flatten, so on more rows a clear gain counts up to 10 times.
 """
 
 from collections.abc import Sequence
@@ -24,8 +24,11 @@ from ci_measures.regression.mixture.kernels import NAMES, Coordinates, Metric, S
 from ci_measures.residuals.residualize import FeatureFit, Residuals
 from ci_measures.system.threads import concurrently
 
-# An error that falls as rows^−β is 1 / (2^β − 1) times what it gains on half of the rows. This is for β near a half.
-_REMAINDER = 2.3
+# An error that falls as rows^−β is 1 / (2^β − 1) times what it gains on half of the rows. On a few hundred rows β is
+# about a half. On thousands, what is left of a rough function of several columns has a β of 0.05 to 0.2.
+_REMAINDER, _LATE_REMAINDER, _SLOWEST_REMAINDER = 2.3, 10.0, 25.0
+_EARLY_ROWS = 600  # beyond these, the remainder grows in proportion to the rows
+_CLEAR_GAIN = 2.5  # standard errors; the larger remainders would turn a smaller gain's noise into a loss of power
 _BLOCK_ROWS = 1000  # the cost grows with their cube
 _FEWEST_ROWS = 100  # independent ones; on fewer, the measurement is noisier than the bias
 # Three Newton steps leave the weights that are not called for small. The first two only need to be roughly right.
@@ -38,10 +41,19 @@ _SHOWN_SHARE = 0.05  # a smaller charge hardly moves a p-value
 class Bias(NamedTuple):
     covariance: float = 0.0  # in the units of the whitened residuals
     share: float = 0.0  # of their covariance
+    largest_share: float = 0.0  # the same if the learning curve is as slow as any that has been seen
 
     def describe(self) -> tuple[str, ...]:
         text = f"{min(self.share, 1):.0%} of the residuals' covariance was put down to the regressions' shared error"
         return (text,) if self.share >= _SHOWN_SHARE else ()
+
+
+class _Curve(NamedTuple):
+    """The learning curve at one block of rows, over the two noises' deviations."""
+
+    correlation: float  # c
+    gain: float  # d
+    standard_error: float  # of d
 
 
 class _Process(NamedTuple):
@@ -87,8 +99,8 @@ def _processes(fits: list[FeatureFit], block: Coordinates, earlier: Sequence[_Pr
     return list(concurrently(process, range(len(fits))))
 
 
-def _extrapolated_correlation(x: _Process, z: _Process) -> float:
-    """Return c − 2.3 d over the two noises' deviations. Noise that both sides share passes through the same filters."""
+def _curve(x: _Process, z: _Process) -> _Curve:
+    """Return the two sides' learning curve. Noise that both sides share passes through the same filters."""
     rows = len(x.duals)
     probes = fixed_generator().choice(np.array([-1, 1], np.float32), (rows, _PROBES))
     of_x, of_z = (np.hstack([side.duals, side.precision @ probes]) for side in (x, z))
@@ -96,10 +108,9 @@ def _extrapolated_correlation(x: _Process, z: _Process) -> float:
     products, slopes = (of_x * of_z).sum(axis=0, dtype=float), (dx * of_z + of_x * dz).sum(axis=0, dtype=float)
     trace = products[1:].mean()
     gains = (slopes - products * slopes[1:].mean() / trace) / trace
-    # A probe is one noise on both sides, so its gain has twice the variance that independent noises give.
     deviations = np.prod([np.linalg.norm(side.duals) / np.linalg.norm(side.precision) for side in (x, z)]) + 1e-30
-    gain = gains[0] / deviations + gains[1:].std() / np.sqrt(2)
-    return float(products[0] / trace / deviations - _REMAINDER * gain)
+    # A probe is one noise on both sides, so its gain has twice the variance that independent noises give.
+    return _Curve(products[0] / trace / deviations, gains[0] / deviations, gains[1:].std() / np.sqrt(2))
 
 
 def _blocks(x: Residuals, z: Residuals, rows: int, groups: Groups | None) -> list[np.ndarray]:
@@ -127,12 +138,22 @@ def bias(x: Residuals, z: Residuals, kinds: tuple[str, str], covariates: Covaria
     left, right = _most_correlated(x, z, kinds, n)
     r, s = x.values[:n] @ left, z.values[:n] @ right
     y = covariates.values[np.concatenate(blocks), : covariates.columns].astype(np.float32)
-    scaling, excesses, processes = Scaling.fit(y, covariates.categorical), [], list[_Process]()
+    scaling, observed, curves, processes = Scaling.fit(y, covariates.categorical), [], [], list[_Process]()
     for rows, given in zip(blocks, np.split(y, len(blocks)), strict=True):
         fits = [x.feature_fit.on(rows, left), z.feature_fit.on(rows, right)]
         processes = _processes(fits, scaling(given), processes)
-        observed = r[rows] @ s[rows] / (np.linalg.norm(r[rows]) * np.linalg.norm(s[rows]) + 1e-300)
-        excesses.append(observed - _extrapolated_correlation(*processes))
+        observed.append(r[rows] @ s[rows] / (np.linalg.norm(r[rows]) * np.linalg.norm(s[rows]) + 1e-300))
+        curves.append(_curve(*processes))
+    curve = _Curve(*np.mean(curves, axis=0))
+    excess = np.mean(observed) - curve.correlation + _REMAINDER * (curve.gain + curve.standard_error)
     # The measurement is about as noisy as a correlation, and a good regression should not pay for that noise.
-    covariance = float(max(np.mean(excesses) - len(y) ** -0.5, 0) * r.std() * s.std())
-    return Bias(covariance, covariance / (r @ s / n + 1e-300))
+    excess -= len(y) ** -0.5
+    clear_gain = max(curve.gain - _CLEAR_GAIN * curve.standard_error / len(blocks) ** 0.5, 0)
+    units = n if groups is None else len(groups.sizes)
+    remainder = np.clip(_REMAINDER * units / _EARLY_ROWS, _REMAINDER, _LATE_REMAINDER)
+    charged, largest = (
+        float(max(excess + (factor - _REMAINDER) * clear_gain, 0) * r.std() * s.std())
+        for factor in (remainder, _SLOWEST_REMAINDER)
+    )
+    covariance = r @ s / n + 1e-300
+    return Bias(charged, charged / covariance, largest / covariance)

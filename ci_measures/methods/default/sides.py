@@ -8,6 +8,7 @@ import numpy as np
 
 from ci_measures.core.scales import standardize
 from ci_measures.core.variables import Variable
+from ci_measures.methods.default import fixed_effects
 from ci_measures.methods.regressions import SideRegression
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.additive.covariates import Covariates
@@ -70,7 +71,7 @@ def both_residuals(
     """Return the residuals of X and of Z, and the covariates of the tested rows."""
     units = sample.groups if sample.timeline is None else None
     shared, rng, found = condition(Side(sample.y, sample.y, units)), np.random.default_rng(seed), []
-    sides = list(zip((sample.x, sample.z), raw, strict=True))
+    sides = list(zip(fixed_effects.for_regressions(sample), raw, strict=True))
     jobs = [
         (shared if not sample.has_extras(side) and side.groups is units else condition(side), side, further)
         for side, further in sides

@@ -126,10 +126,9 @@ def _by_signs(
     if other.values.size * weights.smooth.shape[1] > _MOST_PRODUCTS and other.values.size > flipped.values.size:
         flipped, other = other, flipped  # the other side's features are multiplied out with the weights
     n, smoother = len(weights.smooth), flipped.smoother
-    if smoother is not None and len(flipped.values) == n:
+    if smoother is not None:
+        groups = None if groups is None else groups.extended(len(flipped.values))
         smoother = smoother.with_groups(groups)
-    elif smoother is not None:
-        groups = smoother.groups  # with the extra pairs
     noise = flipped.values[:n] if smoother is None else smoother.studentized(flipped.values)
     along_y = {"constant": None, "smooth": weights.smooth, "coarse": weights.smooth[:, :_COARSE_WEIGHTS]}
     plan = [(first, second, along_y[along], share) for (first, second, along), share in _SHARES.items()]
@@ -192,7 +191,7 @@ def run(
     # any shapes that the evidence rests on. The leading features are weighted along Y, so they have no one curve.
     kinds, done = ("location", "location"), [("leading", "leading")]
     while is_charged and found.pvalue <= SUSPECT_PVALUE and kinds not in done:
-        bias = max(bias, learning_curve.bias(x, z, kinds, covariates, groups))
+        bias = Bias(*map(max, bias, learning_curve.bias(x, z, kinds, covariates, groups)))
         done.append(kinds)
         found, kinds = statistics.test(bias.covariance), statistics.strongest(bias.covariance)
     matched = None if groups and groups.reach else rare.pvalue(x, z, len(covariates), groups, rng)

@@ -59,7 +59,7 @@ class Batch(NamedTuple):
 def decisions(features: jax.Array) -> jax.Array:
     """Return one-hot indicators of the class with the highest score, with a softmax's gradient (straight-through).
 
-    A single column is the probability of the centred_z of two classes.
+    A single column is the probability of the second of two classes.
     """
     scores = features if features.shape[1] > 1 else jnp.concatenate([1 - features, features], axis=1)
     soft = jax.nn.softmax(scores / _DECISION_WIDTH)
