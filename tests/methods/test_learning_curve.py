@@ -43,10 +43,10 @@ def test_more_rows_do_not_turn_a_shared_error_into_a_finding(rng):
 
 
 def test_a_finding_that_a_slow_curve_could_explain_is_not_trusted(rng):
-    ys = rng.normal(size=(3, 600, 7))
-    results = [ci_test(*2 * np.median(y, axis=1) + 0.5 * rng.normal(size=(2, 600)), y) for y in ys]
-    assert all(result.verdict == "inconclusive" for result in results)
-    assert any(result.validity_warnings == (ValidityWarning.LARGE_BIAS,) for result in results)
+    x, z, y = laws.HOSTILE["largest"](rng, 600, False)
+    shared = 0.4 * rng.normal(size=600)
+    result = ci_test(x + shared, z + shared, y)
+    assert result.validity_warnings == (ValidityWarning.LARGE_BIAS,) and result.verdict == "inconclusive"
 
 
 def test_a_noise_scale_that_both_regressions_miss_is_no_finding():

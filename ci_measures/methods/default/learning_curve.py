@@ -8,7 +8,7 @@ With P the inverse of its covariance and t its target, the residuals' covariance
 
 Halving the rows acts as adding rows / tr P to the noise variance (Patil and Du, 2023), and ∂P = −P² gives the gain d
 that c would then make, with no refit. The covariance without any shared error is taken to be c − 2.3 d,
-where d is raised by one standard error. Learning curves flatten, so on more rows a clear gain counts up to 10 times.
+where d is raised by one standard error. Learning curves flatten, so on more rows a clear gain counts up to 12 times.
 """
 
 from collections.abc import Sequence
@@ -26,8 +26,8 @@ from ci_measures.system.threads import concurrently
 
 # An error that falls as rows^−β is 1 / (2^β − 1) times what it gains on half of the rows. On a few hundred rows β is
 # about a half. On thousands, what is left of a rough function of several columns has a β of 0.05 to 0.2.
-_REMAINDER, _LATE_REMAINDER, _SLOWEST_REMAINDER = 2.3, 10.0, 25.0
-_EARLY_ROWS = 600  # beyond these, the remainder grows in proportion to the rows
+_REMAINDER, _SLOWEST_REMAINDER = 2.3, 25.0
+_REMAINDER_AT_ROWS = (800, 1500, 4000), (_REMAINDER, 8.0, 12.0)
 _CLEAR_GAIN = 2.5  # standard errors; the larger remainders would turn a smaller gain's noise into a loss of power
 _BLOCK_ROWS = 1000  # the cost grows with their cube
 _FEWEST_ROWS = 100  # independent ones; on fewer, the measurement is noisier than the bias
@@ -150,7 +150,7 @@ def bias(x: Residuals, z: Residuals, kinds: tuple[str, str], covariates: Covaria
     excess -= len(y) ** -0.5
     clear_gain = max(curve.gain - _CLEAR_GAIN * curve.standard_error / len(blocks) ** 0.5, 0)
     units = n if groups is None else len(groups.sizes)
-    remainder = np.clip(_REMAINDER * units / _EARLY_ROWS, _REMAINDER, _LATE_REMAINDER)
+    remainder = np.interp(units, *_REMAINDER_AT_ROWS)
     charged, largest = (
         float(max(excess + (factor - _REMAINDER) * clear_gain, 0) * r.std() * s.std())
         for factor in (remainder, _SLOWEST_REMAINDER)
