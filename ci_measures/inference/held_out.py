@@ -99,7 +99,7 @@ def _resampled(table: _Table, weights: np.ndarray, seed: int) -> _Table:
 
 def _examined(table: _Table, weights: np.ndarray, seed: int) -> tuple[Query, Report]:
     """Return the default test's query and report. It only warns of unnamed units and time, which the split ignored."""
-    return unnamed.as_given(Auto(), _resampled(table, weights, seed).query(), seed)
+    return unnamed.run_once(Auto(), _resampled(table, weights, seed).query(), seed)
 
 
 def _tested(

@@ -73,7 +73,7 @@ class CachingAuto(Auto):
     def _residuals(
         self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]
     ) -> tuple[Residuals, Residuals, Covariates]:
-        def regress(_: Condition, side: Side, further: np.ndarray | None) -> Residuals:
-            return self.cache.residuals(_key(side, further))
+        def regress(_: Condition, side: Side, own_raw: np.ndarray | None) -> Residuals:
+            return self.cache.residuals(_key(side, own_raw))
 
         return both_residuals(sample, progress, self.regressor, seed, raw, self.cache.condition, regress)

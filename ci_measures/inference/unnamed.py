@@ -46,7 +46,7 @@ def _in_time(query: Query, period: int) -> Query:
     return dataclasses.replace(query, x=x, z=z, y=x.y, groups=units, timeline=timeline, notes=(note, *query.notes))
 
 
-def as_given(test: Method, query: Query, seed: int, progress: Progress = lambda _: None) -> tuple[Query, Report]:
+def run_once(test: Method, query: Query, seed: int, progress: Progress = lambda _: None) -> tuple[Query, Report]:
     """Run the test once. Return the query, with any repeated units that the residuals show, and the report."""
     report = running.examine(test, query, seed, progress)
     if query.groups is None and query.timeline is None and query.repeats is None and report.leading_residuals:
@@ -58,13 +58,13 @@ def as_given(test: Method, query: Query, seed: int, progress: Progress = lambda 
 def examine(test: Method, query: Query, seed: int, progress: Progress) -> tuple[Query, Report]:
     """Return the query as it was tested, with the groups or the time that were found, and its report."""
     if not isinstance(test, Auto):
-        return as_given(test, query, seed, progress)
-    query, report = as_given(test, _in_groups(query), seed, progress)
+        return run_once(test, query, seed, progress)
+    query, report = run_once(test, _in_groups(query), seed, progress)
     has_extras = query.has_extras(query.x) or query.has_extras(query.z)  # they have no place in time
     if query.repeats is not None and query.repeats.units is not None:
-        return as_given(test, _in_groups(query), seed, progress)
+        return run_once(test, _in_groups(query), seed, progress)
     if ValidityWarning.SERIAL in report.validity_warnings and query.groups is None and not has_extras:
         pairs = (pair for pair in report.leading_residuals if pair[0].size and pair[1].size)
         period = serial.period(max(pairs, key=serial.factor_in_row_order))
-        return as_given(test, _in_time(query, period), seed, progress)
+        return run_once(test, _in_time(query, period), seed, progress)
     return query, report

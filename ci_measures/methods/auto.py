@@ -72,7 +72,7 @@ class Auto(BuiltIn):
         progress("drawing from the null")
         rows = sample.rows
         pairs, weights = leading_pairs(x, z, rows), all_weights(covariates)
-        groups, inflation, factor = (
+        groups, inflation, variance_factor = (
             sample.timeline.memory(pairs, is_scaled=True) if sample.timeline else (sample.groups, 1.0, 1.0)
         )
         is_charged = self._is_charged and covariates.columns > 1  # one column leaves the search little to miss
@@ -88,7 +88,7 @@ class Auto(BuiltIn):
             statistic.KERNELS if weights.smooth.size else dataclasses.replace(statistic.KERNELS, y=None),
             measured,
             regressions=(x.regression, z.regression) if sample.y.names else (),
-            validity_warnings=row_order.warnings(sample, pairs, factor)
+            validity_warnings=row_order.warnings(sample, pairs, variance_factor)
             + (fit_warnings.find(x, z, sample, bias, found.pvalue) if sample.y.names else ()),
             approximations=tuple(dict.fromkeys(x.approximations + z.approximations + found.approximations + charge)),
             gaps=None if raw[1] is None else gaps.measure(x, z, raw[1][:rows], groups, inflation, gaps.count(sample)),

@@ -11,11 +11,11 @@ from ci_measures.regression.groups import Groups
 
 
 def _is_nested(labels: np.ndarray, units: Groups) -> bool:
-    """Return whether each level lies within one unit."""
+    """Return whether there are several units, and each level lies within one."""
     codes = labels.astype(int)
     unit_of_level = np.zeros(codes.max() + 1, int)
     unit_of_level[codes] = units.codes
-    return bool((unit_of_level[codes] == units.codes).all())
+    return len(units.sizes) > 1 and bool((unit_of_level[codes] == units.codes).all())
 
 
 def is_given_time(sample: Sample) -> bool:

@@ -68,13 +68,16 @@ def both_residuals(
     condition: Callable[[Side], Condition] = Condition.from_side,
     regress: Callable[[Condition, Side, np.ndarray | None], Residuals] = Condition.residualize,
 ) -> tuple[Residuals, Residuals, Covariates]:
-    """Return the residuals of X and of Z, and the covariates of the tested rows."""
+    """Return the residuals of X and of Z, and the covariates of the tested rows.
+
+    `raw` holds, for each side, any columns whose residuals are also wanted in their own units, for the groups' gaps.
+    """
     units = sample.groups if sample.timeline is None else None
     shared, rng, found = condition(Side(sample.y, sample.y, units)), np.random.default_rng(seed), []
     sides = list(zip(fixed_effects.for_regressions(sample), raw, strict=True))
     jobs = [
-        (shared if not sample.has_extras(side) and side.groups is units else condition(side), side, further)
-        for side, further in sides
+        (shared if not sample.has_extras(side) and side.groups is units else condition(side), side, own_raw)
+        for side, own_raw in sides
     ]
     # Devices must be sent their work in one order.
     rows = max(len(side.y.values) for side, _ in sides)
@@ -84,10 +87,10 @@ def both_residuals(
         found.append(residuals)
         if len(found) == 1:
             progress("regressing Z on Y")
-    for index, ((side, further), residuals) in enumerate(zip(sides, found, strict=True)):
+    for index, ((side, own_raw), residuals) in enumerate(zip(sides, found, strict=True)):
         if regressor is not None and sample.y.names and not residuals.degenerate:
             widened = _with_predictions(side, regressor, rng)
-            helped = regress(condition(widened), widened, further)
+            helped = regress(condition(widened), widened, own_raw)
             if 1 - helped.regression.r_squared < _CLEARLY_BETTER * (1 - residuals.regression.r_squared):
                 found[index] = helped
     return found[0], found[1], shared.covariates
