@@ -48,5 +48,11 @@ class Variable(NamedTuple):
             self.values[:, kept], tuple(self.categorical[i] for i in kept), tuple(self.names[i] for i in kept)
         )
 
+    def joined(self, other: "Variable") -> "Variable":
+        """Return the variable with the other's columns after its own."""
+        return Variable(
+            np.hstack([self.values, other.values]), self.categorical + other.categorical, self.names + other.names
+        )
+
     def with_indicators(self) -> Float[Array, "rows encoded"]:
         return with_indicators(self.values, classes_of(self.values, self.categorical))

@@ -24,6 +24,7 @@ FEWEST_UNITS = MIN_GROUPS  # of a cell: with fewer, its variance cannot be estim
 FEW_VALUES = 10  # a column of numbers with at most so many values is taken as codes or grades
 _TAIL = 0.025  # of a 95% interval
 _THRESHOLDS = (0.1, 0.25, 0.5, 0.75, 0.9)  # quantiles: the middle sees a shift best, and the ends a change of spread
+_THIRDS = ("its lowest third", "its middle third", "its highest third")
 _MOST_CELLS = 2000  # with more, some are almost always empty
 _PROBED_ROWS = 1000  # enough to show that a column has many values, without sorting it all
 
@@ -179,17 +180,17 @@ def worst_first(cells: Sequence[Cell], margin: float) -> tuple[Cell, ...]:
     return tuple(sorted(cells, key=rank))
 
 
-def compare(
-    query: Query, raw_residuals: RawResiduals | None, margin: float, weights: np.ndarray | None = None
+def _in_classes(
+    query: Query, y: list[Column], raw_residuals: RawResiduals | None, margin: float, weights: np.ndarray | None
 ) -> Comparison:
-    """Return the gaps between Z's groups within Y's classes. `raw_residuals` are used only if Y holds numbers."""
+    """Return the gaps between Z's groups within the classes that the columns `y` make."""
     z = [column for column in as_columns(query.z.values, query.z_levels, query.rows) if column.levels]
     widths = [len(column.levels or ()) for column in z]
     if max(widths, default=0) < 2:
         return Comparison()
-    x, y = as_columns(query.x.values, query.x_levels, query.rows), _class_columns(query)
+    x = as_columns(query.x.values, query.x_levels, query.rows)
     classes = units_of(y) if y else Groups(np.zeros(query.rows, int))
-    is_adjusted, count = len(y) < len(query.y.names), len(classes.sizes) * sum(widths)
+    is_adjusted, count = needs_regression(query), len(classes.sizes) * sum(widths)
     if count > _MOST_CELLS or max(widths) > MOST_GROUPS or max(widths) * query.rows > LARGE_ENTRIES:
         return Comparison(obstacle=f"{count:,} cells of a class and a group are too many to compare; merge some")
     if len(x) > MOST_TARGETS:
@@ -233,3 +234,32 @@ def compare(
         is_stratified=is_stratified,
         is_complete=is_stratified and len(x) == len(z) == 1 and x[0].levels is not None,
     )
+
+
+def _thirds(query: Query, raw_residuals: RawResiduals) -> Column:
+    """Return, as classes, the thirds of the number in Y along which the gaps change most."""
+    x, groups = (values / (values.std(axis=0) + 1e-12) for values in raw_residuals)
+
+    def change(column: Column) -> float:
+        members = (column.values == third for third in range(len(_THIRDS)))
+        return float(np.var([x[rows].T @ groups[rows] / max(rows.sum(), 1) for rows in members], axis=0).sum())
+
+    names = {column.name for column in _class_columns(query)}
+    numbers = (c for c in as_columns(query.y, query.y_levels, query.rows) if c.name not in names)
+    thirds = (Column(c.name, np.digitize(c.values, np.quantile(c.values, [1 / 3, 2 / 3])), _THIRDS) for c in numbers)
+    return max(thirds, key=change)
+
+
+def compare(
+    query: Query, raw_residuals: RawResiduals | None, margin: float, weights: np.ndarray | None = None
+) -> Comparison:
+    """Return the gaps between Z's groups within Y's classes. `raw_residuals` are used only if Y holds numbers."""
+    classes = _class_columns(query)
+    found = _in_classes(query, classes, raw_residuals, margin, weights)
+    is_within = found.cells and all(cell.bound is not None and cell.bound <= margin for cell in found.cells)
+    if is_within and raw_residuals is not None and needs_regression(query):
+        # The gaps are averages along Y's numbers, so a gap that changes its sign can cancel.
+        finer = _in_classes(query, [*classes, _thirds(query, raw_residuals)], raw_residuals, margin, weights).cells
+        if finer and finer[0].least > margin:
+            return found._replace(obstacle=f"the gaps are small on average, but {finer[0]}")
+    return found

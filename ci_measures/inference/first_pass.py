@@ -34,9 +34,7 @@ class FirstPass(Auto):
     @classmethod
     def fit(cls, sample: Sample, draws: int) -> Self:
         """Return the test, after regressing the sample's X, which is the target, on its Z and Y together."""
-        parts = sample.z.values, sample.y
-        values, names = np.hstack([part.values for part in parts]), parts[0].names + parts[1].names
-        labels = parts[0].categorical + parts[1].categorical
+        values, labels, names = sample.z.values.joined(sample.y)
         mean = Additive().fit(values, scaled_targets(sample.x), labels=labels, groups=sample.groups)
 
         def predict_without(name: str) -> np.ndarray:

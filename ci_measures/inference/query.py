@@ -212,4 +212,5 @@ def build(
     elif units is None:
         repeated = repeats.with_equal_y(x_side.values.take(slice(rows)), z_side.values.take(slice(rows)), y)
     levels = _level_names(roles["x"], extra_x), _level_names(roles["z"], extra_z), _level_names(roles["given"])
-    return Query(x_side, z_side, y, units, *levels, dropped, tuple(notes), repeated, timeline=timeline)
+    dates = tuple(index for index, column in enumerate(roles["given"]) if column.measures == "dates")
+    return Query(x_side, z_side, y, units, *levels, dropped, tuple(notes), repeated, timeline=timeline, dates=dates)

@@ -17,7 +17,7 @@ from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.residuals.residualize import Residuals
 
 _CACHE_BYTES = 2**29
-_ENTRY_BYTES_PER_ROW = 1200  # a regression holds about a hundred columns, in double and in single precision
+_ENTRY_BYTES_PER_ROW = 1600  # a regression holds two smoothers of about a hundred columns
 _REGRESSIONS_PER_CONDITION = 8
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from ci_measures.core.variables import Variable
 
 _MOSTLY_TIED = 0.8  # of neighbouring rows. With fewer, a further column could be in order between the ties by chance
+_MOSTLY_IN_ORDER = 0.9  # rises less falls, as a share of all steps; a series with any noise has far less
 _SPLITS_PER_ROOT_ROW = 0.25  # more would follow a series as well as they follow a sorted file
 # In noise variances, times log rows. With less, pieces follow a slow series; with more, they miss a trend's ends.
 _SPLIT_COST = 4.0
@@ -41,6 +42,9 @@ def keys(x: Variable, z: Variable, y: Variable) -> Keys:
         if may_mark_units or (finer := tied & (steps[:, coarsest] == 0)).mean() < _MOSTLY_TIED:
             break
         tied = finer
+    # A number may also be sorted within the levels of columns that are not in the test. Each level then starts anew.
+    for column in np.flatnonzero((np.abs(steps.mean(axis=0)) >= _MOSTLY_IN_ORDER) & ~found[owners] & (owners < 2)):
+        found[owners[column]], tied = True, tied & (steps[:, column] * steps[:, column].sum() >= 0)
     return Keys(found[:2], np.append(0, np.flatnonzero(~tied) + 1))
 
 

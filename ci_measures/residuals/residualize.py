@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ci_measures.core.arrays import Array, LazyRows, joined_columns, matmul, sample_indices
+from ci_measures.core.arrays import Array, LazyRows, joined_columns, matmul
 from ci_measures.core.ridge import with_floor
 from ci_measures.core.scales import centre_and_scale, normal_scores, rescaled, robust_scale, standardize
 from ci_measures.core.variables import Variable
@@ -38,22 +38,20 @@ _LARGEST_FLOOR = 1e4  # of a term's weight, so that all rows can overrule what a
 _SHAPE_WEIGHT = 0.6  # in the effect size, so that for normal data it stays near the partial correlation
 LEADING_LOCATIONS, _LEADING_SHAPES = 4, 2
 _NO_VARIANCE = 1e-10
-_CURVE_ROWS = 3000  # on which the learning curve is measured
 _ATTEMPTS = 2  # the second adds the rows that the first sample's fit missed
 
 
 class FeatureFit(NamedTuple):
-    """The regression of the whitened features, without undersmoothing, on some of its rows."""
+    """The regression of the whitened features, without undersmoothing, on the rows that chose its kernel."""
 
     rows: np.ndarray  # sorted
-    root: np.ndarray  # of the hat matrix
+    y: Variable  # warped
+    smoother: Smoother
     targets: np.ndarray
-    residuals: np.ndarray
 
-    def on(self, rows: np.ndarray, direction: np.ndarray) -> Self:
-        """Return the fit of one combination of the features, on those rows."""
-        places, column = np.searchsorted(self.rows, rows), direction.astype(np.float32)[:, None]
-        return type(self)(rows, self.root[places], self.targets[places] @ column, self.residuals[places] @ column)
+    def along(self, direction: np.ndarray) -> Self:
+        """Return the fit of one combination of the features."""
+        return self._replace(targets=self.targets @ direction[:, None])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +68,7 @@ class Residuals:
     approximations: tuple[str, ...] = ()
     events: np.ndarray | None = None  # for one discrete column, the rows without its commonest value
     expected: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)))  # of the first features
-    feature_fit: FeatureFit = FeatureFit(*np.zeros((4, 0)))  # noqa: RUF009
+    feature_fit: FeatureFit | None = None  # None if the side is exactly a function of Y
     raw: np.ndarray | None = None  # the residuals of further targets, in their own units
 
     @property
@@ -175,12 +173,12 @@ def _saturation(fit: Fit, rows: int) -> float:
     return of_curves + of_levels * _design_effect(fit, rows) / rows
 
 
-def _feature_fit(fit: Fit, rows: np.ndarray, means: np.ndarray, whitening: np.ndarray) -> FeatureFit:
+def _feature_fit(
+    fit: Fit, y_names: tuple[str, ...], rows: np.ndarray, means: np.ndarray, whitening: np.ndarray
+) -> FeatureFit:
     """Return the fit of the whitened features, with the `means` that the first regression removed put back."""
-    targets = fit.targets @ whitening + means @ whitening[: means.shape[1]]
-    kept = sample_indices(len(rows), _CURVE_ROWS)
-    parts = fit.smoother.root[kept], targets[kept], fit.smoother.residuals(targets)[kept]
-    return FeatureFit(rows[kept], *(part.astype(np.float32) for part in parts))
+    y = Variable(fit.covariates.values[:, : len(y_names)], fit.covariates.categorical, y_names)
+    return FeatureFit(rows, y, fit.smoother, fit.targets @ whitening + means @ whitening[: means.shape[1]])
 
 
 def _residualize(
@@ -251,7 +249,7 @@ def _residualize(
         approximations=tuple(approximations),
         events=_events(values[:, 0]) if is_discrete.tolist() == [True] else None,
         expected=expected,
-        feature_fit=_feature_fit(fit, rows, means, whitening),
+        feature_fit=_feature_fit(fit, y_names, rows, means, whitening),
         raw=None if raw is None else further * scales,
     )
 

@@ -120,3 +120,11 @@ def test_a_label_in_a_few_runs_keeps_its_power_and_gets_a_warning(rng):
     label = np.arange(700) // 70 % 2 == 1
     result = ci_test(2 * label + following(rng, 0.8)[0], label, rng.random(700) < 0.5)
     assert result.pvalue < 1e-6 and result.validity_warnings == (ValidityWarning.ORDERED,)
+
+
+def test_a_file_that_is_sorted_within_an_unused_column_keeps_its_power(rng):
+    y, department, z = rng.normal(size=1000), rng.integers(8, size=1000), rng.random(1000) < 0.5
+    x = y + rng.normal(size=1000) + 0.6 * z
+    order = np.lexsort((x, z, department))
+    result = ci_test(x[order], z[order], y[order])
+    assert result.pvalue < 1e-8 and result.time_blocks is None

@@ -190,3 +190,11 @@ def test_a_part_of_y_with_no_known_z_is_never_within(rng, has_classes):
     )
     assert (at_random.verdict, by_y.verdict) == ("within", "inconclusive")
     assert "Z is missing on every row with y=" in by_y.reason
+
+
+@pytest.mark.parametrize("gap, verdict", [(0.0, "within"), (0.2, "inconclusive")])
+def test_a_gap_cannot_hide_by_changing_its_sign_along_a_number(gap, verdict, rng):
+    y, group = rng.normal(size=(10_000, 2)), rng.random(10_000) < 0.1
+    decision = rng.random(10_000) < 0.5 + gap * group * np.sign(y[:, 1])
+    result = cim.ci_test(decision, group, pd.DataFrame(y, columns=["age", "income"]))
+    assert result.verdict == verdict and ("income=its" in result.reason) == bool(gap)

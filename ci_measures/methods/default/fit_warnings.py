@@ -3,8 +3,8 @@
 A false rejection needs errors that the two regressions share, so every rule asks for trouble on both sides.
 """
 
-from ci_measures.methods.default.fixed_effects import is_given_time
-from ci_measures.methods.default.learning_curve import Bias
+from ci_measures.methods.default.conditions import is_given_time
+from ci_measures.methods.default.shared_error import Bias
 from ci_measures.methods.sample import Sample
 from ci_measures.methods.validity import SUSPECT_PVALUE, ValidityWarning
 from ci_measures.residuals.residualize import Residuals

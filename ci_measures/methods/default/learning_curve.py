@@ -21,7 +21,7 @@ from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
 from ci_measures.regression.mixture import likelihood
 from ci_measures.regression.mixture.kernels import NAMES, Coordinates, Metric, Scaling, own_grams, shared_grams
-from ci_measures.residuals.residualize import FeatureFit, Residuals
+from ci_measures.residuals.residualize import FeatureFit
 from ci_measures.system.threads import concurrently
 
 # An error that falls as rows^−β is 1 / (2^β − 1) times what it gains on half of the rows. On a few hundred rows β is
@@ -29,23 +29,20 @@ from ci_measures.system.threads import concurrently
 _REMAINDER, _SLOWEST_REMAINDER = 2.3, 25.0
 _REMAINDER_AT_ROWS = (800, 1500, 4000), (_REMAINDER, 8.0, 12.0)
 _CLEAR_GAIN = 2.5  # standard errors; the larger remainders would turn a smaller gain's noise into a loss of power
-_BLOCK_ROWS = 1000  # the cost grows with their cube
+_BLOCK_ROWS, _MOST_BLOCKS = 1000, 3  # the cost of a block grows with the cube of its rows
 _FEWEST_ROWS = 100  # independent ones; on fewer, the measurement is noisier than the bias
 # Three Newton steps leave the weights that are not called for small. The first two only need to be roughly right.
 _ROWS_OF_STEPS = (600, 600, _BLOCK_ROWS)
 _PROBES = 48  # random vectors, which give a trace of 1,000 terms to a fraction of a percent
 _LEAST_SLACK = 1e-4  # of 1 − leverage, so that single precision can invert the covariance
-_SHOWN_SHARE = 0.05  # a smaller charge hardly moves a p-value
 
 
-class Bias(NamedTuple):
-    covariance: float = 0.0  # in the units of the whitened residuals
-    share: float = 0.0  # of their covariance
-    largest_share: float = 0.0  # the same if the learning curve is as slow as any that has been seen
+class Excess(NamedTuple):
+    """The correlation that is put down to shared error."""
 
-    def describe(self) -> tuple[str, ...]:
-        text = f"{min(self.share, 1):.0%} of the residuals' covariance was put down to the regressions' shared error"
-        return (text,) if self.share >= _SHOWN_SHARE else ()
+    charged: float
+    largest: float  # the same if the curve is as slow as any that has been seen
+    is_falling: bool  # whether more rows would lower the correlation
 
 
 class _Curve(NamedTuple):
@@ -80,18 +77,30 @@ def _weights(grams: np.ndarray, noise: np.ndarray, targets: np.ndarray) -> np.nd
     return weights
 
 
-def _processes(fits: list[FeatureFit], block: Coordinates, earlier: Sequence[_Process]) -> list[_Process]:
+def _on_rows(fit: FeatureFit, rows: np.ndarray) -> list[np.ndarray]:
+    """Return the root of the hat matrix, the targets and the residuals at these rows, in single precision."""
+    places, parts = (
+        np.searchsorted(fit.rows, rows),
+        (fit.smoother.root, fit.targets, fit.smoother.residuals(fit.targets)),
+    )
+    return [part[places].astype(np.float32) for part in parts]
+
+
+def _processes(
+    fits: Sequence[FeatureFit], rows: np.ndarray, block: Coordinates, earlier: Sequence[_Process]
+) -> list[_Process]:
     """Return each side's process on a block. The metric and the weights are learned only if there is no earlier one."""
     shared = shared_grams(block, block)
+    roots, raw_targets, residuals = zip(*(_on_rows(fit, rows) for fit in fits), strict=True)
     if earlier:
         metrics = [process.metric for process in earlier]
     else:
         additive = likelihood.inverse(shared[NAMES.index("rough")] + np.eye(len(shared[0]), dtype=np.float32))
-        metrics = [likelihood.by_relevance(block, additive @ (fit.targets - fit.targets.mean())) for fit in fits]
+        metrics = [likelihood.by_relevance(block, additive @ (own - own.mean())) for own in raw_targets]
 
     def process(side: int) -> _Process:
-        grams, noise = np.stack(shared + own_grams(block, block, metrics[side])), _given_other_rows(fits[side].root)
-        targets = noise @ fits[side].residuals
+        grams, noise = np.stack(shared + own_grams(block, block, metrics[side])), _given_other_rows(roots[side])
+        targets = noise @ residuals[side]
         weights = earlier[side].weights if earlier else _weights(grams, noise, targets)
         precision = likelihood.precision(grams, weights, noise)
         return _Process(metrics[side], weights, precision, precision @ targets)
@@ -113,47 +122,34 @@ def _curve(x: _Process, z: _Process) -> _Curve:
     return _Curve(products[0] / trace / deviations, gains[0] / deviations, gains[1:].std() / np.sqrt(2))
 
 
-def _blocks(x: Residuals, z: Residuals, rows: int, groups: Groups | None) -> list[np.ndarray]:
+def _blocks(fits: Sequence[FeatureFit], rows: int, groups: Groups | None) -> list[np.ndarray]:
     """Return blocks of the rows that both sides kept, with one row to a unit, which a process would memorise."""
-    kept = fixed_generator().permutation(np.intersect1d(x.feature_fit.rows, z.feature_fit.rows))
+    kept = fixed_generator().permutation(np.intersect1d(*(fit.rows for fit in fits)))
     kept = kept[kept < rows]
     if groups is not None:
         kept = kept[np.sort(np.unique(groups.codes[kept], return_index=True)[1])]
-    count = max(len(kept) // _BLOCK_ROWS, 1) if len(kept) >= _FEWEST_ROWS else 0
+    count = np.clip(len(kept) // _BLOCK_ROWS, 1, _MOST_BLOCKS) if len(kept) >= _FEWEST_ROWS else 0
     return [kept[start * _BLOCK_ROWS :][:_BLOCK_ROWS] for start in range(count)]
 
 
-def _most_correlated(x: Residuals, z: Residuals, kinds: tuple[str, str], rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return each side's combination of those kinds of feature, such that the two have the largest covariance."""
-    of_x, of_z = (np.eye(side.values.shape[1])[:, side.columns(kind)] for side, kind in zip((x, z), kinds, strict=True))
-    left, _, right = np.linalg.svd(of_x.T @ (x.values[:rows].T @ z.values[:rows]) @ of_z, full_matrices=False)
-    return of_x @ left[:, 0], of_z @ right[0]
-
-
-def bias(x: Residuals, z: Residuals, kinds: tuple[str, str], covariates: Covariates, groups: Groups | None) -> Bias:
-    """Return the bias along the two sides' most correlated features of those kinds."""
-    n = len(covariates)
-    if not (blocks := _blocks(x, z, n, groups)):
-        return Bias()
-    left, right = _most_correlated(x, z, kinds, n)
-    r, s = x.values[:n] @ left, z.values[:n] @ right
+def excess(
+    fits: Sequence[FeatureFit], r: np.ndarray, s: np.ndarray, covariates: Covariates, groups: Groups | None
+) -> Excess:
+    """Return the excess in the correlation of the residuals `r` and `s`, whose regressions are `fits`."""
+    if not (blocks := _blocks(fits, len(r), groups)):
+        return Excess(0.0, 0.0, False)
     y = covariates.values[np.concatenate(blocks), : covariates.columns].astype(np.float32)
     scaling, observed, curves, processes = Scaling.fit(y, covariates.categorical), [], [], list[_Process]()
     for rows, given in zip(blocks, np.split(y, len(blocks)), strict=True):
-        fits = [x.feature_fit.on(rows, left), z.feature_fit.on(rows, right)]
-        processes = _processes(fits, scaling(given), processes)
+        processes = _processes(fits, rows, scaling(given), processes)
         observed.append(r[rows] @ s[rows] / (np.linalg.norm(r[rows]) * np.linalg.norm(s[rows]) + 1e-300))
         curves.append(_curve(*processes))
     curve = _Curve(*np.mean(curves, axis=0))
-    excess = np.mean(observed) - curve.correlation + _REMAINDER * (curve.gain + curve.standard_error)
+    usual = np.mean(observed) - curve.correlation + _REMAINDER * (curve.gain + curve.standard_error)
     # The measurement is about as noisy as a correlation, and a good regression should not pay for that noise.
-    excess -= len(y) ** -0.5
-    clear_gain = max(curve.gain - _CLEAR_GAIN * curve.standard_error / len(blocks) ** 0.5, 0)
-    units = n if groups is None else len(groups.sizes)
-    remainder = np.interp(units, *_REMAINDER_AT_ROWS)
-    charged, largest = (
-        float(max(excess + (factor - _REMAINDER) * clear_gain, 0) * r.std() * s.std())
-        for factor in (remainder, _SLOWEST_REMAINDER)
-    )
-    covariance = r @ s / n + 1e-300
-    return Bias(charged, charged / covariance, largest / covariance)
+    usual -= len(y) ** -0.5
+    standard_error = curve.standard_error / len(blocks) ** 0.5
+    clear_gain = max(curve.gain - _CLEAR_GAIN * standard_error, 0)
+    remainder = np.interp(len(r) if groups is None else len(groups.sizes), *_REMAINDER_AT_ROWS)
+    charged, largest = (float(usual + (factor - _REMAINDER) * clear_gain) for factor in (remainder, _SLOWEST_REMAINDER))
+    return Excess(charged, largest, curve.gain > standard_error)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ci_measures.core.scales import standardize
 from ci_measures.core.variables import Variable
-from ci_measures.methods.default import fixed_effects
+from ci_measures.methods.default import conditions
 from ci_measures.methods.regressions import SideRegression
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.additive.covariates import Covariates
@@ -46,10 +46,9 @@ def scaled_targets(side: Side) -> np.ndarray:
 
 def offering(side: Side, predictions: np.ndarray, source: str) -> Side:
     """Return the side with predictions of it as further columns of Y, for its learner to use or ignore."""
-    offered, y = principal_components(predictions, _OFFERED_PREDICTIONS), side.y
+    offered = principal_components(predictions, _OFFERED_PREDICTIONS)
     names = tuple(f"{source}[{i}]" for i in range(offered.shape[1]))
-    widened = Variable(np.hstack([y.values, offered]), y.categorical + (False,) * len(names), y.names + names)
-    return dataclasses.replace(side, y=widened)
+    return dataclasses.replace(side, y=side.y.joined(Variable(offered, (False,) * len(names), names)))
 
 
 def _with_predictions(side: Side, regressor: Any, rng: np.random.Generator) -> Side:
@@ -74,9 +73,13 @@ def both_residuals(
     """
     units = sample.groups if sample.timeline is None else None
     shared, rng, found = condition(Side(sample.y, sample.y, units)), np.random.default_rng(seed), []
-    sides = list(zip(fixed_effects.for_regressions(sample), raw, strict=True))
+    sides = list(zip(conditions.for_regressions(sample), raw, strict=True))
     jobs = [
-        (shared if not sample.has_extras(side) and side.groups is units else condition(side), side, own_raw)
+        (
+            shared if side.y.values.shape == sample.y.values.shape and side.groups is units else condition(side),
+            side,
+            own_raw,
+        )
         for side, own_raw in sides
     ]
     # Devices must be sent their work in one order.

@@ -13,8 +13,8 @@ import numpy as np
 from ci_measures.core.arrays import lazy_products, squared_lengths
 from ci_measures.features import row_blocks
 from ci_measures.methods import nulls, tails
-from ci_measures.methods.default import learning_curve, rare
-from ci_measures.methods.default.learning_curve import Bias
+from ci_measures.methods.default import rare, shared_error
+from ci_measures.methods.default.shared_error import Bias
 from ci_measures.methods.default.sides import Condition
 from ci_measures.methods.default.weights import Weights, y_weights
 from ci_measures.methods.report import Kernels
@@ -191,9 +191,12 @@ def run(
     # any shapes that the evidence rests on. The leading features are weighted along Y, so they have no one curve.
     kinds, done = ("location", "location"), [("leading", "leading")]
     while is_charged and found.pvalue <= SUSPECT_PVALUE and kinds not in done:
-        bias = Bias(*map(max, bias, learning_curve.bias(x, z, kinds, covariates, groups)))
+        for estimate in shared_error.estimates(x, z, kinds, covariates, groups):
+            bias = Bias(*map(max, bias, estimate))
+            if (found := statistics.test(bias.covariance)).pvalue > SUSPECT_PVALUE:
+                break
         done.append(kinds)
-        found, kinds = statistics.test(bias.covariance), statistics.strongest(bias.covariance)
+        kinds = statistics.strongest(bias.covariance)
     matched = None if groups and groups.reach else rare.pvalue(x, z, len(covariates), groups, rng)
     if matched is not None:
         smaller = max(min(matched, found.pvalue), tails.SMALLEST)

@@ -39,3 +39,11 @@ def test_a_code_whose_value_is_a_side_marks_no_units(rng):
     codes = rng.integers(100, size=1500)
     effect = rng.normal(size=100)[codes]
     assert ci_test(effect + rng.normal(size=1500), effect, codes).pvalue == 1
+
+
+@pytest.mark.parametrize("day", ["is_month_start", "is_month_end"])
+def test_a_day_of_the_month_is_no_dependence_given_the_date(day, rng):
+    dates, (a, b) = pd.Series(pd.date_range("2021", periods=1095)), rng.normal(size=(2, 1095))
+    spike = 3.0 * getattr(dates.dt, day)
+    null, linked = (ci_test(spike + a, spike + b + slope * a, dates) for slope in (0, 0.2))
+    assert null.pvalue > 0.01 and linked.pvalue < 1e-3

@@ -79,3 +79,9 @@ def test_good_regressions_pay_almost_nothing(grouped, rng):
 @pytest.mark.parametrize("name", ["parity", "shells"])
 def test_a_function_that_nothing_learns_is_reported(name, rng):
     assert ci_test(*laws.HOSTILE[name](rng, 400, False)).validity_warnings == (ValidityWarning.SIMILAR_NEIGHBOURS,)
+
+
+def test_other_learners_find_the_shared_error_that_the_curve_misses():
+    x, z, y = laws.HOSTILE["network"](np.random.default_rng(0), 4000, False)  # by the curve alone, p is about 10⁻⁸
+    result = ci_test(x, z, y)
+    assert result.pvalue > 0.01 and is_charged(result)

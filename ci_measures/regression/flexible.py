@@ -1,0 +1,91 @@
+"""A small network and boosted trees, which can follow interactions that a sum of kernels misses.
+
+Both predict each row from the other folds. They run in NumPy, since a compilation would take longer than a fit. They
+are regularised only lightly: their predictions are used for their low bias, and their noise averages out.
+"""
+
+import itertools
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ci_measures.core.arrays import fixed_generator
+
+_WIDTHS = (32, 32)  # one hidden layer cannot follow a maximum
+_STEPS, _BATCH_ROWS = 600, 128  # half as many steps find a quarter less, and twice as many little more
+_RATE, _WARM_UP_STEPS = 0.03, 30
+_DECAYS = (0.9, 0.99)  # of Adam's two moments
+_SQUARED_PENALTY, _ABSOLUTE_PENALTY = 0.3, 0.2  # on the weights, against the sum of the squared errors
+
+_TREES, _DEPTH, _SHRINKAGE = 15, 6, 0.4  # a few deep trees find as much as many shallow ones, and sooner
+_BINS = 64  # of each column's ranks
+_PRIOR_ROWS = 3  # rows of zeros that are added to each leaf
+
+
+def _activations(layers: list[np.ndarray], inputs: np.ndarray) -> list[np.ndarray]:
+    """Return the inputs of each layer, and then the outputs."""
+    values = [inputs]
+    for weights in layers[:-1]:
+        values.append(np.maximum(values[-1] @ weights, 0))
+    return [*values, values[-1] @ layers[-1]]
+
+
+def _gradients(layers: list[np.ndarray], inputs: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
+    """Return the gradient of half the mean squared error, for each layer."""
+    *values, outputs = _activations(layers, inputs)
+    errors, gradients = (outputs - targets) / targets.shape[1], []
+    for weights, below in zip(layers[:0:-1], values[:0:-1], strict=True):
+        gradients.append(below.mT @ errors)
+        errors = (errors @ weights.mT) * (below > 0)
+    return [inputs.mT @ errors, *gradients[::-1]]
+
+
+def network(
+    inputs: Float[np.ndarray, "rows columns"], targets: Float[np.ndarray, " rows"], folds: Int[np.ndarray, " rows"]
+) -> Float[np.ndarray, " rows"]:
+    """Return the predictions of ReLU networks, one for each fold, which Adam trains side by side."""
+    rng, rows, count = fixed_generator(), len(targets), folds.max() + 1
+    centre, scale = targets.mean(), targets.std() + 1e-12
+    inputs = np.column_stack([inputs, np.ones(rows)]).astype(np.float32)  # the constant stands in for every bias
+    targets = ((targets[:, None] - centre) / scale).astype(np.float32)
+    shapes = itertools.pairwise((inputs.shape[1], *_WIDTHS, 1))
+    layers = [rng.standard_normal((count, *shape), np.float32) / (2 * shape[0]) ** 0.5 for shape in shapes]
+    moments = [np.zeros((2, *weights.shape), np.float32) for weights in layers]
+    batches = [rng.choice(np.flatnonzero(folds != fold), (_STEPS, _BATCH_ROWS)) for fold in range(count)]
+    for step, batch in enumerate(np.stack(batches, axis=1), start=1):
+        rate = _RATE * min(step / _WARM_UP_STEPS, 1, 2 * (1 - step / _STEPS)) * (1 - _DECAYS[1] ** step) ** 0.5
+        gradients = _gradients(layers, inputs[batch], targets[batch])
+        for weights, gradient, (mean, square) in zip(layers, gradients, moments, strict=True):
+            gradient += _SQUARED_PENALTY / rows * weights + _ABSOLUTE_PENALTY / rows * np.sign(weights)
+            mean += (1 - _DECAYS[0]) * (gradient - mean)
+            square += (1 - _DECAYS[1]) * (gradient**2 - square)
+            weights -= rate * mean / (np.sqrt(square) + 1e-7)
+    return centre + scale * _activations(layers, inputs[None])[-1][folds, np.arange(rows), 0]
+
+
+def _tree(bins: np.ndarray, targets: np.ndarray, training: np.ndarray) -> np.ndarray:
+    """Return every row's prediction by a tree that is grown on the `training` rows, one level at a time."""
+    (rows, columns), nodes = bins.shape, np.zeros(len(bins), int)
+    cells, repeated = bins[training] + _BINS * np.arange(columns), np.repeat(targets[training], columns)
+    for depth in range(_DEPTH):
+        keys, shape = (cells + _BINS * columns * nodes[training, None]).ravel(), (2**depth, columns, _BINS)
+        sums, counts = (np.bincount(keys, v, np.prod(shape)).reshape(shape).cumsum(axis=2) for v in (repeated, None))
+        gains = sums**2 / (counts + _PRIOR_ROWS)
+        gains += (sums[..., -1:] - sums) ** 2 / (counts[..., -1:] - counts + _PRIOR_ROWS)
+        column, edge = np.divmod(gains.reshape(len(gains), -1).argmax(axis=1), _BINS)
+        nodes = 2 * nodes + (bins[np.arange(rows), column[nodes]] > edge[nodes])
+    sums, counts = (np.bincount(nodes[training], v, 2**_DEPTH) for v in (targets[training], None))
+    return (sums / (counts + _PRIOR_ROWS))[nodes]
+
+
+def boosted_trees(
+    inputs: Float[np.ndarray, "rows columns"], targets: Float[np.ndarray, " rows"], folds: Int[np.ndarray, " rows"]
+) -> Float[np.ndarray, " rows"]:
+    """Return the predictions of gradient-boosted trees."""
+    edges = np.quantile(inputs, np.arange(1, _BINS) / _BINS, axis=0)
+    bins = np.column_stack(list(map(np.searchsorted, edges.T, inputs.T)))
+    predictions = np.full((folds.max() + 1, len(targets)), targets.mean(), float)
+    for fold, predicted in enumerate(predictions):
+        for _ in range(_TREES):
+            predicted += _SHRINKAGE * _tree(bins, targets - predicted, np.flatnonzero(folds != fold))
+    return predictions[folds, np.arange(len(targets))]
