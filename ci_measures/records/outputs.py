@@ -5,6 +5,7 @@ for an output.
 """
 
 import contextlib
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ci_measures.records import migrations
 from ci_measures.system.files import digest, replacing
 
 LEDGER = "outputs.sha256"  # not hidden, or copying the folder's files would leave it behind
+_COPIES = "before-upgrade"
 
 
 def _entry(name: str, contents: Path) -> str:
@@ -29,6 +31,9 @@ def begin(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / LEDGER).exists():
         entries = _entries(folder)
+        for name in migrations.unlisted_outputs(folder):  # nothing shows whether a user has edited these
+            (folder / _COPIES / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(folder / name, folder / _COPIES / name)
         with replacing(folder / LEDGER) as scratch:
             scratch.write_text(entries, encoding="utf-8")
 

@@ -2,10 +2,10 @@
 
 import contextlib
 import logging
-import shutil
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from flax import nnx
@@ -18,6 +18,7 @@ from ci_measures.training.step import State, initial, trained_model
 
 _logger = logging.getLogger(__name__)
 _KEPT = 2  # so that one is left if the newest is damaged
+_WRITTEN = {"_CHECKPOINT_METADATA", "commit_success.txt", "state"}  # what Orbax puts in a step's folder
 
 
 class Unreadable(ValueError):
@@ -67,7 +68,7 @@ def final_model(workdir: Path, last_step: int, model: nnx.Module) -> nnx.Module:
 
 
 def resume(workdir: Path, like: State) -> State | None:
-    """Return the latest state that can be read, and then delete any later checkpoints, which are damaged."""
+    """Return the latest state that can be read, and then set aside any later checkpoints, which are damaged."""
     failures: dict[int, Unreadable] = {}
     for step in steps(workdir):
         try:
@@ -78,19 +79,33 @@ def resume(workdir: Path, like: State) -> State | None:
         multihost_utils.sync_global_devices("checkpoint read")
         if jax.process_index() == 0:
             for damaged in failures:
-                _logger.warning("Warning: the checkpoint of step %d is damaged, and will be made again", damaged)
-                shutil.rmtree(_folder(workdir) / str(damaged))
-        multihost_utils.sync_global_devices("damaged checkpoints removed")
+                aside = Path(tempfile.mkdtemp(prefix="damaged-checkpoint-", dir=workdir), str(damaged))
+                (_folder(workdir) / str(damaged)).rename(aside)
+                _logger.warning("Warning: the checkpoint of step %d is damaged, and was moved to %s", damaged, aside)
+        multihost_utils.sync_global_devices("damaged checkpoints moved")
         return state
     if failures:
         raise Unreadable(f"{failures[max(failures)]}. No earlier one can be read: choose another --workdir")
     return None
 
 
+class _Preserved(NamedTuple):
+    """Orbax's preservation policy: keep the latest checkpoints, and any in whose folder a user has put a file."""
+
+    folder: Path
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        latest = sorted(checkpoint.step for checkpoint in checkpoints)[-_KEPT:]
+        return [
+            saved.step in latest or any(path.name not in _WRITTEN for path in self.folder.glob(f"{saved.step}/*"))
+            for saved in checkpoints
+        ]
+
+
 @contextlib.contextmanager
 def writer(workdir: Path) -> Iterator[Callable[[int, State], object]]:
     """Yield a function that saves the state of a step."""
-    policy = ocp.training.preservation_policies.LatestN(_KEPT)
+    policy = _Preserved(_folder(workdir))
     with ocp.training.Checkpointer(_folder(workdir), preservation_policy=policy, cleanup_tmp_directories=True) as saved:
         # The state is replicated, and Orbax writes NumPy's arrays in half the time of JAX's.
         yield lambda step, state: saved.save(step, sharding.local(_named(state)), force=True)

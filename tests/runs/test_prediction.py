@@ -135,7 +135,19 @@ def test_a_truncated_checkpoint_is_named_and_made_again(pattern):
     with pytest.raises(ValueError, match=r"checkpoints/40 is damaged"):
         predict("run", "data.csv")
     Path("run/summary.json").unlink()
+    Path("run/checkpoints/40/notes.txt").write_text("mine")
     assert train_and_evaluate(CONFIG, "run") == json.loads(summary) and predict("run", "data.csv").equals(before)
+    assert [path.read_text() for path in Path("run").glob("damaged-checkpoint-*/40/notes.txt")] == ["mine"]
+
+
+def test_a_checkpoint_that_holds_a_users_file_is_kept():
+    def annotate(line):
+        for folder in Path("noted").glob("checkpoints/0"):
+            (folder / "notes.txt").write_text("mine")
+
+    train_and_evaluate(CONFIG | {"checkpoint_every": 10, "log_every": 5}, "noted", callback=annotate)
+    assert {path.name for path in Path("noted/checkpoints").iterdir()} == {"0", "30", "40"}
+    assert Path("noted/checkpoints/0/notes.txt").read_text() == "mine"
 
 
 def test_checkpoints_are_kept_if_none_can_be_read():
