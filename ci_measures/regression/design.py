@@ -130,7 +130,9 @@ def times_triangle(design: Design, triangle: Design) -> Design:
     """Return `design @ triangle`, for an upper triangle such as `inverse_root` gives."""
     if isinstance(triangle, Bordered):
         entries = design.entries * triangle.entries[design.codes]
-        return Bordered(design.codes, entries, design.levels, design @ triangle.dense)
+        of_levels, rest = np.split(triangle.dense, [design.levels])
+        dense = times_triangle(design.dense, rest) + design.entries[:, None] * of_levels[design.codes]
+        return Bordered(design.codes, entries, design.levels, dense)
     if len(triangle) <= _PANEL or sharding.is_accelerated(len(design) * triangle.size):
         return sharding.large_product(design, triangle)
     product = np.empty(design.shape)
