@@ -22,6 +22,7 @@ from ci_measures.kernels.base import Kernel, as_float, describe, listed
 from ci_measures.kernels.defaults import default_kernel
 from ci_measures.methods import diagnostics, effect, row_order, split_rule
 from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
+from ci_measures.methods.default.conditions import is_given_time
 from ci_measures.methods.default.sides import Condition
 from ci_measures.methods.default.weights import y_weights
 from ci_measures.methods.regressions import SideFit, SideRegression
@@ -103,7 +104,7 @@ class Published(BuiltIn):
     def _warnings(self, sample: Sample, evidence: Evidence, misfits: list[float]) -> tuple[ValidityWarning, ...]:
         if evidence.split.in_sample(sample):
             return (ValidityWarning.IN_SAMPLE,)
-        return diagnostics.poor_regressions(misfits)
+        return (ValidityWarning.GIVEN_TIME,) if is_given_time(sample) else diagnostics.poor_regressions(misfits)
 
     def _residuals(self, sample: Sample, evidence: Evidence, rng: Rng) -> list[np.ndarray]:
         """Return both sides' residuals, which the effect size needs even where the statistic does not."""

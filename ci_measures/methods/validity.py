@@ -42,6 +42,7 @@ class ValidityWarning(enum.StrEnum):
     LARGE_BIAS = f"{_POOR}an error that they share may explain most of the residuals' covariance. {_MORE_ROWS}"
     POOR_REGRESSIONS = f"{_POOR}neighbouring rows have similar residuals. {_THE_DEFAULT}"
     IN_SAMPLE = f"{_OPENING}the regressions were fitted on the rows that are tested. {_THE_DEFAULT}"
+    GIVEN_TIME = f"{_OPENING}this test cannot fit the effect of a time that it is given. Use method='auto'."
     ONE_REGRESSION = f"{_OPENING}CIRCE has one regression, whose error alone can make it reject. {_THE_DEFAULT}"
 
     __repr__ = str.__repr__

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import scipy.signal
 
-from ci_measures import ci_test
+from ci_measures import ValidityWarning, ci_test
 
 pytestmark = pytest.mark.usefixtures("unchecked_shapes")
 
@@ -47,3 +47,10 @@ def test_a_day_of_the_month_is_no_dependence_given_the_date(day, rng):
     spike = 3.0 * getattr(dates.dt, day)
     null, linked = (ci_test(spike + a, spike + b + slope * a, dates) for slope in (0, 0.2))
     assert null.pvalue > 0.01 and linked.pvalue < 1e-3
+
+
+@pytest.mark.parametrize("method", ["splitkci", "kci", "rbpt2"])
+def test_a_published_test_says_that_it_cannot_fit_a_given_time(method, rng):
+    days = np.arange(730)
+    x, z = 2 * np.sin(2 * np.pi * days / 90) + rng.normal(size=(2, 730))
+    assert ci_test(x, z, days, time=days, method=method).validity_warnings == (ValidityWarning.GIVEN_TIME,)
