@@ -26,7 +26,7 @@ class Effect(NamedTuple):
     interval: tuple[float, float]
     by_row: np.ndarray  # their mean is the squared size
     rows: np.ndarray | slice = slice(None)  # which of the sample's rows those are
-    is_linear: bool = False  # whether a side's kernel is, so that other dependence goes unmeasured
+    is_linear: bool = False  # whether a side's kernel is linear, so that other dependence goes unmeasured
 
 
 class RawResiduals(NamedTuple):

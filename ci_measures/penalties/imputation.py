@@ -57,7 +57,7 @@ def _numbers_and_indicators(rows: FitRows) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _unit_norm(values: np.ndarray) -> np.ndarray:
-    """Return the values centred, and design to a mean squared norm of 1."""
+    """Return the values centred, and scaled to a mean squared norm of 1."""
     centred = values - values.mean(axis=0)
     return centred / (np.sqrt((centred**2).sum(axis=1).mean()) or 1)
 
@@ -124,7 +124,7 @@ def _donors(inputs: np.ndarray, z: FitRows, known: np.ndarray, y: FitRows, rng: 
     # Pixels and embeddings are best left on their common scale, and a table's columns are best standardised.
     designs = [np.hstack([_unit_norm(values), given]) for values in (inputs, _standardised(inputs))]
     predicted = _predicted(designs, known, targets, rng)
-    # Distances in Y are design by the prediction's error. So if the inputs predict Z badly, donors have the same Y.
+    # Distances in Y are scaled by the prediction's error. So if the inputs predict Z badly, donors have the same Y.
     # If they predict it well, a class with few labels can borrow from the other classes.
     error = np.sqrt(((predicted[known] - targets) ** 2).sum(axis=1).mean())
     points = np.hstack([predicted + _JITTER * rng.normal(size=predicted.shape), error * y_numbers, error * y_classes])

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from ci_measures.core.arrays import fixed_generator
 
 _WIDTHS = (32, 32)  # one hidden layer cannot follow a maximum
-_STEPS, _BATCH_ROWS = 600, 128  # half as many steps find a quarter less, and twice as many little more
+_STEPS, _BATCH_ROWS = 600, 128  # half as many steps find a quarter less
 _RATE, _WARM_UP_STEPS = 0.03, 30
 _DECAYS = (0.9, 0.99)  # of Adam's two moments
 _SQUARED_PENALTY, _ABSOLUTE_PENALTY = 0.3, 0.2  # on the weights, against the sum of the squared errors

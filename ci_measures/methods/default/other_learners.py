@@ -20,7 +20,7 @@ from ci_measures.system.threads import concurrently
 _USUAL_RATIO, _LARGEST_RATIO = 1.5, 4.0
 _ALLOWANCE = 2.0  # standard errors that are not charged, so that a good regression does not pay for noise
 _LEARNERS = (flexible.network, flexible.boosted_trees)
-_FOLDS = 3  # five find a tenth more, in twice the time
+_FOLDS = 3  # five, with longer training, find a fifth more in twice the time
 _MOST_LEVELS, _MOST_INPUTS = 16, 64  # the time grows with the inputs, and rarer levels have too few rows to interact
 
 

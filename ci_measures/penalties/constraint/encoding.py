@@ -1,4 +1,4 @@
-"""Encodes columns of numbers and class labels as one standardised matrix, and normality regressions on that matrix."""
+"""Encodes columns of numbers and class labels as one standardised matrix, and fits regressions on that matrix."""
 
 from typing import Any, Self
 

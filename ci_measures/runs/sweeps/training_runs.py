@@ -31,7 +31,7 @@ def _check_unchanged_data(jobs: Sequence[Job]) -> None:
     records: dict[str, dict[str, Any]] = {}
     for _, config, workdir in jobs:
         if (workdir / "model.json").exists() and "data_sha256" in run_folder.read(workdir / "model.json"):
-            # A file is read once for each split, but a user's function may look at the with_added config.
+            # A file is read once for each split, but a user's function may look at the whole config.
             is_file = config.task.name in FILE_TASKS
             settings = (config.task, config.seed, config.regularizer.criterion) if is_file else config
             key = repr((settings, sorted(migrations.missing_fields(config, workdir))))
