@@ -50,6 +50,8 @@ class Variable(NamedTuple):
 
     def joined(self, other: "Variable") -> "Variable":
         """Return the variable with the other's columns after its own."""
+        if not other.names:  # which copies nothing
+            return self
         return Variable(
             np.hstack([self.values, other.values]), self.categorical + other.categorical, self.names + other.names
         )

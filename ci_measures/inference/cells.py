@@ -24,7 +24,7 @@ FEWEST_UNITS = MIN_GROUPS  # of a cell: with fewer, its variance cannot be estim
 FEW_VALUES = 10  # a column of numbers with at most so many values is taken as codes or grades
 _TAIL = 0.025  # of a 95% interval
 _THRESHOLDS = (0.1, 0.25, 0.5, 0.75, 0.9)  # quantiles: the middle sees a shift best, and the ends a change of spread
-_THIRDS = ("its lowest third", "its middle third", "its highest third")
+_EDGES = (0, 10, 35, 65, 90, 100)  # percentiles that divide a number in Y into parts; rules often change at its ends
 _MOST_CELLS = 2000  # with more, some are almost always empty
 _PROBED_ROWS = 1000  # enough to show that a column has many values, without sorting it all
 
@@ -236,18 +236,19 @@ def _in_classes(
     )
 
 
-def _thirds(query: Query, raw_residuals: RawResiduals) -> Column:
-    """Return, as classes, the thirds of the number in Y along which the gaps change most."""
+def _parts(query: Query, raw_residuals: RawResiduals) -> Column:
+    """Return, as classes, the parts of the number in Y along which the gaps change most."""
     x, groups = (values / (values.std(axis=0) + 1e-12) for values in raw_residuals)
+    labels, overall = tuple(f"its percentiles {a} to {b}" for a, b in itertools.pairwise(_EDGES)), x.T @ groups / len(x)
 
     def change(column: Column) -> float:
-        members = (column.values == third for third in range(len(_THIRDS)))
-        return float(np.var([x[rows].T @ groups[rows] / max(rows.sum(), 1) for rows in members], axis=0).sum())
+        members = (column.values == part for part in np.unique(column.values))
+        return sum(((x[rows].T @ groups[rows] - rows.sum() * overall) ** 2).sum() / rows.sum() for rows in members)
 
     names = {column.name for column in _class_columns(query)}
     numbers = (c for c in as_columns(query.y, query.y_levels, query.rows) if c.name not in names)
-    thirds = (Column(c.name, np.digitize(c.values, np.quantile(c.values, [1 / 3, 2 / 3])), _THIRDS) for c in numbers)
-    return max(thirds, key=change)
+    divided = (Column(c.name, np.digitize(c.values, np.percentile(c.values, _EDGES[1:-1])), labels) for c in numbers)
+    return max(divided, key=change)
 
 
 def compare(
@@ -258,8 +259,8 @@ def compare(
     found = _in_classes(query, classes, raw_residuals, margin, weights)
     is_within = found.cells and all(cell.bound is not None and cell.bound <= margin for cell in found.cells)
     if is_within and raw_residuals is not None and needs_regression(query):
-        # The gaps are averages along Y's numbers, so a gap that changes its sign can cancel.
-        finer = _in_classes(query, [*classes, _thirds(query, raw_residuals)], raw_residuals, margin, weights).cells
-        if finer and finer[0].least > margin:
-            return found._replace(obstacle=f"the gaps are small on average, but {finer[0]}")
+        # The gaps are averages along Y's numbers, which hide a gap that changes its sign or holds on few rows.
+        finer = _in_classes(query, [*classes, _parts(query, raw_residuals)], raw_residuals, margin, weights).cells
+        if large := [cell for cell in finer if cell.least > 0 and abs(cell.gap or 0) > margin]:
+            return found._replace(obstacle=f"the gaps are small on average, but {max(large, key=lambda c: c.least)}")
     return found

@@ -13,7 +13,7 @@ from ci_measures.data.tables import columns as tables
 from ci_measures.data.tables import frames, spellings
 from ci_measures.data.tables.columns import Column, as_variable
 from ci_measures.data.units import MIN_GROUPS, as_time, as_unit, units_of
-from ci_measures.inference import repeats
+from ci_measures.inference import dates, repeats
 from ci_measures.inference.repeats import Repeats
 from ci_measures.inference.round_off import without_round_off
 from ci_measures.methods.sample import Sample, Side, check_rows
@@ -212,5 +212,7 @@ def build(
     elif units is None:
         repeated = repeats.with_equal_y(x_side.values.take(slice(rows)), z_side.values.take(slice(rows)), y)
     levels = _level_names(roles["x"], extra_x), _level_names(roles["z"], extra_z), _level_names(roles["given"])
-    dates = tuple(index for index, column in enumerate(roles["given"]) if column.measures == "dates")
-    return Query(x_side, z_side, y, units, *levels, dropped, tuple(notes), repeated, timeline=timeline, dates=dates)
+    calendar = dates.calendar(roles["given"])
+    return Query(
+        x_side, z_side, y, units, *levels, dropped, tuple(notes), repeated, timeline=timeline, calendar=calendar
+    )

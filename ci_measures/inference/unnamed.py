@@ -43,7 +43,8 @@ def _in_time(query: Query, period: int) -> Query:
     x, z = (Side(side.values.take(order), side.y.take(order), units) for side in (query.x, query.z))
     note = _TIMED.format(f", and rows that are {period:,} apart as one series" if period > 1 else "")
     timeline = serial.Timeline.from_times(order // period, units)
-    return dataclasses.replace(query, x=x, z=z, y=x.y, groups=units, timeline=timeline, notes=(note, *query.notes))
+    calendar, notes = query.calendar and query.calendar.take(order), (note, *query.notes)
+    return dataclasses.replace(query, x=x, z=z, y=x.y, groups=units, timeline=timeline, calendar=calendar, notes=notes)
 
 
 def run_once(test: Method, query: Query, seed: int, progress: Progress = lambda _: None) -> tuple[Query, Report]:

@@ -52,11 +52,12 @@ def _row_factor(measure: _Measure, margin: float) -> float:
 def _rows_needed(rows: int, measures: list[_Measure], small: list[Cell], margin: float) -> int | None:
     """Return the rows needed, to two digits. One measure settles "beyond", and it takes all to settle "within"."""
     above = [_row_factor(measure, margin) for measure in measures if measure.least > 0 and measure.size > margin]
-    if not above and any(not cell.rows for cell in small):
+    below = [_row_factor(measure, margin) for measure in measures if measure.most > margin]
+    # With so many units, a rate of a half is known to half the margin. Nothing says when an empty cell would fill.
+    below += [(2 / margin) ** 2 / cell.units if cell.units else math.inf for cell in small]
+    needed = rows * max(min(above) if above else max(below), 1.5)  # a smaller step would be lost in the noise
+    if math.isinf(needed):
         return None
-    growths = [_row_factor(measure, margin) for measure in measures if measure.most > margin]
-    growths += [(2 / margin) ** 2 / cell.units for cell in small]  # a rate of a half is then known to half the margin
-    needed = rows * max(min(above) if above else max(growths), 1.5)  # a smaller step would be lost in the noise
     return round(math.ceil(needed), 1 - int(math.log10(needed)))
 
 

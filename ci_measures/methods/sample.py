@@ -41,7 +41,7 @@ class Sample:
     y: Variable
     groups: Groups | None
     timeline: Timeline | None = dataclasses.field(default=None, kw_only=True)
-    dates: tuple[int, ...] = dataclasses.field(default=(), kw_only=True)  # Y's columns of seconds since 1970
+    calendar: Variable | None = dataclasses.field(default=None, kw_only=True)  # the weekdays and so on of Y's dates
     groups_are_inferred: bool = dataclasses.field(default=False, kw_only=True)
 
     @property

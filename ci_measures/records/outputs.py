@@ -6,6 +6,7 @@ for an output.
 
 import contextlib
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from ci_measures.records import migrations
 from ci_measures.system.files import digest, replacing
 
 LEDGER = "outputs.sha256"  # not hidden, or copying the folder's files would leave it behind
-_COPIES = "before-upgrade"
 
 
 def _entry(name: str, contents: Path) -> str:
@@ -31,9 +31,11 @@ def begin(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / LEDGER).exists():
         entries = _entries(folder)
-        for name in migrations.unlisted_outputs(folder):  # nothing shows whether a user has edited these
-            (folder / _COPIES / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(folder / name, folder / _COPIES / name)
+        if names := migrations.unlisted_outputs(folder):  # nothing shows whether a user has edited these
+            copies = Path(tempfile.mkdtemp(prefix="before-upgrade-", dir=folder))
+            for name in names:
+                (copies / name).parent.mkdir(exist_ok=True)
+                shutil.copy2(folder / name, copies / name)
         with replacing(folder / LEDGER) as scratch:
             scratch.write_text(entries, encoding="utf-8")
 

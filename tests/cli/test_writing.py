@@ -56,7 +56,8 @@ def test_a_sweep_replaces_only_its_own_results(capsys):
     assert "which is an input" in capsys.readouterr().err
     Path("outputs.sha256").unlink()  # as an earlier release left it
     Path("results.csv").write_text(annotated := Path("results.csv").read_text() + "my note\n")
-    assert main([*sweep, "--workdir=."]) == 0 and Path("before-upgrade/results.csv").read_text() == annotated
+    assert main([*sweep, "--workdir=."]) == 0
+    assert [path.read_text() for path in Path().glob("before-upgrade-*/results.csv")] == [annotated]
     Path("results.csv").write_text(edited := Path("results.csv").read_text().replace("ok", "good"))
     assert main([*sweep, "--workdir=."]) == 1 and Path("results.csv").read_text() == edited
 

@@ -192,6 +192,20 @@ def test_a_part_of_y_with_no_known_z_is_never_within(rng, has_classes):
     assert "Z is missing on every row with y=" in by_y.reason
 
 
+def test_empty_cells_beside_a_large_effect_ask_for_a_finite_number_of_rows(rng):
+    job, city, group = rng.integers(40, size=500), rng.integers(5, size=500), rng.random(500) < 0.5
+    given = pd.DataFrame({"job": job, "city": city}, dtype="category")
+    result = cim.ci_test(rng.normal(size=500) + 0.4 * group, group, given)
+    assert any(not cell.rows for cell in result.cells) and result.effect_size > 0.1
+    assert result.verdict == "inconclusive" and result.rows_needed > 500
+
+
+def test_a_gap_at_the_end_of_a_number_is_not_within(rng):
+    (y, noise), group = rng.normal(size=(2, 5000)), rng.random(5000) < 0.5
+    result = cim.ci_test((0.3 * y + noise > 0) & ~(group & (y > 1.75)), group, y)
+    assert result.verdict == "inconclusive" and "percentiles 90 to 100" in result.reason
+
+
 @pytest.mark.parametrize("gap, verdict", [(0.0, "within"), (0.2, "inconclusive")])
 def test_a_gap_cannot_hide_by_changing_its_sign_along_a_number(gap, verdict, rng):
     y, group = rng.normal(size=(10_000, 2)), rng.random(10_000) < 0.1

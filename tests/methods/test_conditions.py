@@ -41,12 +41,33 @@ def test_a_code_whose_value_is_a_side_marks_no_units(rng):
     assert ci_test(effect + rng.normal(size=1500), effect, codes).pvalue == 1
 
 
-@pytest.mark.parametrize("day", ["is_month_start", "is_month_end"])
-def test_a_day_of_the_month_is_no_dependence_given_the_date(day, rng):
-    dates, (a, b) = pd.Series(pd.date_range("2021", periods=1095)), rng.normal(size=(2, 1095))
-    spike = 3.0 * getattr(dates.dt, day)
-    null, linked = (ci_test(spike + a, spike + b + slope * a, dates) for slope in (0, 0.2))
-    assert null.pvalue > 0.01 and linked.pvalue < 1e-3
+def in_new_york(times):
+    return times.tz_localize("UTC").tz_convert("America/New_York")
+
+
+# From time stamps and a flag, each gives the columns of Y and the mean that X and Z share.
+CALENDAR_EFFECTS = {
+    "first_of_month": lambda t, flag: ({"t": t.floor("D")}, t.is_month_start),
+    "last_of_month": lambda t, flag: ({"t": t.floor("D")}, t.is_month_end),
+    "weekend_for_some": lambda t, flag: ({"t": t.floor("D"), "flag": flag}, flag & (t.day_of_week > 4)),
+    "digits": lambda t, flag: ({"t": t.strftime("%Y%m%d").astype(int)}, t.day_of_week > 4),
+    "rush_hour": lambda t, flag: ({"t": in_new_york(t)}, in_new_york(t).hour.isin([8, 17])),
+    "rush_hour_in_utc": lambda t, flag: ({"t": t}, in_new_york(t).hour.isin([8, 17])),
+    "counted_days": lambda t, flag: (
+        {"t": (t - t.min().floor("D")).days, "flag": flag},
+        (flag - 0.5) * (t.day_of_week > 4),
+    ),
+    "duration": lambda t, flag: ({"start": t, "end": t + pd.to_timedelta(t.second, "min")}, t.second / 50),
+}
+
+
+@pytest.mark.parametrize("effect", CALENDAR_EFFECTS)
+def test_an_effect_of_the_calendar_is_no_dependence_given_the_date(effect, rng):
+    times = pd.Timestamp("2021") + pd.to_timedelta(rng.integers(2 * 365 * 86_400, size=1200), "s")
+    (given, mean), (a, b) = CALENDAR_EFFECTS[effect](times, rng.random(1200) < 0.5), rng.normal(size=(2, 1200))
+    mean = 3.0 * np.asarray(mean)
+    null, linked = (ci_test(mean + a, mean + b + slope * a, pd.DataFrame(given)) for slope in (0, 0.3))
+    assert null.pvalue > 0.01 and linked.pvalue < 1e-4
 
 
 @pytest.mark.parametrize("method", ["splitkci", "kci", "rbpt2"])
@@ -54,3 +75,10 @@ def test_a_published_test_says_that_it_cannot_fit_a_given_time(method, rng):
     days = np.arange(730)
     x, z = 2 * np.sin(2 * np.pi * days / 90) + rng.normal(size=(2, 730))
     assert ci_test(x, z, days, time=days, method=method).validity_warnings == (ValidityWarning.GIVEN_TIME,)
+
+
+def test_a_panel_of_one_unit_is_a_series(rng):
+    y, (a, b, shared), days = rng.normal(size=(600, 4)), rng.normal(size=(3, 600)), np.arange(600)
+    x, z, given = 2 * y.max(axis=1) + shared + a, 2 * y.max(axis=1) + shared + b, np.column_stack([y, days])
+    panel, series = (ci_test(x, z, given, time=days, groups=groups) for groups in (np.zeros(600), None))
+    assert panel.effect_size == pytest.approx(series.effect_size) and panel.pvalue < 1e-6

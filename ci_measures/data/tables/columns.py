@@ -38,12 +38,14 @@ class Column:
     measures: str = "numbers"  # or one of `TIMES`, which are in seconds, or "percentages", which are fractions
     decimal: str | None = None  # the decimal mark, if only one fits its text
     date_order: str | None = None  # the order of day, month and year, if only one fits its text
+    utc_offsets: np.ndarray | None = None  # each date's, in seconds, if they have a time zone
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, rows: np.ndarray) -> "Column":
-        return dataclasses.replace(self, values=self.values[rows])
+        offsets = None if self.utc_offsets is None else self.utc_offsets[rows]
+        return dataclasses.replace(self, values=self.values[rows], utc_offsets=offsets)
 
     def looked_up(self, by_level: Any) -> np.ndarray:
         """Return each row's entry of `by_level`, which has one for each level and a last one for missing rows."""
@@ -172,7 +174,11 @@ def from_values(role: str, values: Any, labels: bool = False, marks: frozenset[s
         name, (array, is_categorical) = str(series.name or role), frames.exact_array(series, labels)
         if is_categorical:  # its levels are never missing values, not even "NA"
             return [_from_objects(name, array.tolist(), True, frozenset({""}))]
-        return [_from_array(name, array, labels, marks)]
+        column = _from_array(name, array, labels, marks)
+        if getattr(series.dtype, "time_zone", None) and column.levels is None:
+            local = _from_array(name, series.dt.replace_time_zone(None).to_numpy(), labels, marks)
+            column = dataclasses.replace(column, utc_offsets=local.values - column.values)
+        return [column]
     try:
         array = frames.as_array(values)
     except ValueError as error:

@@ -41,6 +41,7 @@ _UNAMBIGUOUS_DATE = re.compile(
 _PERIOD = re.compile(
     r"(19|20)\d\d(-0[1-9]|-1[0-2]|-?Q[1-4])|(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*[- ](19|20)\d\d"
 )
+_UTC_OFFSET = re.compile(r":\d\d[.\d]* ?(?:GMT|UTC)?([-+])(\d\d?):?(\d\d)?$")
 _SHORT_YEAR = re.compile(r"\d\d?([-/. ]+\d\d?[-/. ]+|[-/. ]*[^\W\d]{3,9}[-/., ]*)\d\d(?!\d)")
 _CENTURY_TURN = 69  # as in POSIX, the years 69 to 99 are of the last century
 
@@ -125,6 +126,13 @@ def iso_seconds(cells: pa.Array) -> np.ndarray:
 def timestamp(text: str) -> float:
     """Return the seconds since 1970. pandas would take GMT+2 to lie west of Greenwich, as POSIX does."""
     return pd.Timestamp(re.sub(r"(GMT|UTC)(?=[-+]\d)", "", text)).timestamp()
+
+
+def utc_offset(text: str) -> float:
+    """Return the seconds by which a time such as 09:30-04:00 is ahead of UTC, or 0 if it does not say."""
+    if not (match := _UTC_OFFSET.search(text)):
+        return 0.0
+    return float(f"{match[1]}1") * (3600 * int(match[2]) + 60 * int(match[3] or 0))
 
 
 def seconds(text: str, order: str) -> float:

@@ -104,7 +104,9 @@ def _dates(cells: _Cells, sample: list[str]) -> Column:
     note = note if short and np.nanmax(values) > time.time() else ""
     is_duration = notation.DURATION.fullmatch(sample[0]) or notation.TIME_OF_DAY.fullmatch(sample[0])
     order = fitting[0] if len(fitting) == 1 else None
-    return Column(cells.name, values, measures="durations" if is_duration else "dates", note=note, date_order=order)
+    offsets = cells.read(notation.utc_offset) if any(map(notation.utc_offset, sample)) else None
+    measures = "durations" if is_duration else "dates"
+    return Column(cells.name, values, measures=measures, note=note, date_order=order, utc_offsets=offsets)
 
 
 @revised

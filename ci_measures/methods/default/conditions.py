@@ -1,26 +1,32 @@
-"""Conditions that name a unit, the time or a date, whose effects are then part of the mean given Y.
+"""The columns and groups that the default test's regressions get, so that they can fit all of the mean given Y.
 
-A regression is normally judged on groups of rows that it leaves out. No other group tells of one unit's own effect, or
-of one stretch of time, so those effects would stay in both residuals and pass for dependence.
+They get functions of Y that they could not learn: the calendar, and small differences between columns.
+
+Y may also name the unit or the time. A regression is normally judged on groups of rows that it leaves out. No other
+group tells of one unit's own effect, or of one stretch of time, so those effects would stay in both residuals.
 """
 
 import dataclasses
 
 import numpy as np
 
+from ci_measures.core.arrays import sample_indices
+from ci_measures.core.scales import centre_and_scale, rescaled
 from ci_measures.core.variables import Variable
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.groups import Groups
 
-_SECONDS_PER_DAY, _LAST_DAY = 86_400, 31
+# In the columns' own deviations. Below the first, a regression's ridge hides a direction; the second is round-off.
+_SMALL_DEVIATION, _ROUND_OFF = 0.01, 1e-10
+_MOST_DIFFERENCES, _MOST_COLUMNS, _SAMPLE_ROWS = 4, 128, 2000  # these bound the cost
 
 
 def _is_nested(labels: np.ndarray, units: Groups) -> bool:
-    """Return whether there are several units, and each level lies within one."""
+    """Return whether each level lies within one unit."""
     codes = labels.astype(int)
     unit_of_level = np.zeros(codes.max() + 1, int)
     unit_of_level[codes] = units.codes
-    return len(units.sizes) > 1 and bool((unit_of_level[codes] == units.codes).all())
+    return bool((unit_of_level[codes] == units.codes).all())
 
 
 def is_given_time(sample: Sample) -> bool:
@@ -33,22 +39,35 @@ def is_given_time(sample: Sample) -> bool:
     return any((step == ticks).all() or (step == -ticks).all() for step in steps)
 
 
-def _with_days_of_month(side: Side, dates: tuple[int, ...]) -> Side:
-    """Return the side with each date's day of the month as a class. Months differ in length, so no cycle follows it."""
-    if not dates:
-        return side
-    days = (side.y.values[:, dates] // _SECONDS_PER_DAY).astype(int).astype("datetime64[D]")
-    months = days.astype("datetime64[M]")
-    codes = np.where(days + 1 == months + 1, _LAST_DAY, (days - months).astype(int) + 1)
-    names = tuple(f"day of the month of {side.y.names[column]}" for column in dates)
-    return dataclasses.replace(side, y=side.y.joined(Variable(codes, (True,) * len(dates), names)))
+def _small_differences(y: Variable) -> Variable:
+    """Return the combinations of Y's numbers that hardly vary, such as the duration between two time stamps."""
+    numbers = y.only(np.flatnonzero(np.logical_not(y.categorical))).varying()
+    if not 1 < len(numbers.names) <= min(_MOST_COLUMNS, len(y.values) / 2):
+        return y.only(np.arange(0))
+    sample = numbers.values[sample_indices(len(y.values), _SAMPLE_ROWS)]
+    centres, scales = centre_and_scale(sample)
+    standard = rescaled(sample, centres, scales)
+    _, sizes, directions = np.linalg.svd((standard - standard.mean(axis=0)) / len(sample) ** 0.5, full_matrices=False)
+    small = directions[(sizes > _ROUND_OFF) & (sizes < _SMALL_DEVIATION)][:_MOST_DIFFERENCES]
+    pairs = (np.sort(np.argsort(-np.abs(direction))[:2]) for direction in small)
+    names = tuple(f"difference of {numbers.names[first]} and {numbers.names[second]}" for first, second in pairs)
+    return Variable((numbers.values - centres) @ (small / scales).T, (False,) * len(names), names)
+
+
+def _widened(side: Side, sample: Sample) -> Side:
+    """Return the side with further functions of Y as columns. Extra pairs have no calendar."""
+    y = side.y.joined(_small_differences(side.y))
+    if sample.calendar is not None and not sample.has_extras(side):
+        y = y.joined(sample.calendar)
+    return dataclasses.replace(side, y=y)
 
 
 def for_regressions(sample: Sample) -> list[Side]:
     """Return X and Z with the columns and groups that let a regression fit the effects that Y names."""
     timeline, labels = sample.timeline, sample.y.values.T[np.array(sample.y.categorical, bool)]
     units = sample.groups if timeline is None else timeline.series if timeline.is_panel else None
-    sides = [_with_days_of_month(side, sample.dates) for side in (sample.x, sample.z)]
+    units = units if units is not None and len(units.sizes) > 1 else None  # a lone series cannot be left out
+    sides = [_widened(side, sample) for side in (sample.x, sample.z)]
     if units is not None and any(_is_nested(column, units) for column in labels):
         return [side.in_groups(None) for side in sides]
     return [side.in_groups(units) for side in sides] if is_given_time(sample) else sides

@@ -124,7 +124,7 @@ def _curve(x: _Process, z: _Process) -> _Curve:
 
 def _blocks(fits: Sequence[FeatureFit], rows: int, groups: Groups | None) -> list[np.ndarray]:
     """Return blocks of the rows that both sides kept, with one row to a unit, which a process would memorise."""
-    kept = fixed_generator().permutation(np.intersect1d(*(fit.rows for fit in fits)))
+    kept = fixed_generator().permutation(np.intersect1d(fits[0].rows, fits[1].rows))
     kept = kept[kept < rows]
     if groups is not None:
         kept = kept[np.sort(np.unique(groups.codes[kept], return_index=True)[1])]

@@ -45,7 +45,7 @@ def _missed(learner: Callable[..., np.ndarray], fit: FeatureFit, rows: int) -> n
 
 def excess(fits: Sequence[FeatureFit], r: np.ndarray, s: np.ndarray, groups: Groups | None) -> tuple[float, float]:
     """Return the usual and the largest excess in the correlation of `r` and `s`, whose regressions are `fits`."""
-    missed = list(concurrently(lambda job: _missed(*job, len(r)), list(itertools.product(_LEARNERS, fits))))
+    missed = list(concurrently(lambda job: _missed(job[0], job[1], len(r)), list(itertools.product(_LEARNERS, fits))))
     found = []
     for of_x, of_z in zip(missed[::2], missed[1::2], strict=True):
         products = (of_x * s + r * of_z) / (2 * len(r) * r.std() * s.std())

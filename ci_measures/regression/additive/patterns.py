@@ -1,13 +1,14 @@
 """Screens for what no smooth term can follow: bands, cycles, numbers that are codes, and a slope for each level."""
 
 import itertools
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 import numpy as np
 import scipy.fft
 import scipy.ndimage
 
 from ci_measures.core.arrays import sample_indices
+from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit
 from ci_measures.regression.additive.screening import leading, normal_score
 from ci_measures.regression.additive.terms import Spec, polynomial
@@ -27,6 +28,7 @@ _FEWEST_EDGES, _MOST_EDGES = 4, 128  # fewer are the plain screen's
 
 _CYCLE_ROWS = 4096  # a cycle that so many rows cannot show is too faint to bias a test
 _BINS_PER_ROW, _MOST_BINS = 16, 2**16  # half of them are padding, so up to four cycles to a row are seen
+_MOST_CYCLE_LEVELS = 12  # of all categories together; each costs a periodogram for each column
 _FEWEST_CYCLES = 6  # fewer are a smooth term's
 _CYCLE_BAR = 8  # above the 2 log(frequencies) that the best of them gains by chance
 _CYCLE_WIDTHS = (2.0, 0.4, 0.08)  # on the unit circle: nearly a sine, a daily profile, and one with edges
@@ -136,13 +138,23 @@ def _strongest_frequency(column: np.ndarray, residuals: np.ndarray) -> float | N
     return float(frequency)
 
 
+def _subsets(covariates: Covariates, rows: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+    """Yield all the rows, and then those of each level, with its column. Cycles of several levels can cancel."""
+    yield (), rows
+    labels = [axis for axis in range(covariates.columns) if covariates.is_category(axis)]
+    if sum(map(covariates.levels, labels)) <= _MOST_CYCLE_LEVELS:
+        for label, codes in zip(labels, covariates.values[rows].T[labels], strict=True):
+            yield from (((label,), rows[codes == code]) for code in np.unique(codes))
+
+
 def cycles(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """Propose periodic terms along a column, as for the hour of the day in a time stamp."""
-    covariates, rows = fit.covariates, sample_indices(len(fit.covariates), _CYCLE_ROWS)
-    residuals = leading(fit.unit_residuals, 1)[rows, 0]
-    for axis in covariates.unwarped if len(covariates.unwarped) <= _MOST_AXES else ():
-        if frequency := _strongest_frequency(covariates.values[rows, axis], residuals):
-            specs = [Spec("cycle", (axis,), width, frequency=frequency) for width in _CYCLE_WIDTHS]
-            if specs[0] not in tried:
-                return specs
+    """Propose periodic terms along a column, as for a week in a count of days. Each level may have its own."""
+    covariates, residuals = fit.covariates, leading(fit.unit_residuals, 1)[:, 0]
+    axes = covariates.unwarped if len(covariates.unwarped) <= _MOST_AXES else ()
+    for labels, rows in _subsets(covariates, sample_indices(len(covariates), _CYCLE_ROWS)):
+        for axis in axes:
+            if frequency := _strongest_frequency(covariates.values[rows, axis], residuals[rows]):
+                specs = [Spec("cycle", (axis, *labels), width, frequency=frequency) for width in _CYCLE_WIDTHS]
+                if specs[0] not in tried:
+                    return specs
     return []

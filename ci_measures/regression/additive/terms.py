@@ -35,8 +35,8 @@ _FOUND_IN_TARGETS = ("step", "cycle")  # so no other regression would reuse thei
 class Spec(NamedTuple):
     """Which term: "constant", "linear", "product", "step", "cycle", "levels" (of a number), "slopes" or "smooth".
 
-    A smooth term is a Gaussian, times a delta on categories. Slopes are a polynomial of the second axis for each
-    level of the first.
+    A smooth term or a cycle is a Gaussian, times a delta on categories. Slopes are a polynomial of the second axis
+    for each level of the first.
     """
 
     kind: str
@@ -49,7 +49,7 @@ class Spec(NamedTuple):
 
     @property
     def smooth_axes(self) -> tuple[int, ...]:
-        return () if self.kind in ("step", "levels") else self.axes[1:] if self.kind == "slopes" else self.axes
+        return {"step": (), "levels": (), "slopes": self.axes[1:], "cycle": self.axes[:1]}.get(self.kind, self.axes)
 
 
 class _Step(Kernel):
@@ -137,7 +137,8 @@ def _features(spec: Spec, labels: list[int], rows: np.ndarray, precise: bool) ->
         features = Landmarks(_Slopes(spec.degree), points, np.eye(len(levels)) / scale, 0.0)
         return features, features.kernel(rows, points) / scale
     if spec.kind == "cycle":
-        return pivoted_cholesky(_Cycle(spec.frequency, spec.width), rows, _TOLERANCE, _AXIS_BUDGET)
+        cycle = _Cycle(spec.frequency, spec.width)
+        return pivoted_cholesky(cycle.on(0) * Delta().on(labels) if labels else cycle, rows, _TOLERANCE, _AXIS_BUDGET)
     numbers = [axis for axis in range(axes) if axis not in labels]
     if not numbers or spec.kind == "levels":
         levels = design.commonest(rows, _CLASS_BUDGET)

@@ -1,0 +1,58 @@
+"""The calendar's view of the dates in Y, which no regression could learn from their seconds.
+
+Its columns are functions of Y, so giving them to a regression does not change the hypothesis.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ci_measures.core.variables import Variable
+from ci_measures.data.tables.columns import Column, as_variable
+
+_SECONDS_PER_DAY, _LAST_DAY = 86_400, 31
+_DIGITS_OF_DATES = (1900_01_01, 2100_12_31)
+_FARTHEST = 9e9  # seconds from 1970 that pandas can hold; 9999-12-31 often marks an open end
+# Times are often stored in UTC, while people follow a clock with summer time. Nearly all follow one of these rules.
+_SUMMER_TIMES = ("America/New_York", "Europe/Berlin", "Australia/Sydney")
+
+
+def _local_seconds(column: Column) -> np.ndarray | None:
+    """Return the seconds since 1970 on the local clock, or None if the column holds no dates. 20230703 is a date."""
+    if column.measures == "dates":
+        return column.values + (0 if column.utc_offsets is None else column.utc_offsets)
+    if column.levels is not None or not _DIGITS_OF_DATES[0] <= column.values.min() <= _DIGITS_OF_DATES[1]:
+        return None
+    year, month, day = column.values // 10_000, column.values // 100 % 100, column.values % 100
+    if month.max() > 12 or day.max() > _LAST_DAY or column.values.max() > _DIGITS_OF_DATES[1]:
+        return None
+    first_days = (12 * (year - 1970) + month - 1).astype(int).astype("datetime64[M]").astype("datetime64[D]")
+    return (first_days.astype(float) + day - 1) * _SECONDS_PER_DAY
+
+
+def _local_times(name: str, seconds: np.ndarray) -> Iterator[Column]:
+    import pandas as pd  # slow to import
+
+    for zone in _SUMMER_TIMES:
+        local = pd.to_datetime(seconds.clip(-_FARTHEST, _FARTHEST).round(), unit="s", utc=True).tz_convert(zone)
+        yield Column(f"time in {zone} of {name}", np.asarray(3600 * local.hour + 60 * local.minute, float))
+
+
+def _parts(column: Column, seconds: np.ndarray) -> Iterator[Column]:
+    name = column.name
+    count, time_of_day = np.divmod(seconds, _SECONDS_PER_DAY)
+    days = count.astype(int).astype("datetime64[D]")
+    months = days.astype("datetime64[M]")
+    day_of_month = np.where(days + 1 == months + 1, _LAST_DAY, (days - months).astype(int) + 1)
+    yield Column(f"time of day of {name}", time_of_day)
+    yield Column(f"weekday of {name}", count % 7, levels=())
+    yield Column(f"day of the month of {name}", day_of_month, levels=())
+    yield Column(f"day of the year of {name}", (days - days.astype("datetime64[Y]")).astype(float))
+    if np.ptp(time_of_day) and not np.any(column.utc_offsets):
+        yield from _local_times(name, seconds)
+
+
+def calendar(given: Sequence[Column]) -> Variable | None:
+    """Return each date's time of day, weekday, and days of the month and year, or None if there is no date."""
+    dates = [(column, seconds) for column in given if (seconds := _local_seconds(column)) is not None]
+    return as_variable([part for date in dates for part in _parts(*date)], len(given[0])) if dates else None
