@@ -3,6 +3,7 @@
 Its columns are functions of Y, so giving them to a regression does not change the hypothesis.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,20 +12,28 @@ from ci_measures.core.variables import Variable
 from ci_measures.data.tables.columns import Column, as_variable
 
 _SECONDS_PER_DAY, _LAST_DAY = 86_400, 31
-_DIGITS_OF_DATES = (1900_01_01, 2100_12_31)
+# Numbers in these ranges may be dates. Taking others for dates costs only time.
+_DIGITS_OF_DATES, _UNIX_TIMES = (1900_01_01, 2100_12_31), (1e9, 2.2e9)
+_MOST_DATES = 5  # each adds up to nine columns to search
 _FARTHEST = 9e9  # seconds from 1970 that pandas can hold; 9999-12-31 often marks an open end
 # Times are often stored in UTC, while people follow a clock with summer time. Nearly all follow one of these rules.
 _SUMMER_TIMES = ("America/New_York", "Europe/Berlin", "Australia/Sydney")
 
 
+def _lies_in(values: np.ndarray, limits: tuple[float, float]) -> bool:
+    return bool(limits[0] <= values.min() and values.max() <= limits[1])
+
+
 def _local_seconds(column: Column) -> np.ndarray | None:
-    """Return the seconds since 1970 on the local clock, or None if the column holds no dates. 20230703 is a date."""
+    """Return the seconds since 1970 on the local clock, or None if the column holds no dates."""
     if column.measures == "dates":
         return column.values + (0 if column.utc_offsets is None else column.utc_offsets)
-    if column.levels is not None or not _DIGITS_OF_DATES[0] <= column.values.min() <= _DIGITS_OF_DATES[1]:
+    if column.levels is None and _lies_in(column.values, _UNIX_TIMES):
+        return column.values
+    if column.levels is not None or not _lies_in(column.values, _DIGITS_OF_DATES):
         return None
     year, month, day = column.values // 10_000, column.values // 100 % 100, column.values % 100
-    if month.max() > 12 or day.max() > _LAST_DAY or column.values.max() > _DIGITS_OF_DATES[1]:
+    if month.max() > 12 or day.max() > _LAST_DAY:
         return None
     first_days = (12 * (year - 1970) + month - 1).astype(int).astype("datetime64[M]").astype("datetime64[D]")
     return (first_days.astype(float) + day - 1) * _SECONDS_PER_DAY
@@ -53,6 +62,8 @@ def _parts(column: Column, seconds: np.ndarray) -> Iterator[Column]:
 
 
 def calendar(given: Sequence[Column]) -> Variable | None:
-    """Return each date's time of day, weekday, and days of the month and year, or None if there is no date."""
-    dates = [(column, seconds) for column in given if (seconds := _local_seconds(column)) is not None]
-    return as_variable([part for date in dates for part in _parts(*date)], len(given[0])) if dates else None
+    """Return the parts of each date and the time between each two, such as an age, or None if there is no date."""
+    dates = [(column, seconds) for column in given if (seconds := _local_seconds(column)) is not None][:_MOST_DATES]
+    parts = [part for date in dates for part in _parts(*date)]
+    parts += [Column(f"time from {a.name} to {b.name}", t - s) for (a, s), (b, t) in itertools.combinations(dates, 2)]
+    return as_variable(parts, len(given[0])) if dates else None

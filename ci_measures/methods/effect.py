@@ -17,6 +17,7 @@ from ci_measures.system.threads import in_threads
 _UPPER_TAIL = 0.975
 _Y_WEIGHT = 0.7  # of a dependence that changes along Y, beside one that does not
 _BOUND_QUANTILE = 0.95  # the rows at the edge of Y, where both regressions err together, lie beyond it
+_UNSEEN_ROWS = 3  # the rule of three: an event that is expected so often fails to occur 5% of the time
 _COMPONENTS = 16  # as many as the default test has
 _NORM_ROWS, _VARIANCE_UNITS = 8192, 192  # a mean over their pairs is good to a few percent
 
@@ -114,5 +115,8 @@ def measure(
     length = min(float(np.sum((total / n) ** 2)), max(squared, 0) + math.sqrt(constant / 2))
     along = (by_unit**2).sum() / (length + 1e-300) / n**2
     low, high = _interval(squared, inflation * along, inflation**2 * constant, n**2 / float(units @ units))
+    # Rare events that happen never to coincide show no variance, though a few rows more could have had both.
+    sample = sample_indices(n, _NORM_ROWS)
+    high = max(high, _root((_UNSEEN_ROWS / n) ** 2 * math.prod(squared_lengths(v[sample]).max() for v in (a, b))))
     charge = bias * of_x * of_z
     return Effect(max(_root(squared) - charge, 0.0), (max(low - charge, 0.0), high), by_row)

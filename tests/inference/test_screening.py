@@ -69,3 +69,9 @@ def test_the_command_writes_a_table_and_a_plot(frame, tmp_path, capsys):
 def test_mistakes_are_named(frame, options, message):
     with pytest.raises(ValueError, match=message):
         cim.screen("label", data=frame, **options)
+
+
+def test_a_column_of_numbers_may_be_screened_and_be_the_groups(rng):
+    shop = rng.integers(20, size=400)
+    x, z = 2 * rng.normal(size=20)[shop] + rng.normal(size=(2, 400))
+    assert "z" not in cim.screen("x", ["z", "shop"], data={"x": x, "z": z, "shop": shop}, groups="shop").selected

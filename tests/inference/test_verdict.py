@@ -212,3 +212,10 @@ def test_a_gap_cannot_hide_by_changing_its_sign_along_a_number(gap, verdict, rng
     decision = rng.random(10_000) < 0.5 + gap * group * np.sign(y[:, 1])
     result = cim.ci_test(decision, group, pd.DataFrame(y, columns=["age", "income"]))
     assert result.verdict == verdict and ("income=its" in result.reason) == bool(gap)
+
+
+def test_rare_amounts_that_never_coincide_are_not_within(rng):
+    x, z = np.zeros((2, 500))
+    x[:4], z[4:14] = rng.uniform(80, 120, 4), rng.uniform(80, 120, 10)
+    result = cim.ci_test(*rng.permutation(np.column_stack([x, z])).T, rng.normal(size=500))
+    assert result.verdict == "inconclusive" and result.effect_interval[1] > 0.2

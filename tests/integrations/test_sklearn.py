@@ -214,3 +214,11 @@ def test_a_few_held_out_rows_do_not_ruin_the_network_when_z_says_little_of_y(sha
     seen, unseen = adult.split(study, 4)
     estimator = CirceRegressor("mlp").fit(*(part.iloc[seen] for part in study[:3]))
     assert estimator.score(study.inputs.iloc[unseen], study.target.iloc[unseen]) > -0.3  # the R² of a constant is 0
+
+
+@pytest.mark.parametrize("keyword", ["sample_weight", "groups"])
+def test_a_regressor_is_judged_on_weighted_or_grouped_rows(keyword, rng):
+    inputs, z = rng.normal(size=(200, 2)), rng.integers(2, size=200)
+    given = {keyword: rng.uniform(0.5, 2, 200) if keyword == "sample_weight" else np.arange(200) // 2}
+    model = CirceRegressor(steps=20, learning_rate=0.1).fit(inputs, inputs[:, 0] + rng.normal(size=200), z, **given)
+    assert model.verdict_ == "inconclusive" and 50 < model.audit_.groups < 200

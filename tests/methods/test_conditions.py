@@ -57,6 +57,8 @@ CALENDAR_EFFECTS = {
         {"t": (t - t.min().floor("D")).days, "flag": flag},
         (flag - 0.5) * (t.day_of_week > 4),
     ),
+    "unix_time": lambda t, flag: ({"t": t.as_unit("s").astype(int)}, (t.hour > 8) & (t.day_of_week < 5)),
+    "age": lambda t, flag: ({"t": t, "born": t[::-1] - pd.Timedelta(days=365)}, t > t[::-1]),
     "duration": lambda t, flag: ({"start": t, "end": t + pd.to_timedelta(t.second, "min")}, t.second / 50),
 }
 
@@ -82,3 +84,11 @@ def test_a_panel_of_one_unit_is_a_series(rng):
     x, z, given = 2 * y.max(axis=1) + shared + a, 2 * y.max(axis=1) + shared + b, np.column_stack([y, days])
     panel, series = (ci_test(x, z, given, time=days, groups=groups) for groups in (np.zeros(600), None))
     assert panel.effect_size == pytest.approx(series.effect_size) and panel.pvalue < 1e-6
+
+
+def test_a_dependence_that_changes_its_sign_at_weekends_is_beyond(rng):
+    dates, (a, b) = (
+        pd.Timestamp("2020") + pd.to_timedelta(rng.integers(1400, size=3000), "D"),
+        rng.normal(size=(2, 3000)),
+    )
+    assert ci_test(a, b + a * np.where(dates.day_of_week > 4, 0.75, -0.3), dates).verdict == "beyond"

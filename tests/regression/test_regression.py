@@ -8,7 +8,7 @@ import pytest
 from ci_measures.core import ridge
 from ci_measures.kernels import Gaussian
 from ci_measures.regression import KernelRidge, LeaveOneOut
-from ci_measures.regression.additive import learned
+from ci_measures.regression.additive import learned, projections
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.smoother import Groups, Smoother, leave_out_errors
 
@@ -110,3 +110,9 @@ def test_slopes_are_the_derivatives_of_the_fit(rng):
         ahead, behind = (fit.basis.weighted_sum(values + sign * step, fit.coefficients) for sign in (1, -1))
         through_projections = np.tensordot(fit.directions[axis], slopes[6:], 1)
         np.testing.assert_allclose(slopes[axis] + through_projections, (ahead - behind) / 2e-6, atol=0.01)
+
+
+def test_a_direction_that_the_fit_absorbs_gets_a_finite_step(rng):
+    y = rng.normal(size=(50, 2))
+    root = np.linalg.qr(y)[0] * (1 + 1e-9)  # round-off takes the hat matrix just above 1
+    assert np.isfinite(projections._gauss_newton(y, np.ones((50, 1, 1)), rng.normal(size=(50, 1)), root)).all()

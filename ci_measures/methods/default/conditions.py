@@ -54,7 +54,7 @@ def _small_differences(y: Variable) -> Variable:
     return Variable((numbers.values - centres) @ (small / scales).T, (False,) * len(names), names)
 
 
-def _widened(side: Side, sample: Sample) -> Side:
+def widened(side: Side, sample: Sample) -> Side:
     """Return the side with further functions of Y as columns. Extra pairs have no calendar."""
     y = side.y.joined(_small_differences(side.y))
     if sample.calendar is not None and not sample.has_extras(side):
@@ -67,7 +67,7 @@ def for_regressions(sample: Sample) -> list[Side]:
     timeline, labels = sample.timeline, sample.y.values.T[np.array(sample.y.categorical, bool)]
     units = sample.groups if timeline is None else timeline.series if timeline.is_panel else None
     units = units if units is not None and len(units.sizes) > 1 else None  # a lone series cannot be left out
-    sides = [_widened(side, sample) for side in (sample.x, sample.z)]
+    sides = [widened(side, sample) for side in (sample.x, sample.z)]
     if units is not None and any(_is_nested(column, units) for column in labels):
         return [side.in_groups(None) for side in sides]
     return [side.in_groups(units) for side in sides] if is_given_time(sample) else sides

@@ -72,14 +72,11 @@ def both_residuals(
     `raw` holds, for each side, any columns whose residuals are also wanted in their own units, for the groups' gaps.
     """
     units = sample.groups if sample.timeline is None else None
-    shared, rng, found = condition(Side(sample.y, sample.y, units)), np.random.default_rng(seed), []
+    tested = conditions.widened(Side(sample.y, sample.y, units), sample)
+    shared, rng, found = condition(tested), np.random.default_rng(seed), []
     sides = list(zip(conditions.for_regressions(sample), raw, strict=True))
     jobs = [
-        (
-            shared if side.y.values.shape == sample.y.values.shape and side.groups is units else condition(side),
-            side,
-            own_raw,
-        )
+        (shared if not sample.has_extras(side) and side.groups is units else condition(side), side, own_raw)
         for side, own_raw in sides
     ]
     # Devices must be sent their work in one order.

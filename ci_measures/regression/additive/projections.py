@@ -56,8 +56,10 @@ def _gauss_newton(y: np.ndarray, slopes: np.ndarray, residuals: np.ndarray, root
         absorbed = root.T @ jacobian
         normal += jacobian.T @ jacobian - absorbed.T @ absorbed
         gradient += jacobian.T @ residuals[:, output]
-    damping = _DAMPING * np.trace(normal) / size + 1e-12
-    return ridge.solve(normal, damping, gradient[:, None]).reshape(-1, y.shape[1]).T
+    # The subtraction can leave an eigenvalue below 0 by round-off.
+    values, vectors = np.linalg.eigh(normal)
+    values = values.clip(0) + _DAMPING * np.abs(values).mean() + 1e-12
+    return (vectors @ (gradient @ vectors / values)).reshape(-1, y.shape[1]).T
 
 
 def _descend(y: np.ndarray, direction: np.ndarray, residuals: np.ndarray) -> tuple[float, np.ndarray]:
