@@ -79,7 +79,8 @@ def test_mixed_types_are_tested_and_renaming_levels_changes_nothing(method):
 
 def test_dates_are_numbers_in_any_time_zone():
     dates = pd.Series(pd.to_datetime(1e9 + 1e6 * Y, unit="s", utc=True))
-    assert ci_test(X, Z, dates.dt.tz_convert("Asia/Tokyo")).pvalue == pytest.approx(ci_test(X, Z, Y).pvalue, abs=0.01)
+    of_dates, of_numbers = (ci_test(X, Z, y, method="gcm") for y in (dates.dt.tz_convert("Asia/Tokyo"), Y))
+    assert of_dates.pvalue == pytest.approx(of_numbers.pvalue, abs=0.01)  # the default would add the local calendar
 
 
 def test_the_largest_floats_do_not_overflow():

@@ -221,4 +221,4 @@ def test_a_regressor_is_judged_on_weighted_or_grouped_rows(keyword, rng):
     inputs, z = rng.normal(size=(200, 2)), rng.integers(2, size=200)
     given = {keyword: rng.uniform(0.5, 2, 200) if keyword == "sample_weight" else np.arange(200) // 2}
     model = CirceRegressor(steps=20, learning_rate=0.1).fit(inputs, inputs[:, 0] + rng.normal(size=200), z, **given)
-    assert model.verdict_ == "inconclusive" and 50 < model.audit_.groups < 200
+    assert model.verdict_ == "inconclusive" and model.audit_.groups == (100 if keyword == "groups" else None)
