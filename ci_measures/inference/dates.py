@@ -14,6 +14,7 @@ from ci_measures.data.tables.columns import Column, as_variable
 _SECONDS_PER_DAY, _LAST_DAY = 86_400, 31
 # Numbers in these ranges may be dates. Taking others for dates costs only time.
 _DIGITS_OF_DATES, _UNIX_TIMES = (1900_01_01, 2100_12_31), (1e9, 2.2e9)
+_ROWS_PER_DAY = 3  # of the month; with fewer, their effects would take up most of the degrees of freedom
 _MOST_DATES = 5  # each adds up to nine columns to search
 _FARTHEST = 9e9  # seconds from 1970 that pandas can hold; 9999-12-31 often marks an open end
 # Times are often stored in UTC, while people follow a clock with summer time. Nearly all follow one of these rules.
@@ -55,7 +56,8 @@ def _parts(column: Column, seconds: np.ndarray) -> Iterator[Column]:
     day_of_month = np.where(days + 1 == months + 1, _LAST_DAY, (days - months).astype(int) + 1)
     yield Column(f"time of day of {name}", time_of_day)
     yield Column(f"weekday of {name}", count % 7, levels=())
-    yield Column(f"day of the month of {name}", day_of_month, levels=())
+    if len(days) >= _ROWS_PER_DAY * _LAST_DAY:
+        yield Column(f"day of the month of {name}", day_of_month, levels=())
     yield Column(f"day of the year of {name}", (days - days.astype("datetime64[Y]")).astype(float))
     if np.ptp(time_of_day) and not np.any(column.utc_offsets):
         yield from _local_times(name, seconds)
