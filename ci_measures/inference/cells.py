@@ -181,16 +181,21 @@ def worst_first(cells: Sequence[Cell], margin: float) -> tuple[Cell, ...]:
 
 
 def _in_classes(
-    query: Query, y: list[Column], raw_residuals: RawResiduals | None, margin: float, weights: np.ndarray | None
+    query: Query,
+    y: list[Column],
+    is_adjusted: bool,
+    raw_residuals: RawResiduals | None,
+    margin: float,
+    weights: np.ndarray | None,
 ) -> Comparison:
-    """Return the gaps between Z's groups within the classes that the columns `y` make."""
+    """Return the gaps between Z's groups within the classes of the columns `y`, adjusted if Y holds numbers too."""
     z = [column for column in as_columns(query.z.values, query.z_levels, query.rows) if column.levels]
     widths = [len(column.levels or ()) for column in z]
     if max(widths, default=0) < 2:
         return Comparison()
     x = as_columns(query.x.values, query.x_levels, query.rows)
     classes = units_of(y) if y else Groups(np.zeros(query.rows, int))
-    is_adjusted, count = needs_regression(query), len(classes.sizes) * sum(widths)
+    count = len(classes.sizes) * sum(widths)
     if count > _MOST_CELLS or max(widths) > MOST_GROUPS or max(widths) * query.rows > LARGE_ENTRIES:
         return Comparison(obstacle=f"{count:,} cells of a class and a group are too many to compare; merge some")
     if len(x) > MOST_TARGETS:
@@ -236,7 +241,7 @@ def _in_classes(
     )
 
 
-def _parts(query: Query, raw_residuals: RawResiduals) -> Column:
+def _parts(query: Query, classes: list[Column], raw_residuals: RawResiduals) -> Column:
     """Return, as classes, the parts of the number in Y along which the gaps change most."""
     x, groups = (values / (values.std(axis=0) + 1e-12) for values in raw_residuals)
     labels, overall = tuple(f"its percentiles {a} to {b}" for a, b in itertools.pairwise(_EDGES)), x.T @ groups / len(x)
@@ -245,7 +250,7 @@ def _parts(query: Query, raw_residuals: RawResiduals) -> Column:
         members = (column.values == part for part in np.unique(column.values))
         return sum(((x[rows].T @ groups[rows] - rows.sum() * overall) ** 2).sum() / rows.sum() for rows in members)
 
-    names = {column.name for column in _class_columns(query)}
+    names = {column.name for column in classes}
     numbers = (c for c in as_columns(query.y, query.y_levels, query.rows) if c.name not in names)
     divided = (Column(c.name, np.digitize(c.values, np.percentile(c.values, _EDGES[1:-1])), labels) for c in numbers)
     return max(divided, key=change)
@@ -256,11 +261,13 @@ def compare(
 ) -> Comparison:
     """Return the gaps between Z's groups within Y's classes. `raw_residuals` are used only if Y holds numbers."""
     classes = _class_columns(query)
-    found = _in_classes(query, classes, raw_residuals, margin, weights)
+    is_adjusted = len(classes) < len(query.y.names)
+    found = _in_classes(query, classes, is_adjusted, raw_residuals, margin, weights)
     is_within = found.cells and all(cell.bound is not None and cell.bound <= margin for cell in found.cells)
-    if is_within and raw_residuals is not None and needs_regression(query):
+    if is_within and raw_residuals is not None and is_adjusted:
         # The gaps are averages along Y's numbers, which hide a gap that changes its sign or holds on few rows.
-        finer = _in_classes(query, [*classes, _parts(query, raw_residuals)], raw_residuals, margin, weights).cells
+        divided = [*classes, _parts(query, classes, raw_residuals)]
+        finer = _in_classes(query, divided, is_adjusted, raw_residuals, margin, weights).cells
         if large := [cell for cell in finer if cell.least > 0 and abs(cell.gap or 0) > margin]:
             return found._replace(obstacle=f"the gaps are small on average, but {max(large, key=lambda c: c.least)}")
     return found

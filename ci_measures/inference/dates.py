@@ -12,7 +12,7 @@ from ci_measures.core.variables import Variable
 from ci_measures.data.tables.columns import Column, as_variable
 
 _SECONDS_PER_DAY, _LAST_DAY = 86_400, 31
-# Numbers in these ranges may be dates. Taking others for dates costs only time.
+# Numbers in these ranges may be dates. Taking others for dates adds idle columns, but leaves the test valid.
 _DIGITS_OF_DATES, _UNIX_TIMES = (1900_01_01, 2100_12_31), (1e9, 2.2e9)
 _ROWS_PER_DAY = 3  # of the month; with fewer, their effects would take up most of the degrees of freedom
 _MOST_DATES = 5  # each adds up to nine columns to search

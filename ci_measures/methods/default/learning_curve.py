@@ -79,10 +79,8 @@ def _weights(grams: np.ndarray, noise: np.ndarray, targets: np.ndarray) -> np.nd
 
 def _on_rows(fit: FeatureFit, rows: np.ndarray) -> list[np.ndarray]:
     """Return the root of the hat matrix, the targets and the residuals at these rows, in single precision."""
-    places, parts = (
-        np.searchsorted(fit.rows, rows),
-        (fit.smoother.root, fit.targets, fit.smoother.residuals(fit.targets)),
-    )
+    places = np.searchsorted(fit.rows, rows)
+    parts = fit.smoother.root, fit.targets, fit.smoother.residuals(fit.targets)
     return [part[places].astype(np.float32) for part in parts]
 
 

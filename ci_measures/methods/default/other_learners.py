@@ -5,8 +5,7 @@ what a prediction adds to that side's regression. Row i's u does not depend on r
 make X's u covary with Z's residual, or Z's with X's: only a function of Y that both regressions missed can.
 """
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -33,21 +32,21 @@ def _inputs(fit: FeatureFit) -> np.ndarray:
     return inputs[:, np.argsort(-np.abs(fitted @ inputs), kind="stable")[:_MOST_INPUTS]]
 
 
-def _missed(learner: Callable[..., np.ndarray], fit: FeatureFit, rows: int) -> np.ndarray:
-    """Return u at each of the tested `rows`. It is 0 at any that the fit's sample left out."""
+def _missed(fit: FeatureFit, rows: int) -> np.ndarray:
+    """Return each learner's u at the tested `rows`. It is 0 at any that the fit's sample left out."""
     units = np.arange(len(fit.rows)) if fit.smoother.groups is None else fit.smoother.groups.codes
-    folds = fixed_generator().permutation(units.max() + 1)[units] % _FOLDS
-    found = fit.smoother.residuals(learner(_inputs(fit), fit.targets[:, 0], folds)[:, None])[:, 0]
-    missed, is_tested = np.zeros(rows), fit.rows < rows
-    missed[fit.rows[is_tested]] = found[is_tested] * rows / is_tested.sum()
+    inputs, folds = _inputs(fit), fixed_generator().permutation(units.max() + 1)[units] % _FOLDS
+    missed, is_tested = np.zeros((len(_LEARNERS), rows)), fit.rows < rows
+    for own, learner in zip(missed, _LEARNERS, strict=True):
+        found = fit.smoother.residuals(learner(inputs, fit.targets[:, 0], folds)[:, None])[:, 0]
+        own[fit.rows[is_tested]] = found[is_tested] * rows / is_tested.sum()
     return missed
 
 
 def excess(fits: Sequence[FeatureFit], r: np.ndarray, s: np.ndarray, groups: Groups | None) -> tuple[float, float]:
     """Return the usual and the largest excess in the correlation of `r` and `s`, whose regressions are `fits`."""
-    missed = list(concurrently(lambda job: _missed(job[0], job[1], len(r)), list(itertools.product(_LEARNERS, fits))))
     found = []
-    for of_x, of_z in zip(missed[::2], missed[1::2], strict=True):
+    for of_x, of_z in zip(*concurrently(lambda fit: _missed(fit, len(r)), fits), strict=True):
         products = (of_x * s + r * of_z) / (2 * len(r) * r.std() * s.std())
         by_unit = products if groups is None else groups.sum(products)
         found.append(by_unit.sum() - _ALLOWANCE * np.linalg.norm(by_unit - by_unit.mean()))

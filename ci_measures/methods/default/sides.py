@@ -72,9 +72,9 @@ def both_residuals(
     `raw` holds, for each side, any columns whose residuals are also wanted in their own units, for the groups' gaps.
     """
     units = sample.groups if sample.timeline is None else None
-    tested = conditions.widened(Side(sample.y, sample.y, units), sample)
-    shared, rng, found = condition(tested), np.random.default_rng(seed), []
-    sides = list(zip(conditions.for_regressions(sample), raw, strict=True))
+    y = conditions.widened(sample.y, sample.calendar)
+    shared, rng, found = condition(Side(sample.y, y, units)), np.random.default_rng(seed), []
+    sides = list(zip(conditions.for_regressions(sample, y), raw, strict=True))
     jobs = [
         (shared if not sample.has_extras(side) and side.groups is units else condition(side), side, own_raw)
         for side, own_raw in sides
