@@ -151,7 +151,8 @@ def test_the_default_test_learns_from_a_regressor_what_it_cannot_find_itself(rng
 
     y, (a, b) = rng.normal(size=(300, 6)), rng.normal(size=(2, 300))
     x, z = (Knowing().predict(y) + noise / 2 for noise in (a, b))
-    assert cim.ci_test(x, z, y).pvalue < 0.01 < cim.ci_test(x, z, y, regressor=Knowing()).pvalue
+    assert cim.ci_test(x, z, y, regressor=Knowing()).pvalue > 0.01
+    assert cim.ci_test(x, z + a / 4, y, regressor=Knowing()).pvalue < 1e-6 < 0.01 < cim.ci_test(x, z + a / 4, y).pvalue
 
 
 def test_a_rough_regressor_does_not_spoil_the_default_test(rng):

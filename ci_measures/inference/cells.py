@@ -140,6 +140,7 @@ def _units(query: Query, classes: Groups, raw_residuals: RawResiduals | None) ->
         return query.groups, 1.0
     sides = raw_residuals or [side.values.with_indicators() for side in (query.x, query.z)]
     x, z = (values - (classes.sum(values) / classes.sizes[:, None])[classes.codes] for values in sides)
+    x, z = (values / (np.abs(values).max(axis=0) + 1e-12) for values in (x, z))  # or their squares could overflow
     x, z = (values / (values.std(axis=0) + 1e-12) for values in (x, z))
     return query.timeline.memory([(x, z), (np.abs(x), z)])[:2]
 

@@ -1,6 +1,6 @@
-"""The calendar's view of the dates in Y, which no regression could learn from their seconds.
+"""Finds the columns that hold dates, and gives Y's a calendar, which no regression could learn from their seconds.
 
-Its columns are functions of Y, so giving them to a regression does not change the hypothesis.
+The calendar is a function of Y, so giving it to a regression does not change the hypothesis.
 """
 
 import itertools
@@ -22,20 +22,23 @@ _SUMMER_TIMES = ("America/New_York", "Europe/Berlin", "Australia/Sydney")
 
 
 def _lies_in(values: np.ndarray, limits: tuple[float, float]) -> bool:
-    return bool(limits[0] <= values.min() and values.max() <= limits[1])
+    return bool(len(values) and limits[0] <= values.min() and values.max() <= limits[1])
 
 
 def _local_seconds(column: Column) -> np.ndarray | None:
     """Return the seconds since 1970 on the local clock, or None if the column holds no dates."""
     if column.measures == "dates":
         return column.values + (0 if column.utc_offsets is None else column.utc_offsets)
-    if column.levels is None and _lies_in(column.values, _UNIX_TIMES):
-        return column.values
-    if column.levels is not None or not _lies_in(column.values, _DIGITS_OF_DATES):
+    if column.levels is not None:
         return None
-    year, month, day = column.values // 10_000, column.values // 100 % 100, column.values % 100
-    if month.max() > 12 or day.max() > _LAST_DAY:
+    values = column.values
+    usual = values[(values.min() < values) & (values < values.max())]  # 0 or 99991231 may stand for an unknown date
+    if _lies_in(usual, _UNIX_TIMES):
+        return values.clip(-_FARTHEST, _FARTHEST)
+    if not _lies_in(usual, _DIGITS_OF_DATES) or (usual // 100 % 100).max() > 12 or (usual % 100).max() > _LAST_DAY:
         return None
+    values = values.clip(*_DIGITS_OF_DATES)
+    year, month, day = values // 10_000, values // 100 % 100, values % 100
     first_days = (12 * (year - 1970) + month - 1).astype(int).astype("datetime64[M]").astype("datetime64[D]")
     return (first_days.astype(float) + day - 1) * _SECONDS_PER_DAY
 
@@ -63,9 +66,19 @@ def _parts(column: Column, seconds: np.ndarray) -> Iterator[Column]:
         yield from _local_times(name, seconds)
 
 
+def _dates(columns: Sequence[Column]) -> list[tuple[Column, np.ndarray]]:
+    return [(column, seconds) for column in columns if (seconds := _local_seconds(column)) is not None][:_MOST_DATES]
+
+
+def local_seconds(columns: Sequence[Column]) -> Variable | None:
+    """Return the columns that hold dates, in seconds on the local clock, or None if there is none."""
+    dates = [Column(column.name, seconds) for column, seconds in _dates(columns)]
+    return as_variable(dates, len(columns[0])) if dates else None
+
+
 def calendar(given: Sequence[Column]) -> Variable | None:
     """Return the parts of each date and the time between each two, such as an age, or None if there is no date."""
-    dates = [(column, seconds) for column in given if (seconds := _local_seconds(column)) is not None][:_MOST_DATES]
+    dates = _dates(given)
     parts = [part for date in dates for part in _parts(*date)]
     parts += [Column(f"time from {a.name} to {b.name}", t - s) for (a, s), (b, t) in itertools.combinations(dates, 2)]
     return as_variable(parts, len(given[0])) if dates else None

@@ -13,6 +13,7 @@ import numpy as np
 
 from ci_measures.methods import Auto
 from ci_measures.methods.base import Progress
+from ci_measures.methods.default import conditions
 from ci_measures.methods.default.sides import Condition, offering, scaled_targets
 from ci_measures.methods.report import Report
 from ci_measures.methods.sample import Sample
@@ -47,10 +48,11 @@ class FirstPass(Auto):
     def _residuals(
         self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]
     ) -> tuple[Residuals, Residuals, Covariates]:
-        target = offering(sample.x, self.predict_without(sample.z.values.names[0]), "the fit on all columns")
-        of_target, of_column = Condition.from_side(target), Condition.from_side(sample.z)
+        target, column = conditions.for_regressions(sample, conditions.widened(sample.x))
+        target = offering(target, self.predict_without(column.values.names[0]), "the fit on all columns")
+        of_target, of_column = Condition.from_side(target), Condition.from_side(column)
         x = of_target.residualize(target, raw[0], search=False)
-        return x, of_column.residualize(sample.z, raw[1], search=False), of_column.covariates
+        return x, of_column.residualize(column, raw[1], search=False), of_column.covariates
 
     def _examine(self, sample: Sample, seed: int, progress: Progress) -> Report:
         report = super()._examine(sample, seed, progress)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ci_measures.core import checks
+from ci_measures.core.variables import Variable
 from ci_measures.data.schema import Schema
 from ci_measures.data.tables import columns as tables
 from ci_measures.data.tables import frames, spellings
@@ -18,7 +19,6 @@ from ci_measures.inference.repeats import Repeats
 from ci_measures.inference.round_off import without_round_off
 from ci_measures.methods.sample import Sample, Side, check_rows
 from ci_measures.methods.serial import Timeline
-from ci_measures.regression.groups import Groups
 
 _Roles = dict[str, list[Column]]  # the columns of "x", "z", "given", "groups" and "time"
 
@@ -112,12 +112,14 @@ def _appended(column: Column, extra: Column) -> Column:
         raise ValueError(f"{extra.name} and {column.name} must both be numbers or both be categories")
     (extra,) = Schema.infer([column]).apply([extra])
     if column.levels is None:
-        return tables.number(column.name, np.concatenate([column.values, extra.values]))
+        joined = tables.number(column.name, np.concatenate([column.values, extra.values]), column.measures)
+        offsets = [np.zeros(len(part)) if part.utc_offsets is None else part.utc_offsets for part in (column, extra)]
+        return dataclasses.replace(joined, utc_offsets=np.concatenate(offsets))
     return tables.category(column.name, column.labels() + extra.labels())
 
 
-def _side(role: str, own: list[Column], y: list[Column], extra: Any, groups: Groups | None) -> Side:
-    """Return X or Z with its Y, and with any `extra` pairs appended."""
+def _side(role: str, own: list[Column], y: list[Column], extra: Any, calendar: Variable | None) -> Side:
+    """Return X or Z with its Y and Y's `calendar`, and with any `extra` pairs appended."""
     if extra is not None:
         if not isinstance(extra, tuple | list) or len(extra) != 2:
             raise ValueError(f"extra_{role} must be a pair ({role}, y)")
@@ -128,7 +130,8 @@ def _side(role: str, own: list[Column], y: list[Column], extra: Any, groups: Gro
         checks.same_length(**{column.name: column for column in more + more_y})
         tables.complete_rows(more + more_y, False, "a filter of your own")
         own, y = list(map(_appended, own, more)), list(map(_appended, y, more_y))
-    return Side(as_variable(own, len(own[0])), as_variable(y, len(own[0])), None).in_groups(groups)
+        calendar = dates.calendar(y)
+    return Side(as_variable(own, len(own[0])), as_variable(y, len(own[0])), None, calendar, dates.local_seconds(own))
 
 
 def _is_row_number(column: Column) -> bool:
@@ -202,8 +205,9 @@ def build(
     # A constant Y makes the test unconditional. Otherwise constant columns stay, since a kernel finds columns by place.
     if not any(np.ptp(column.values) > 0 for column in roles["given"]):
         roles["given"], extra_x, extra_z = [], None, None
-    x_side = _side("x", roles["x"], roles["given"], extra_x, units)
-    z_side = _side("z", roles["z"], roles["given"], extra_z, units)
+    calendar = dates.calendar(roles["given"])
+    x_side = _side("x", roles["x"], roles["given"], extra_x, calendar).in_groups(units)
+    z_side = _side("z", roles["z"], roles["given"], extra_z, calendar).in_groups(units)
     y, timeline, repeated = x_side.y.take(slice(rows)), None, None
     if roles["time"]:
         timeline = Timeline.from_times(roles["time"][0].values, units, order)
@@ -212,7 +216,4 @@ def build(
     elif units is None:
         repeated = repeats.with_equal_y(x_side.values.take(slice(rows)), z_side.values.take(slice(rows)), y)
     levels = _level_names(roles["x"], extra_x), _level_names(roles["z"], extra_z), _level_names(roles["given"])
-    calendar = dates.calendar(roles["given"])
-    return Query(
-        x_side, z_side, y, units, *levels, dropped, tuple(notes), repeated, timeline=timeline, calendar=calendar
-    )
+    return Query(x_side, z_side, y, units, *levels, dropped, tuple(notes), repeated, timeline=timeline)

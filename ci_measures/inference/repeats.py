@@ -8,6 +8,7 @@ from scipy.special import bdtrc, fdtrc
 from ci_measures.core.arrays import fixed_generator, sample_indices
 from ci_measures.core.variables import Variable
 from ci_measures.methods.row_order import HARMLESS
+from ci_measures.methods.sample import MIN_ROWS
 from ci_measures.methods.sorting import FEWEST_UNITS
 from ci_measures.methods.validity import ValidityWarning
 from ci_measures.regression.groups import Groups
@@ -15,6 +16,7 @@ from ci_measures.regression.groups import Groups
 # Repeated units: enough rows tie in Y, and within a tie a value changes far less often than it is expected to.
 _TIED_SHARE, _WITHIN_SHARE, _EXPECTED_CHANGES, _BY_CHANCE, _FEWEST_VALUES = 0.1, 0.25, 15, 1e-6, 10
 _COPIED_SHARE = 0.05  # of the rows; fewer copies hardly change the variance
+_COMMON_SHARE = 0.05  # a row that is so common, such as one of zeros, is a usual outcome and not one unit
 _MOSTLY = 0.8
 _EXCESS_TIES, _FOLLOWS = 2.5, 0.6  # real dependence makes so many ties from a correlation of 0.9, which shows in steps
 _ROWS_PER_ROOT = 32  # 32 √n rows hold some fifty tied pairs if a twentieth of all rows are copies
@@ -113,10 +115,7 @@ def _marks_units(y: Variable, side: Variable) -> bool:
     return is_measured and not any(_repeats_units(side, c) for c in numbers if not (c.values % 1).any())
 
 
-def with_equal_y(x: Variable, z: Variable, y: Variable) -> Repeats | None:
-    """Return the copies of rows, or the units whose rows share Y and a side, if there are any."""
-    if not _may_tie(y.values):
-        return None
+def _copies_or_units(x: Variable, z: Variable, y: Variable) -> Repeats | None:
     copies = _copies(x, z, y)
     rows = slice(None) if copies is None else copies.firsts
     for side in (x, z):
@@ -124,6 +123,27 @@ def with_equal_y(x: Variable, z: Variable, y: Variable) -> Repeats | None:
             units = Groups.from_labels(_row_keys(y.values)) if _marks_units(y.take(rows), side.take(rows)) else None
             return Repeats(ValidityWarning.REPEATED_UNITS, units)
     return None if copies is None else Repeats(ValidityWarning.COPIES, copies)
+
+
+def with_equal_y(x: Variable, z: Variable, y: Variable) -> Repeats | None:
+    """Return the copies of rows, or the units whose rows share Y and a side, if there are any.
+
+    If one row is very common, each of its copies is a unit of its own.
+    """
+    if not _may_tie(y.values):
+        return None
+    keys = _row_keys(x.joined(z).joined(y).values)
+    distinct, counts = np.unique(keys, return_counts=True)
+    is_common = counts > max(_COMMON_SHARE * len(keys), _MOST_COPIES)
+    others = np.flatnonzero(keys != distinct[counts.argmax()])
+    if is_common.sum() != 1 or len(others) < MIN_ROWS:
+        return _copies_or_units(x, z, y)
+    found = _copies_or_units(*(variable.take(others) for variable in (x, z, y)))
+    if found is None or found.units is None:
+        return found
+    labels = len(keys) + np.arange(len(keys))
+    labels[others] = found.units.codes
+    return found._replace(units=Groups.from_labels(labels))
 
 
 def _has_unit_effects(levels: np.ndarray, ties: Groups, residuals: np.ndarray) -> bool:

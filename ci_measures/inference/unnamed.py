@@ -12,7 +12,6 @@ from ci_measures.inference.query import Query
 from ci_measures.methods import Auto, Method, running, serial
 from ci_measures.methods.base import Progress
 from ci_measures.methods.report import Report
-from ci_measures.methods.sample import Side
 from ci_measures.methods.validity import ValidityWarning
 from ci_measures.regression.groups import Groups
 
@@ -40,11 +39,10 @@ def _in_time(query: Query, period: int) -> Query:
     """Return the query with its order as time. Rows that are a `period` apart form one series of a panel."""
     order = np.argsort(np.arange(query.rows) % period, kind="stable")
     units = Groups(order % period) if period > 1 else None
-    x, z = (Side(side.values.take(order), side.y.take(order), units) for side in (query.x, query.z))
+    x, z = (side.take(order).in_groups(units) for side in (query.x, query.z))
     note = _TIMED.format(f", and rows that are {period:,} apart as one series" if period > 1 else "")
     timeline = serial.Timeline.from_times(order // period, units)
-    calendar, notes = query.calendar and query.calendar.take(order), (note, *query.notes)
-    return dataclasses.replace(query, x=x, z=z, y=x.y, groups=units, timeline=timeline, calendar=calendar, notes=notes)
+    return dataclasses.replace(query, x=x, z=z, y=x.y, groups=units, timeline=timeline, notes=(note, *query.notes))
 
 
 def run_once(test: Method, query: Query, seed: int, progress: Progress = lambda _: None) -> tuple[Query, Report]:

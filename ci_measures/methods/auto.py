@@ -1,6 +1,7 @@
 """The default test."""
 
 import dataclasses
+import functools
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -12,7 +13,7 @@ from ci_measures.core import checks
 from ci_measures.core.arrays import as_rows, is_traced
 from ci_measures.methods import effect, row_order, running
 from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
-from ci_measures.methods.default import fit_warnings, gaps, statistic
+from ci_measures.methods.default import gaps, shared_error, statistic
 from ci_measures.methods.default.sides import both_residuals, leading_pairs
 from ci_measures.methods.default.weights import all_weights
 from ci_measures.methods.report import RawResiduals, Report, degenerate
@@ -75,8 +76,9 @@ class Auto(BuiltIn):
         groups, inflation, variance_factor = (
             sample.timeline.memory(pairs, is_scaled=True) if sample.timeline else (sample.groups, 1.0, 1.0)
         )
-        is_charged = self._is_charged and covariates.columns > 1  # one column leaves the search little to miss
-        tested = statistic.run(x, z, covariates, weights, groups, inflation, self.draws, seed, is_charged)
+        estimates = functools.partial(shared_error.estimates, x, z, sample, covariates, weights.smooth, groups)
+        is_charged = self._is_charged and covariates.categorical not in ((), (True,))  # classes leave nothing to miss
+        tested = statistic.run(x, z, weights, groups, inflation, self.draws, seed, estimates if is_charged else None)
         if tested is None:
             return degenerate((x if x.degenerate else z).regression.target, sample.rows)
         found, bias = tested
@@ -88,8 +90,7 @@ class Auto(BuiltIn):
             statistic.KERNELS if weights.smooth.size else dataclasses.replace(statistic.KERNELS, y=None),
             measured,
             regressions=(x.regression, z.regression) if sample.y.names else (),
-            validity_warnings=row_order.warnings(sample, pairs, variance_factor)
-            + (fit_warnings.find(x, z, sample, bias, found.pvalue) if sample.y.names else ()),
+            validity_warnings=row_order.warnings(sample, pairs, variance_factor) + bias.warnings(found.pvalue),
             approximations=tuple(dict.fromkeys(x.approximations + z.approximations + found.approximations + charge)),
             gaps=None if raw[1] is None else gaps.measure(x, z, raw[1][:rows], groups, inflation, gaps.count(sample)),
             blocks=None if sample.timeline is None else sample.rows if groups is None else len(groups.sizes),

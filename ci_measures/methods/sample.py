@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ci_measures.core import checks
-from ci_measures.core.arrays import as_rows, is_traced
+from ci_measures.core.arrays import Rows, as_rows, is_traced
 from ci_measures.core.variables import Variable
 from ci_measures.methods.serial import Timeline
 from ci_measures.regression.groups import Groups
@@ -28,6 +28,13 @@ class Side:
     values: Variable
     y: Variable
     groups: Groups | None
+    calendar: Variable | None = None  # the weekdays and so on of Y's dates
+    dates: Variable | None = None  # the side's own dates, in seconds on the local clock
+
+    def take(self, rows: Rows) -> "Side":
+        """Return the side at these rows, without groups."""
+        calendar, dates = (part and part.take(rows) for part in (self.calendar, self.dates))
+        return Side(self.values.take(rows), self.y.take(rows), None, calendar, dates)
 
     def in_groups(self, groups: Groups | None) -> Self:
         """Return the side with these groups for the sample's rows, and each extra pair as a unit of its own."""
@@ -41,7 +48,6 @@ class Sample:
     y: Variable
     groups: Groups | None
     timeline: Timeline | None = dataclasses.field(default=None, kw_only=True)
-    calendar: Variable | None = dataclasses.field(default=None, kw_only=True)  # the weekdays and so on of Y's dates
     groups_are_inferred: bool = dataclasses.field(default=False, kw_only=True)
 
     @property

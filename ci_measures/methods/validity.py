@@ -37,8 +37,6 @@ class ValidityWarning(enum.StrEnum):
         "condition on the unit too."
     )
     FEW_GROUPS = f"{_OPENING}there are too few groups, so their rows were taken as independent. Hold out more groups."
-    SIMILAR_NEIGHBOURS = f"{_POOR}neighbouring rows have similar residuals, which can pass for dependence. {_MORE_ROWS}"
-    MANY_PARAMETERS = f"{_POOR}they need too many parameters for so few rows. {_MORE_ROWS}"
     LARGE_BIAS = f"{_POOR}an error that they share may explain most of the residuals' covariance. {_MORE_ROWS}"
     POOR_REGRESSIONS = f"{_POOR}neighbouring rows have similar residuals. {_THE_DEFAULT}"
     IN_SAMPLE = f"{_OPENING}the regressions were fitted on the rows that are tested. {_THE_DEFAULT}"

@@ -12,38 +12,47 @@ from jaxtyping import Float, Int
 from ci_measures.core.arrays import fixed_generator
 
 _WIDTHS = (32, 32)  # one hidden layer cannot follow a maximum
-_STEPS, _BATCH_ROWS = 600, 128  # half as many steps find a quarter less
-_RATE, _WARM_UP_STEPS = 0.03, 30
+_SOFTNESS = 0.1  # of the activation √(h² + softness). It is even, and so finds products and ranges sooner than a ReLU
+_STEPS, _BATCH_ROWS = 400, 128  # more steps find little more
+_RATE, _WARM_UP_STEPS, _ROTATION_STEPS = 0.06, 30, 20
 _DECAYS = (0.9, 0.99)  # of Adam's two moments
-_SQUARED_PENALTY, _ABSOLUTE_PENALTY = 0.3, 0.2  # on the weights, against the sum of the squared errors
+_SQUARED_PENALTY, _ABSOLUTE_PENALTY = 0.3, 0.3  # on the weights, against the sum of the squared errors
 
 _TREES, _DEPTH, _SHRINKAGE = 15, 6, 0.4  # a few deep trees find as much as many shallow ones, and sooner
 _BINS = 64  # of each column's ranks
 _PRIOR_ROWS = 3  # rows of zeros that are added to each leaf
 
 
-def _activations(layers: list[np.ndarray], inputs: np.ndarray) -> list[np.ndarray]:
-    """Return the inputs of each layer, and then the outputs."""
-    values = [inputs]
+def _forward(layers: list[np.ndarray], inputs: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Return each layer's inputs and then the outputs, and the slopes of the hidden layers' activations."""
+    values, slopes = [inputs], []
     for weights in layers[:-1]:
-        values.append(np.maximum(values[-1] @ weights, 0))
-    return [*values, values[-1] @ layers[-1]]
+        sums = values[-1] @ weights
+        lengths = np.sqrt(sums**2 + _SOFTNESS)
+        values.append(lengths - _SOFTNESS**0.5)
+        slopes.append(sums / lengths)
+    return [*values, values[-1] @ layers[-1]], slopes
 
 
-def _gradients(layers: list[np.ndarray], inputs: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
-    """Return the gradient of half the mean squared error, for each layer."""
-    *values, outputs = _activations(layers, inputs)
-    errors, gradients = (outputs - targets) / targets.shape[1], []
-    for weights, below in zip(layers[:0:-1], values[:0:-1], strict=True):
-        gradients.append(below.mT @ errors)
-        errors = (errors @ weights.mT) * (below > 0)
-    return [inputs.mT @ errors, *gradients[::-1]]
+def _gradients(
+    layers: list[np.ndarray], inputs: np.ndarray, targets: np.ndarray
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Return the gradient of half the mean squared error for each layer, and each layer's inputs."""
+    (*values, outputs), slopes = _forward(layers, inputs)
+    errors = [(outputs - targets) / targets.shape[1]]
+    for weights, slope in zip(layers[:0:-1], slopes[::-1], strict=True):
+        errors.insert(0, (errors[0] @ weights.mT) * slope)
+    return [below.mT @ error for below, error in zip(values, errors, strict=True)], values
 
 
 def network(
     inputs: Float[np.ndarray, "rows columns"], targets: Float[np.ndarray, " rows"], folds: Int[np.ndarray, " rows"]
 ) -> Float[np.ndarray, " rows"]:
-    """Return the predictions of ReLU networks, one for each fold, which Adam trains side by side."""
+    """Return the predictions of networks, one for each fold, which are trained side by side.
+
+    Adam works along the principal axes of each layer's inputs, as in SOAP (Vyas et al., 2024). It then learns weak
+    interactions in the few steps that it has.
+    """
     rng, rows, count = fixed_generator(), len(targets), folds.max() + 1
     centre, scale = targets.mean(), targets.std() + 1e-12
     inputs = np.column_stack([inputs, np.ones(rows)]).astype(np.float32)  # the constant stands in for every bias
@@ -54,13 +63,15 @@ def network(
     batches = [rng.choice(np.flatnonzero(folds != fold), (_STEPS, _BATCH_ROWS)) for fold in range(count)]
     for step, batch in enumerate(np.stack(batches, axis=1), start=1):
         rate = _RATE * min(step / _WARM_UP_STEPS, 1, 2 * (1 - step / _STEPS)) * (1 - _DECAYS[1] ** step) ** 0.5
-        gradients = _gradients(layers, inputs[batch], targets[batch])
-        for weights, gradient, (mean, square) in zip(layers, gradients, moments, strict=True):
+        gradients, values = _gradients(layers, inputs[batch], targets[batch])
+        if step % _ROTATION_STEPS == 1:
+            rotations = [np.linalg.eigh(below.mT @ below)[1] for below in values]
+        for weights, gradient, (mean, square), axes in zip(layers, gradients, moments, rotations, strict=True):
             gradient += _SQUARED_PENALTY / rows * weights + _ABSOLUTE_PENALTY / rows * np.sign(weights)
             mean += (1 - _DECAYS[0]) * (gradient - mean)
-            square += (1 - _DECAYS[1]) * (gradient**2 - square)
-            weights -= rate * mean / (np.sqrt(square) + 1e-7)
-    return centre + scale * _activations(layers, inputs[None])[-1][folds, np.arange(rows), 0]
+            square += (1 - _DECAYS[1]) * ((axes.mT @ gradient) ** 2 - square)
+            weights -= rate * axes @ (axes.mT @ mean / (np.sqrt(square) + 1e-7))
+    return centre + scale * _forward(layers, inputs[None])[0][-1][folds, np.arange(rows), 0]
 
 
 def _tree(bins: np.ndarray, targets: np.ndarray, training: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
-"""Checks of one regression: structure that it missed, and targets that Y determines exactly."""
+"""Checks of whether Y determines a regression's targets exactly."""
 
 import numpy as np
 
-from ci_measures.regression.additive.covariates import Covariates, neighbour_score
+from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit
 
 # Sizes are in the target's robust deviations.
@@ -13,7 +13,6 @@ _INTERPOLATING, _INTERPOLATION_ERROR = 0.2, 1e-3  # degrees of freedom per row, 
 _FEWEST_STRAYS = 8  # fewer large residuals may all lie at the edges of Y
 _ROWS_PER_STEP = 8  # with fewer, a rare label changes as seldom as a step function does
 _MOST_AXES = 32  # each is a sort of the rows
-_FEW_COLUMNS, _STEEPNESS = 12, 3  # with more columns, few rows share all their sides
 
 
 def _adjacent_pairs(fit: Fit) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -59,20 +58,3 @@ def is_step_function(column: np.ndarray, covariates: Covariates) -> bool:
         return False
     orders = (covariates.order_along(axis) for axis in range(min(covariates.columns, _MOST_AXES)))
     return any(np.count_nonzero(np.diff(column[order])) <= 2 * (len(levels) - 1) for order in orders)
-
-
-def misfit(fit: Fit) -> float:
-    """Return the largest normal score for likeness between neighbouring rows' residuals."""
-    covariates, pairs = fit.covariates, _adjacent_pairs(fit)
-    if covariates.categorical == (True,):  # a mean for each class leaves nothing to miss
-        return 0.0
-    if len(covariates.numeric) > 1:  # among many columns, the nearest rows are at unlike distances
-        order = covariates.order_by((covariates.values[:, covariates.unwarped] ** 2).sum(axis=1))
-        pairs.append(covariates.apart(order[:-1], order[1:]))
-    if 2 < covariates.columns <= _FEW_COLUMNS:  # rows on the same side of every median share any interaction
-        axes = range(covariates.columns)
-        sides = np.where(
-            covariates.categorical, covariates.values[:, axes], np.tanh(_STEEPNESS * covariates.values[:, axes])
-        )
-        pairs.append(covariates.remember("sides", axes, lambda: covariates.neighbours(sides, axes)))
-    return max((neighbour_score(fit.residuals, pair) for pair in pairs), default=0.0)

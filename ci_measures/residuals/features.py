@@ -3,7 +3,7 @@
 import numpy as np
 
 from ci_measures.core.arrays import fixed_generator, matmul, sample_indices
-from ci_measures.core.scales import standardize
+from ci_measures.core.scales import robust_scale, standardize
 from ci_measures.features import pivoted_cholesky, weighted_sum
 from ci_measures.kernels import Gaussian, Kernel
 from ci_measures.residuals.whitening import SMALLEST_SCALE, Whitening, squashed
@@ -12,7 +12,8 @@ from ci_measures.system import sharding
 LARGE_ENTRIES = 40_000_000  # of an array of features, of which a test holds about ten at once
 _FEWEST_INDICATORS = 64
 BOUND = 2.5  # features are squashed into this many robust deviations
-_TAIL, _HEAVIEST = 10, 1.5  # a robust scale is widened where the deviation within ±_TAIL exceeds it by more than this
+FAR = 10  # robust deviations, beyond which a value is wild
+_HEAVIEST = 1.5  # a robust scale is widened where the deviation within ±FAR exceeds it by more than this
 _ATOM_SHARE, _ATOM_ROWS = 0.1, 3  # a column with a value this common has no location to remove
 _NO_VARIANCE = 1e-6  # of the leading component; a weaker one is round-off
 _SAMPLE_ROWS, _LANDMARK_ROWS = 8192, 4096
@@ -21,12 +22,14 @@ _SAMPLE_ROWS, _LANDMARK_ROWS = 8192, 4096
 MOST_FEATURES, _FEWEST_SHAPES = 16, 4
 _LANDMARKS_PER_COLUMN, _SHAPE_LANDMARKS, _TOLERANCE = 12, 64, 1e-3
 _SHAPE_WIDTH = 0.8  # times √columns: it tells spread from location
+_PERIODS = 86_400 * np.array([0.5, 1, 3.5, 7, 365.25])  # the halves let a sum of waves follow office hours or weekends
+_WAVE_SIZE = 0.4  # gives a wave about the variance of a leading Gaussian feature
 
 
 def bounded_noise(noise: np.ndarray) -> np.ndarray:
     """Return standardised residuals, bounded smoothly so that no single row can carry the statistic."""
     noise = standardize(noise)
-    noise /= np.maximum(1, np.sqrt((np.clip(noise, -_TAIL, _TAIL) ** 2).mean(axis=0)) / _HEAVIEST)
+    noise /= np.maximum(1, np.sqrt((np.clip(noise, -FAR, FAR) ** 2).mean(axis=0)) / _HEAVIEST)
     return squashed(noise, BOUND)
 
 
@@ -35,6 +38,19 @@ def shape_features(location: np.ndarray) -> np.ndarray:
     width = location.shape[1]
     count, landmarks = min(_FEWEST_SHAPES + 2 * width, MOST_FEATURES), _LANDMARKS_PER_COLUMN * (1 + width)
     return leading_features(Gaussian(_SHAPE_WIDTH * np.sqrt(width)), location, count, min(landmarks, _SHAPE_LANDMARKS))
+
+
+def calendar_waves(seconds: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Return the cosine and sine of a date's place in the day, the week and the year.
+
+    `noise` is what Y leaves of the standardised date. A period that is longer than twice its deviation is left out: Y
+    nearly fixes the place in it, by a function that a regression might not learn.
+    """
+    deviation = robust_scale(np.column_stack([seconds, noise])).prod()
+    periods = _PERIODS[_PERIODS / deviation < 2]
+    angles = 2 * np.pi * (seconds[:, None] % periods) / periods
+    waves = _WAVE_SIZE * np.hstack([np.cos(angles), np.sin(angles)])
+    return waves[:, np.ptp(waves, axis=0) > 0]
 
 
 def leading_features(kernel: Kernel, rows: np.ndarray, count: int, landmarks: int) -> np.ndarray:
@@ -52,7 +68,9 @@ def leading_features(kernel: Kernel, rows: np.ndarray, count: int, landmarks: in
 
 
 def has_atom(column: np.ndarray) -> bool:
-    counts = np.unique(column[sample_indices(len(column), _SAMPLE_ROWS)], return_counts=True)[1]
+    """Return whether one value is common. A wild one, such as −999 for a missing value, is an outlier instead."""
+    sample = column[sample_indices(len(column), _SAMPLE_ROWS)]
+    counts = np.unique(sample[np.abs(standardize(sample[:, None])[:, 0]) < FAR], return_counts=True)[1]
     return bool(counts.max() > max(_ATOM_SHARE * counts.sum(), _ATOM_ROWS))
 
 

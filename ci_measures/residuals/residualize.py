@@ -26,19 +26,27 @@ from ci_measures.regression.additive.terms import Basis, in_design_order
 from ci_measures.regression.base import Regression
 from ci_measures.regression.smoother import Smoother
 from ci_measures.residuals import checks
-from ci_measures.residuals.features import bounded_noise, has_atom, indicator_count, indicators, shape_features
-from ci_measures.residuals.selection import missed_rows
+from ci_measures.residuals.features import (
+    FAR,
+    bounded_noise,
+    calendar_waves,
+    has_atom,
+    indicator_count,
+    indicators,
+    shape_features,
+)
+from ci_measures.residuals.selection import selection_rows
 from ci_measures.residuals.whitening import locations_then_shapes
 from ci_measures.system import sharding
 
 _UNDERSMOOTHING = (10.0, 3.0, 1.0)  # bias, unlike noise, does not average out of the statistic
 _MOST_SATURATION = 0.25  # degrees of freedom per row, beyond which undersmoothing would leave too little residual
 _LEVERAGE_UNITS, _LEVERAGE_ENTRIES = 50_000, 60_000_000  # beyond, leverage is negligible and its array large
+_WILD_NOISE = 3.0  # times a column's own robust deviation. So large an error comes from many wild values
 _LARGEST_FLOOR = 1e4  # of a term's weight, so that all rows can overrule what a sample suggested
 _SHAPE_WEIGHT = 0.6  # in the effect size, so that for normal data it stays near the partial correlation
 LEADING_LOCATIONS, _LEADING_SHAPES = 4, 2
 _NO_VARIANCE = 1e-10
-_ATTEMPTS = 2  # the second adds the rows that the first sample's fit missed
 
 
 class FeatureFit(NamedTuple):
@@ -63,8 +71,6 @@ class Residuals:
     smoother: Smoother | None  # None where there are so many rows that no row has leverage
     regression: Regression
     degenerate: bool
-    misfit: float = 0.0  # a normal score for structure along Y that the regression left
-    saturation: float = 0.0  # the degrees of freedom that the data called for, per independent row
     approximations: tuple[str, ...] = ()
     events: np.ndarray | None = None  # for one discrete column, the rows without its commonest value
     expected: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)))  # of the first features
@@ -110,15 +116,14 @@ def _less_fit(fit: tuple[Basis, Array], rows: Array, targets: Array) -> Array:
 def _remove_location(
     values: np.ndarray, covariates: Covariates, selection: Covariates, rows: np.ndarray, search: bool
 ) -> tuple[Fit, np.ndarray]:
-    fit = learned.learn(selection, values[rows], robust=True, search=search)
+    fit = learned.learn(selection, values[rows], limit=learned.limit_by_deviation, search=search)
+    if (is_wild := fit.noise > _WILD_NOISE).any():
+        clipped = np.where(is_wild, values[rows].clip(-FAR, FAR), values[rows])
+        other = learned.learn(selection, clipped, limit=learned.limit_by_median, search=search)
+        fit = min(fit, other, key=lambda found: np.median(np.abs(found.residuals[:, is_wild])))
     if len(rows) < len(values):
         return fit, sharding.map_over_rows(_less_fit, (fit.basis, fit.coefficients), covariates.values, values)
     return fit, fit.smoother.studentized(fit.residuals) + values - fit.targets
-
-
-def _design_effect(fit: Fit, rows: int) -> float:
-    """Return the design effect on all `rows`, whose groups are larger than a sample's."""
-    return 1 + (fit.design_effect - 1) * rows / len(fit.covariates)
 
 
 def _undersmoothed(fit: Fit, covariates: Covariates, features: np.ndarray) -> tuple[np.ndarray, Smoother | None, float]:
@@ -140,7 +145,7 @@ def _undersmoothed(fit: Fit, covariates: Covariates, features: np.ndarray) -> tu
         moments = Moments.from_rows(held, features)
     else:
         moments = sharding.sum_over_rows(_moments, basis, covariates.values, features)
-    design_effect = _design_effect(fit, n)
+    design_effect = 1 + (fit.design_effect - 1) * n / len(fit.covariates)  # groups are larger than in a sample
     own = moments._replace(cross=moments.cross[:, :fitted], energy=moments.energy[:fitted])
     weights = np.array([term.weight for term in terms]) if whole else term_weights(own, terms, design_effect)[0]
     for factor in _UNDERSMOOTHING:
@@ -165,12 +170,10 @@ def _events(column: np.ndarray) -> np.ndarray:
     return np.flatnonzero(column != values[counts.argmax()])
 
 
-def _saturation(fit: Fit, rows: int) -> float:
-    """Return the parameters per independent row. Curves count against the sample, and levels against all rows."""
-    degrees = fit.smoother.degrees_of_freedom
-    of_levels = min(degrees, sum(t.features.rank for t in fit.terms if learned.is_by_level(t.spec, fit.covariates)))
-    of_curves = (degrees - of_levels) * fit.design_effect / len(fit.covariates)
-    return of_curves + of_levels * _design_effect(fit, rows) / rows
+def _waves(dates: Variable, names: np.ndarray, noise: np.ndarray) -> list[np.ndarray]:
+    """Return the calendar waves of each date that is among the `names` of the columns of `noise`."""
+    noises, columns = dict(zip(names, noise.T, strict=True)), zip(dates.names, dates.values.T, strict=True)
+    return [calendar_waves(seconds, noises[name]) for name, seconds in columns if name in noises]
 
 
 def _feature_fit(
@@ -181,22 +184,27 @@ def _feature_fit(
     return FeatureFit(rows, y, fit.smoother, fit.targets @ whitening + means @ whitening[: means.shape[1]])
 
 
-def _residualize(
+def residualize(
     variable: Variable,
     covariates: Covariates,
     y_names: tuple[str, ...],
-    raw: np.ndarray | None,
-    rows: np.ndarray,
-    search: bool,
+    raw: np.ndarray | None = None,
+    search: bool = True,
+    dates: Variable | None = None,
 ) -> Residuals:
-    """Return the residuals of all rows, with the kernel chosen on `rows`."""
-    n, values = len(covariates), variable.values
+    """Return one side's residuals at all rows, with the kernel chosen on a sample of them.
+
+    `variable` must have no constant column. `raw` are further targets for the same regression. `dates` are those
+    of its columns that are dates, in seconds.
+    """
+    n, values, rows = len(covariates), variable.values, selection_rows(covariates)
     selection = covariates.take(rows)
     is_label = np.array(variable.categorical)
     is_discrete = is_label | [has_atom(column) for column in values.T]
     determined = [checks.is_step_function(column[rows], selection) for column in values.T[is_discrete]]
 
     first, noise, unexplained, means = None, np.zeros((n, 0)), np.zeros(0), np.zeros((len(rows), 0))
+    waves = []
     if not is_discrete.all():
         numbers = standardize(values[:, ~is_discrete])
         first, noise = _remove_location(numbers, covariates, selection, rows, search)
@@ -208,6 +216,7 @@ def _residualize(
             return Residuals(
                 noise[:, :0], 0, None, Regression(variable.names, kernel, n, 1.0, degrees), degenerate=True
             )
+        waves = [] if dates is None else _waves(dates, np.array(variable.names)[~is_discrete], noise)
         # Beside a column with noise, one that seems a function of Y would only add the errors of its fit.
         is_noisy = ~(checks.is_round_off(noise) if all(determined) else exact)
         means = ((first.targets - first.residuals) / robust_scale(noise))[:, is_noisy]
@@ -218,7 +227,7 @@ def _residualize(
     continuous, location = noise.shape[1], features.shape[1]
     del noise, scores
     if variable.categorical != (True,):  # one category's indicators say all there is to say
-        features = joined_columns([features, shape_features(features)])
+        features = joined_columns([features, shape_features(features), *waves])
 
     fit = learned.learn(selection, np.asfortranarray(features[rows]), start=first, search=search)
     centres, scales = (None, None) if raw is None else centre_and_scale(raw)
@@ -244,35 +253,9 @@ def _residualize(
         smoother,
         Regression(variable.names, learned.describe(fit, y_names), n, float(r_squared), degrees),
         degenerate=all(determined) or bool((residuals[:, :location].var(axis=0) < _NO_VARIANCE).all()),
-        misfit=checks.misfit(fit),
-        saturation=_saturation(fit, n),
         approximations=tuple(approximations),
         events=_events(values[:, 0]) if is_discrete.tolist() == [True] else None,
         expected=expected,
         feature_fit=_feature_fit(fit, y_names, rows, means, whitening),
         raw=None if raw is None else further * scales,
     )
-
-
-def residualize(
-    variable: Variable,
-    covariates: Covariates,
-    y_names: tuple[str, ...],
-    raw: np.ndarray | None,
-    rows: np.ndarray,
-    search: bool = True,
-) -> Residuals:
-    """Return one side's residuals, with the kernel chosen on `rows` and on any narrow stretch that they miss.
-
-    `variable` must have no constant column. `raw` are further targets for the same regression.
-    """
-    for attempt in range(_ATTEMPTS):
-        found = _residualize(variable, covariates, y_names, raw, rows, search)
-        if found.degenerate or len(rows) == len(covariates):
-            return found
-        if not len(missed := missed_rows(found.values[:, found.leading], covariates)):
-            return found
-        if attempt < _ATTEMPTS - 1:
-            rows = np.union1d(rows, missed)
-            del found
-    return dataclasses.replace(found, misfit=np.inf)

@@ -45,10 +45,10 @@ def test_levels_that_the_selection_sample_would_miss_are_fitted():
     assert min(result.pvalue for result in results(case, 2)) > 0.01
 
 
-def test_a_band_too_narrow_to_fit_gives_a_warning(rng):
+def test_a_band_too_narrow_to_fit_is_no_finding(rng):
     y = rng.uniform(0, 100, 260_000)
     x, z = np.sin(y / 10) + 8 * (abs(y - 40) < 0.012) + rng.normal(size=(2, len(y))) > 3
-    assert ci_test(x, z, y).validity_warnings == (ValidityWarning.SIMILAR_NEIGHBOURS,)
+    assert ci_test(x, z, y).pvalue > 0.05
 
 
 def test_many_levels_on_many_more_rows_are_no_cause_for_a_warning(rng):
@@ -222,3 +222,39 @@ def test_rare_events_count_once_in_a_unit_that_shares_them():
     exposed, event = np.arange(1500) < 15, (np.arange(1500) < 5) | (np.arange(1500) >= 1480)
     assert ci_test(event, exposed, groups=np.arange(1500) % 500).pvalue < 1e-4
     assert ci_test(event, exposed, groups=np.arange(1500) // 5).pvalue > 0.02
+
+
+@pytest.mark.parametrize("wild", [lambda rng: 1e6, lambda rng: 1e6 * rng.normal(size=1500)])
+def test_wild_values_in_a_few_percent_of_the_rows_hide_no_dependence(wild, rng):
+    y, (a, b) = rng.normal(size=(1500, 2)), rng.normal(size=(2, 1500))
+    z = np.where(rng.random(1500) < 0.07, wild(rng), y[:, 0] + a)
+    assert ci_test(y[:, 0] + b + a / 2, z, y).verdict == "beyond" and ci_test(y[:, 0] + b, z, y).pvalue > 0.01
+
+
+def test_rows_of_zeros_are_neither_one_unit_nor_a_shared_error(rng):
+    is_active, (a, b) = rng.random(1500) < 0.5, rng.normal(size=(2, 1500))
+    y = is_active[:, None] * rng.lognormal(size=(1500, 3))
+    x, z, linked = (is_active * np.exp(y[:, 0] ** 0.5 + noise) for noise in (a, b, b + a / 2))
+    result = ci_test(x, linked, y)
+    assert result.verdict == "beyond" and result.groups is None and ci_test(x, z, y).pvalue > 0.01
+
+
+def test_gaps_in_huge_numbers_do_not_overflow(rng):
+    y, noise = rng.normal(size=(2, 100))
+    small, huge = (ci_test(scale * (y + noise), np.arange(100) % 2 == 0, y).gaps[0] for scale in (1, 1e200))
+    assert np.divide(huge.interval, 1e200) == pytest.approx(small.interval)
+
+
+def test_a_common_placeholder_hides_no_dependence_in_small_noise(rng):
+    y, a, b = rng.normal(size=(3, 5000))
+    x = np.where(rng.random(5000) < 0.3, -999, 10 * y + a)
+    assert ci_test(x, 10 * y + b + 0.6 * a, y).verdict == "beyond"
+
+
+def test_the_square_of_a_long_tailed_column_is_fitted():
+    def case(rng, slope=0):
+        y, (a, b) = rng.standard_cauchy(600), rng.normal(size=(2, 600))
+        return y**2 + a, y**2 + b + slope * a, y
+
+    assert min(result.pvalue for result in results(case, 8)) > 0.01
+    assert all(result.verdict == "beyond" for result in results(lambda rng: case(rng, 0.6), 8))

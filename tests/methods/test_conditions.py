@@ -58,6 +58,10 @@ CALENDAR_EFFECTS = {
         (flag - 0.5) * (t.day_of_week > 4),
     ),
     "unix_time": lambda t, flag: ({"t": t.as_unit("s").astype(int)}, (t.hour > 8) & (t.day_of_week < 5)),
+    "unknown_times": lambda t, flag: (
+        {"t": t.as_unit("s").astype(int) * (t.second > 0)},
+        t.day_of_week * t.second.to_numpy().clip(max=1) > 4,
+    ),
     "age": lambda t, flag: ({"t": t, "born": t[::-1] - pd.Timedelta(days=365)}, t > t[::-1]),
     "duration": lambda t, flag: ({"start": t, "end": t + pd.to_timedelta(t.second, "min")}, t.second / 50),
 }
@@ -92,3 +96,25 @@ def test_a_dependence_that_changes_its_sign_at_weekends_is_beyond(rng):
         rng.normal(size=(2, 3000)),
     )
     assert ci_test(a, b + a * np.where(dates.day_of_week > 4, 0.75, -0.3), dates).verdict == "beyond"
+
+
+def days(counts):
+    return pd.Series(pd.Timestamp("2020") + pd.to_timedelta(counts, unit="D"))
+
+
+def test_a_side_with_extra_pairs_has_a_calendar_too(rng):
+    day = days(rng.integers(0, 1400, 1200))
+    x, z = 3 * (day.dt.day == 1).to_numpy() + rng.normal(size=(2, 1200))
+    result = ci_test(x[:800], z[:800], day[:800], extra_x=(x[800:], day[800:]), extra_z=(z[800:], day[800:]))
+    assert result.pvalue > 0.01 and all("day of the month" in fit.kernel for fit in result.regressions)
+
+
+@pytest.mark.parametrize("written", [lambda day: day, lambda day: day.dt.strftime("%Y%m%d").astype(int)])
+def test_dependence_on_a_dates_weekday_is_found(written, rng):
+    day, (y, noise) = days(rng.integers(0, 1400, 800)), rng.normal(size=(2, 800))
+    assert ci_test(written(day), y + noise + (day.dt.day_of_week > 4), y).verdict == "beyond"
+
+
+def test_two_dates_that_follow_a_count_of_days_share_no_time_of_day(rng):
+    count = rng.uniform(0, 1400, 800)
+    assert ci_test(*(days(count + rng.exponential(0.1, 800)) for _ in "xz"), count).pvalue > 0.01

@@ -5,7 +5,9 @@ import pytest
 
 from ci_measures import ValidityWarning, ci_test
 from ci_measures.datasets import laws
-from ci_measures.methods.default import learning_curve
+from ci_measures.methods.default import learning_curve, neighbours
+from ci_measures.methods.sample import Sample
+from ci_measures.regression.additive.covariates import Covariates
 
 pytestmark = pytest.mark.usefixtures("unchecked_shapes")
 
@@ -77,11 +79,47 @@ def test_good_regressions_pay_almost_nothing(grouped, rng):
 
 
 @pytest.mark.parametrize("name", ["parity", "shells"])
-def test_a_function_that_nothing_learns_is_reported(name, rng):
-    assert ci_test(*laws.HOSTILE[name](rng, 400, False)).validity_warnings == (ValidityWarning.SIMILAR_NEIGHBOURS,)
+def test_a_function_that_nothing_learns_is_no_finding(name, rng):
+    result = ci_test(*laws.HOSTILE[name](rng, 400, False))  # without the charge, p is below 10⁻¹⁰
+    assert result.pvalue > 0.05 and is_charged(result) and result.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("rule", [lambda amount: amount % 10 < 2, lambda amount: amount % 1000 == 0])
+def test_a_rule_on_the_last_digits_is_no_finding_and_hides_no_strong_one(rule, rng):
+    amount = rng.integers(100_000, 900_000, 1500)
+    amount -= amount % 1000 * (rng.random(1500) < 0.2)
+    a, b = rng.normal(size=(2, 1500))
+    assert ci_test(rule(amount) + a, rule(amount) + b, amount).pvalue > 0.05
+    assert ci_test(rule(amount) + a, rule(amount) + a + b, amount).pvalue < 1e-6
+
+
+def test_neighbours_show_no_shared_error_in_real_dependence(rng):
+    y, (a, b) = rng.normal(size=(2000, 2)), rng.normal(size=(2, 2000))
+    given, covariates = Sample.from_arrays(a[:, None], b[:, None], y), Covariates.from_columns(y, (False, False))
+    assert neighbours.excess(a, a + b / 10, given, covariates, np.zeros((2000, 0))) == (0, 0)
+    missed = np.sign(np.sin(20 * y[:, 0])) / 3  # a tenth of each variance
+    charged, _ = neighbours.excess(a + missed, b + missed, given, covariates, np.zeros((2000, 0)))
+    assert charged == pytest.approx(0.1, abs=2000**-0.5)
 
 
 def test_other_learners_find_the_shared_error_that_the_curve_misses():
     x, z, y = laws.HOSTILE["network"](np.random.default_rng(0), 4000, False)  # by the curve alone, p is about 10⁻⁸
     result = ci_test(x, z, y)
     assert result.pvalue > 0.01 and is_charged(result)
+
+
+@pytest.mark.parametrize("is_panel", [False, True])
+def test_a_shock_that_the_rows_of_one_day_share_is_not_taken_for_error(is_panel, rng):
+    day, firm = np.divmod(np.arange(3000), 20)
+    (y, a, b), (own, other) = rng.normal(size=(3, 150))[:, day], rng.normal(size=(2, 3000))
+    result = ci_test(y + a + own, y + a + b + other, y, time=day, groups=firm if is_panel else None)
+    assert result.pvalue < 1e-6 and result.trustworthy and not is_charged(result)
+
+
+def test_noisy_copies_of_rows_give_no_trusted_finding():
+    def result(rng):
+        y, a, b = np.repeat(rng.normal(size=(3, 200)), 3, axis=1)[:, rng.permutation(600)]
+        return ci_test(*[np.sin(y) + a, y + b, y] + 0.01 * rng.normal(size=(3, 600)))
+
+    found = [result(np.random.default_rng(seed)) for seed in range(3)]
+    assert all(result.pvalue > 0.05 or not result.trustworthy for result in found)

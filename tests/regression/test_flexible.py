@@ -28,10 +28,13 @@ def test_a_prediction_does_not_see_its_own_noise(learner, rng):
 def test_the_networks_gradients_are_those_of_its_squared_error(rng):
     inputs, targets, *layers = (rng.normal(size=(1, *shape)) for shape in [(20, 3), (20, 1), (3, 5), (5, 4), (4, 1)])
 
+    def bend(sums):
+        return (sums**2 + 0.1) ** 0.5 - 0.1**0.5
+
     def loss(layers):
-        return ((jax.nn.relu(jax.nn.relu(inputs @ layers[0]) @ layers[1]) @ layers[2] - targets) ** 2).mean() / 2
+        return ((bend(bend(inputs @ layers[0]) @ layers[1]) @ layers[2] - targets) ** 2).mean() / 2
 
     with jax.enable_x64(True):
         expected = jax.grad(loss)(layers)
-    for found, exact in zip(flexible._gradients(layers, inputs, targets), expected, strict=True):
+    for found, exact in zip(flexible._gradients(layers, inputs, targets)[0], expected, strict=True):
         np.testing.assert_allclose(found, exact, atol=1e-10)

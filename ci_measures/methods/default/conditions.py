@@ -54,23 +54,22 @@ def _small_differences(y: Variable) -> Variable:
     return Variable((numbers.values - centres) @ (small / scales).T, (False,) * len(names), names)
 
 
-def widened(y: Variable, calendar: Variable | None) -> Variable:
-    """Return Y with further functions of it as columns."""
-    y = y.joined(_small_differences(y))
-    return y if calendar is None else y.joined(calendar)
+def widened(side: Side) -> Variable:
+    """Return the side's Y with further functions of it as columns."""
+    y = side.y.joined(_small_differences(side.y))
+    return y if side.calendar is None else y.joined(side.calendar)
 
 
 def for_regressions(sample: Sample, y: Variable) -> list[Side]:
     """Return X and Z with the sample's widened `y`, and the groups that let a regression fit what Y names.
 
-    A side with extra pairs has a longer Y of its own, which has no calendar.
+    A side with extra pairs has a longer Y of its own.
     """
     timeline, labels = sample.timeline, sample.y.values.T[np.array(sample.y.categorical, bool)]
     units = sample.groups if timeline is None else timeline.series if timeline.is_panel else None
     units = units if units is not None and len(units.sizes) > 1 else None  # a lone series cannot be left out
     sides = [
-        dataclasses.replace(side, y=widened(side.y, None) if sample.has_extras(side) else y)
-        for side in (sample.x, sample.z)
+        dataclasses.replace(side, y=widened(side) if sample.has_extras(side) else y) for side in (sample.x, sample.z)
     ]
     if units is not None and any(_is_nested(column, units) for column in labels):
         return [side.in_groups(None) for side in sides]

@@ -63,16 +63,18 @@ def measure(
     # X's regression has absorbed some of a gap, and is applied to the indicator to learn how much.
     weights, remains = (v[:n] if smoother is None else smoother.residuals(v[:n]) for v in (z.raw, members))
     overlaps = np.einsum("ij,ij->j", z.raw[:n], remains)
-    noise = x.raw[:n] if smoother is None else smoother.studentized(x.raw)
+    sizes = np.abs(x.raw).max(axis=0) + 1e-300  # are divided out, or squares of large values would overflow
+    raw = x.raw[:n] / sizes
+    noise = raw if smoother is None else smoother.studentized(raw)
     shifts = remains if smoother is None else smoother.studentized(remains)
     by_unit = (lambda values: values) if groups is None else groups.sum
     for group in np.flatnonzero(overlaps > _LEAST_OVERLAP):
-        gap, weight = z.raw[:n, group] @ x.raw[:n] / overlaps[group], weights[:, group, None] / overlaps[group]
+        gap, weight = z.raw[:n, group] @ raw / overlaps[group], weights[:, group, None] / overlaps[group]
         errors, shares = noise - shifts[:, group, None] * gap, by_unit(weight**2)[:, 0]
         # A small group's own scatter can be small by chance, so the scatter of all rows is a floor.
         rows_worth = shares.sum() ** 2 / (shares @ shares)
         own = (by_unit(weight * errors) ** 2).sum(axis=0) * rows_worth / max(rows_worth - 1, 1)
         variance = inflation * np.maximum(own, shares.sum() * (errors**2).mean(axis=0))
         quantile = scipy.special.stdtrit(max(rows_worth - 1, 2), 1 - (1 - _COVERAGE) / (2 * intervals))
-        found[group] = np.column_stack([gap, quantile * np.sqrt(variance)])
+        found[group] = np.column_stack([gap, quantile * np.sqrt(variance)]) * sizes[:, None]
     return found

@@ -34,6 +34,7 @@ _FEWEST_ROWS = 100  # independent ones; on fewer, the measurement is noisier tha
 # Three Newton steps leave the weights that are not called for small. The first two only need to be roughly right.
 _ROWS_OF_STEPS = (600, 600, _BLOCK_ROWS)
 _PROBES = 48  # random vectors, which give a trace of 1,000 terms to a fraction of a percent
+_NO_NOISE = 0.005  # deviations. Many such rows, as of zeros, make a process take the others' noise for signal
 _LEAST_SLACK = 1e-4  # of 1 − leverage, so that single precision can invert the covariance
 
 
@@ -120,10 +121,10 @@ def _curve(x: _Process, z: _Process) -> _Curve:
     return _Curve(products[0] / trace / deviations, gains[0] / deviations, gains[1:].std() / np.sqrt(2))
 
 
-def _blocks(fits: Sequence[FeatureFit], rows: int, groups: Groups | None) -> list[np.ndarray]:
-    """Return blocks of the rows that both sides kept, with one row to a unit, which a process would memorise."""
+def _blocks(fits: Sequence[FeatureFit], has_noise: np.ndarray, groups: Groups | None) -> list[np.ndarray]:
+    """Return blocks of the noisy rows that both sides kept, with one row to a unit, which a process would memorise."""
     kept = fixed_generator().permutation(np.intersect1d(fits[0].rows, fits[1].rows))
-    kept = kept[kept < rows]
+    kept = kept[np.isin(kept, np.flatnonzero(has_noise))]
     if groups is not None:
         kept = kept[np.sort(np.unique(groups.codes[kept], return_index=True)[1])]
     count = np.clip(len(kept) // _BLOCK_ROWS, 1, _MOST_BLOCKS) if len(kept) >= _FEWEST_ROWS else 0
@@ -134,7 +135,8 @@ def excess(
     fits: Sequence[FeatureFit], r: np.ndarray, s: np.ndarray, covariates: Covariates, groups: Groups | None
 ) -> Excess:
     """Return the excess in the correlation of the residuals `r` and `s`, whose regressions are `fits`."""
-    if not (blocks := _blocks(fits, len(r), groups)):
+    has_noise = np.hypot(r / r.std(), s / s.std()) > _NO_NOISE
+    if not (blocks := _blocks(fits, has_noise, groups)):
         return Excess(0.0, 0.0, False)
     y = covariates.values[np.concatenate(blocks), : covariates.columns].astype(np.float32)
     scaling, observed, curves, processes = Scaling.fit(y, covariates.categorical), [], [], list[_Process]()

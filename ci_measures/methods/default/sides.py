@@ -14,7 +14,6 @@ from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.smoother import principal_components
 from ci_measures.residuals.residualize import LEADING_LOCATIONS, Residuals, residualize
-from ci_measures.residuals.selection import first_rows
 from ci_measures.system import sharding
 from ci_measures.system.threads import concurrently
 
@@ -37,7 +36,7 @@ class Condition(NamedTuple):
         return cls(Covariates.from_columns(y.values, y.categorical, side.groups), y.names)
 
     def residualize(self, side: Side, raw: np.ndarray | None = None, search: bool = True) -> Residuals:
-        return residualize(side.values.varying(), self.covariates, self.names, raw, first_rows(self.covariates), search)
+        return residualize(side.values.varying(), self.covariates, self.names, raw, search, side.dates)
 
 
 def scaled_targets(side: Side) -> np.ndarray:
@@ -72,7 +71,7 @@ def both_residuals(
     `raw` holds, for each side, any columns whose residuals are also wanted in their own units, for the groups' gaps.
     """
     units = sample.groups if sample.timeline is None else None
-    y = conditions.widened(sample.y, sample.calendar)
+    y = conditions.widened(sample.x.take(slice(sample.rows)))
     shared, rng, found = condition(Side(sample.y, y, units)), np.random.default_rng(seed), []
     sides = list(zip(conditions.for_regressions(sample, y), raw, strict=True))
     jobs = [

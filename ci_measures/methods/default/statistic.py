@@ -6,6 +6,7 @@ sum of independent terms, so flipping their signs gives its null law, the smooth
 """
 
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +15,12 @@ from ci_measures.core.arrays import lazy_products, squared_lengths
 from ci_measures.features import row_blocks
 from ci_measures.methods import nulls, tails
 from ci_measures.methods.default import rare, shared_error
-from ci_measures.methods.default.shared_error import Bias
+from ci_measures.methods.default.shared_error import Bias, Estimates, Kinds
 from ci_measures.methods.default.sides import Condition
 from ci_measures.methods.default.weights import Weights, y_weights
 from ci_measures.methods.report import Kernels
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.methods.validity import SUSPECT_PVALUE
-from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
 from ci_measures.residuals.features import LARGE_ENTRIES, indicator_count
 from ci_measures.residuals.residualize import Residuals
@@ -99,18 +99,38 @@ class _Statistics(NamedTuple):
     scales: np.ndarray  # which put the squared lengths on the scale of the draws
     norms: nulls.Norms
     shares: np.ndarray
-    kinds: list[tuple[str, str]]  # of X's features and of Z's
+    kinds: list[Kinds]
 
-    def _observed(self, bias: float) -> np.ndarray:
-        return (self.lengths - bias).clip(0) ** 2 * self.scales
+    def _observed(self, biases: Mapping[Kinds, Bias]) -> np.ndarray:
+        """Return the statistics after the charge. Kinds of feature that have no estimate pay the largest one."""
+        largest = shared_error.largest(biases.values())
+        charges = [biases.get(kinds, largest).covariance for kinds in self.kinds]
+        return (self.lengths - charges).clip(0) ** 2 * self.scales
 
-    def test(self, bias: float) -> Significance:
-        return _smallest_pvalue(self._observed(bias), self.norms, self.shares)
+    def test(self, biases: Mapping[Kinds, Bias]) -> Significance:
+        return _smallest_pvalue(self._observed(biases), self.norms, self.shares)
 
-    def strongest(self, bias: float) -> tuple[str, str]:
+    def strongest(self, biases: Mapping[Kinds, Bias]) -> Kinds:
         """Return the kinds of feature that give the most evidence."""
-        evidence = nulls.minus_log_pvalues(self._observed(bias), self.norms.draws) + np.log(self.shares)
+        evidence = nulls.minus_log_pvalues(self._observed(biases), self.norms.draws) + np.log(self.shares)
         return self.kinds[evidence.argmax()]
+
+
+def _charged(statistics: _Statistics, estimates: Estimates | None) -> tuple[Significance, Bias]:
+    """Return the test after the charge, and the largest bias.
+
+    The charge only raises a p-value, so a large one is spared its cost. It is measured on the locations, and then on
+    any shapes that the evidence rests on. The leading features are weighted along Y, so they have no one curve.
+    """
+    biases: dict[Kinds, Bias] = {}
+    found, kinds = statistics.test(biases), ("location", "location")
+    while estimates and found.pvalue <= SUSPECT_PVALUE and kinds not in (*biases, ("leading", "leading")):
+        for estimate in estimates(kinds):
+            biases[kinds] = shared_error.largest([biases.get(kinds, Bias()), estimate])
+            if (found := statistics.test(biases)).pvalue > SUSPECT_PVALUE:
+                break
+        kinds = statistics.strongest(biases)
+    return found, shared_error.largest(biases.values())
 
 
 def _by_signs(
@@ -169,35 +189,23 @@ def check_size(sample: Sample, draws: int) -> None:
 def run(
     x: Residuals,
     z: Residuals,
-    covariates: Covariates,
     weights: Weights,
     groups: Groups | None,
     inflation: float,
     draws: int,
     seed: int,
-    is_charged: bool,
+    estimates: Estimates | None,
 ) -> tuple[Significance, Bias] | None:
     """Return the test and the bias that it was charged, or None if a side is a function of Y.
 
-    The rows that `covariates` has are tested; any further ones only helped the regressions. `inflation` is the factor
-    by which the variance exceeds what lies within `groups`.
+    The rows that `weights` has are tested; any further ones only helped the regressions. `inflation` is the factor by
+    which the variance exceeds what lies within `groups`. With no `estimates` of the bias, nothing is charged.
     """
     if (x.degenerate and z.degenerate) or not (x.values.size and z.values.size):
         return None
     rng = np.random.default_rng(seed)
-    statistics, bias = _by_signs(x, z, weights, groups, inflation, draws, rng), Bias()
-    found = statistics.test(0.0)
-    # The charge only raises a p-value, so a large one is spared its cost. It is measured on the locations, and then on
-    # any shapes that the evidence rests on. The leading features are weighted along Y, so they have no one curve.
-    kinds, done = ("location", "location"), [("leading", "leading")]
-    while is_charged and found.pvalue <= SUSPECT_PVALUE and kinds not in done:
-        for estimate in shared_error.estimates(x, z, kinds, covariates, groups):
-            bias = Bias(*map(max, bias, estimate))
-            if (found := statistics.test(bias.covariance)).pvalue > SUSPECT_PVALUE:
-                break
-        done.append(kinds)
-        kinds = statistics.strongest(bias.covariance)
-    matched = None if groups and groups.reach else rare.pvalue(x, z, len(covariates), groups, rng)
+    found, bias = _charged(_by_signs(x, z, weights, groups, inflation, draws, rng), estimates)
+    matched = None if groups and groups.reach else rare.pvalue(x, z, len(weights.smooth), groups, rng)
     if matched is not None:
         smaller = max(min(matched, found.pvalue), tails.SMALLEST)
         approximations = found.approximations if found.pvalue < matched else ()

@@ -28,6 +28,7 @@ _INTERCEPT_WEIGHT = 100.0  # as good as unpenalised
 _LEVEL_WEIGHT, _ROWS_PER_LEVEL = 0.05, 10  # a few levels cost so little that they are fitted, significant or not
 _RESERVE_SIGNAL = 10  # rows · weight: about what selection would just have missed
 
+_LONG_TAIL = 20  # robust deviations. The warp leaves no room for a curve so far out, so the column's square is a term
 _FEW_LEVELS = 10  # a number with so few values is fitted level by level
 _LEVEL_WIDTH, _LEVEL_STRETCH = screening.WIDTHS[3], 0.15  # narrow enough to tell such levels apart
 _ROWS_PER_SMOOTH, _MOST_SMOOTHS = 80, 24  # with more columns, a smooth term must be earned through a screen
@@ -40,6 +41,9 @@ _HUBER_LIMIT, _HUBER_ROUNDS = 5, 5  # deviations: normal noise is left alone
 _LIMIT_ROUNDS, _LIMIT_SETTLED, _TARGETS_SETTLED = 100, 0.95, 0.5
 _EDGE_LEVERAGE = 0.5
 _SHOWN_SHARE, _MOST_SHOWN = 0.1, 8  # of a direction's largest weight, for a column to be named in its description
+
+
+_Limit = Callable[[np.ndarray], np.ndarray]  # from residuals to the size beyond which they are outliers
 
 
 class _Candidate(NamedTuple):
@@ -56,6 +60,9 @@ def _first_terms(covariates: Covariates, precise: bool) -> list[Term]:
         terms.append(term(Spec("linear", tuple(covariates.unwarped)), floor=1 / len(covariates)))
     if covariates.bent:
         terms.append(term(Spec("linear", tuple(covariates.bent))))
+    for axis in covariates.unwarped[:_MOST_SMOOTHS]:
+        if np.abs(covariates.values[:, axis]).max() > _LONG_TAIL:
+            terms.append(term(Spec("product", (axis, axis))))
     few = (
         len(covariates.numeric) <= max(2, len(covariates) / _ROWS_PER_SMOOTH)
         and len(covariates.numeric) <= _MOST_SMOOTHS
@@ -105,13 +112,13 @@ def _better(fit: Fit, other: Fit, free_parameters: int = 0) -> Fit:
     return other if other.error < fit.error - margin else fit
 
 
-def is_by_level(spec: Spec, covariates: Covariates) -> bool:
+def _is_by_level(spec: Spec, covariates: Covariates) -> bool:
     """Return whether the term has one feature for each level."""
     return spec.kind in ("levels", "slopes") or all(map(covariates.is_category, spec.axes))
 
 
 def _with_terms(fit: Fit, specs: Sequence[Spec], directions: np.ndarray | None = None) -> Fit:
-    rank = sum(term.features.rank for term in fit.terms if not is_by_level(term.spec, fit.covariates))
+    rank = sum(term.features.rank for term in fit.terms if not _is_by_level(term.spec, fit.covariates))
     is_full = rank > min(_MAX_RANK, _FREE_RANK + len(fit.covariates) / _ROWS_PER_FEATURE)
     if is_full and not all(spec.kind == "slopes" for spec in specs):
         return fit
@@ -171,17 +178,28 @@ def _sharpened(fit: Fit) -> Fit:
     return _refit(fit, [make_term(t.spec, fit.covariates, fit.coordinates, True, t.weight, t.floor) for t in fit.terms])
 
 
-def _without_outliers(fit: Fit, targets: np.ndarray) -> Fit:
+def limit_by_deviation(residuals: np.ndarray) -> np.ndarray:
+    """Return Huber's limit from the clipped residuals' deviation. Outliers in over 4% of the rows lie within it."""
+    limit = np.abs(residuals).max(axis=0)
+    for _ in range(_LIMIT_ROUNDS):
+        previous, limit = limit, _HUBER_LIMIT * np.sqrt((np.clip(residuals, -limit, limit) ** 2).mean(axis=0))
+        if (limit >= _LIMIT_SETTLED * previous).all():
+            break
+    return limit
+
+
+def limit_by_median(residuals: np.ndarray) -> np.ndarray:
+    """Return a limit that withstands many outliers, but takes any noisy minority of the rows for outliers too."""
+    return _HUBER_LIMIT * np.median(np.abs(residuals), axis=0)
+
+
+def _without_outliers(fit: Fit, targets: np.ndarray, limit_of: _Limit) -> Fit:
     """Refit on Huber's pseudo-observations, so that a few wild values cannot flatten the fit."""
     for _ in range(_HUBER_ROUNDS):
         fitted = fit.targets - fit.residuals
         centre = np.median(targets - fitted, axis=0)
         residuals = targets - fitted - centre
-        limit = np.abs(residuals).max(axis=0)
-        for _ in range(_LIMIT_ROUNDS):
-            previous, limit = limit, _HUBER_LIMIT * np.sqrt((np.clip(residuals, -limit, limit) ** 2).mean(axis=0))
-            if (limit >= _LIMIT_SETTLED * previous).all():
-                break
+        limit = limit_of(residuals)
         # At the edge of Y, a large residual is more likely a curve that the fit has yet to follow.
         edge = fit.smoother.leverage[:, None] > _EDGE_LEVERAGE
         cleaned = np.where(edge | (np.abs(residuals) <= limit), targets, fitted + centre + np.sign(residuals) * limit)
@@ -199,11 +217,17 @@ def first_fit(covariates: Covariates, targets: np.ndarray) -> Fit:
 
 
 def learn(
-    covariates: Covariates, targets: np.ndarray, *, start: Fit | None = None, robust: bool = False, search: bool = True
+    covariates: Covariates,
+    targets: np.ndarray,
+    *,
+    start: Fit | None = None,
+    limit: _Limit | None = None,
+    search: bool = True,
 ) -> Fit:
     """Regress `targets` on the covariates. The terms of `start` are kept, at no less than their weights.
 
-    Without `search`, the terms that the search would start from are all that is fitted.
+    Without `search`, the terms that the search would start from are all that is fitted. With a `limit`, outliers
+    are drawn in.
     """
     if start is None:
         directions, terms = np.zeros((covariates.values.shape[1], 0)), _first_terms(covariates, False)
@@ -218,7 +242,7 @@ def learn(
         fit = _with_trend(fit)
 
     for _ in range(_ROUNDS):
-        fit = _sharpened(_without_outliers(fit, targets) if robust else fit)
+        fit = _sharpened(_without_outliers(fit, targets, limit) if limit else fit)
         if not search:
             break
         before = fit
@@ -272,7 +296,7 @@ def describe(fit: Fit, names: Sequence[str]) -> str:
             parts.append(f"{spec.kind}({axes})")
         elif spec.kind != "smooth":
             parts.append(spec.kind)
-        elif is_by_level(spec, covariates):
+        elif _is_by_level(spec, covariates):
             parts.append(f"delta({axes})")
         else:
             parts.append(f"gaussian({axes}; {', '.join(f'{spec.width * s:.2g}' for s in spec.stretch or [1])})")

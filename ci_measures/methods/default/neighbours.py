@@ -1,0 +1,117 @@
+"""The covariance that the two regressions' shared error can fake, as rows that are alike in Y show it.
+
+Two rows have independent noises. So X's residual in one covaries with Z's in the other only through a function of Y
+that both regressions missed. This needs no learner, and so finds functions whose learning curve is flat.
+"""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.special
+
+from ci_measures.core.variables import Variable
+from ci_measures.methods.sample import Sample
+from ci_measures.regression.additive.covariates import Covariates
+from ci_measures.regression.groups import Groups
+
+# The shared error over the neighbours' correlation, while both are small. Neighbours along one column are nearly equal
+# in it, and show nearly all of its error. Neighbours in several columns are far apart, and show an eighth to a half.
+_RATIO_ALONG_ONE, _RATIO_IN_SEVERAL, _LARGEST_RATIO = 1.25, 3.0, 8.0
+_FALSE_ALARMS = 0.005  # the chance that noise is charged, over all sets of pairs
+_ALLOWANCE = 2.0  # standard errors that are not charged, so that a false alarm costs little
+_MOST_COLUMNS = 32  # each is sorted twice
+_NEAREST_SHARE = 0.25  # of the pairs; they still show an error that changes too quickly for the others
+_STEEPNESS = 3  # of the step that says on which side of its median a number lies
+_STRETCHES = 16  # of time. Rows of the same or adjacent ones may share noise, so they are never paired
+_DIGITS = 5  # counted from the hundredths
+
+_Pairs = tuple[np.ndarray, np.ndarray]
+
+
+def _last_digits(column: np.ndarray) -> np.ndarray:
+    """Return the last digits in reverse, so that numbers which end alike are near each other."""
+    hundredths = np.rint(100 * np.fmod(column, 10**_DIGITS)).astype(int)
+    return np.sum([hundredths // 10**place % 10 / 10**place for place in range(_DIGITS)], axis=0)
+
+
+def _adjacent(order: np.ndarray) -> _Pairs:
+    """Return the pairs of rows that are one or two places apart in this order."""
+    return np.append(order[:-1], order[:-2]), np.append(order[1:], order[2:])
+
+
+def _along_one_column(y: Variable, covariates: Covariates) -> Iterator[_Pairs]:
+    for column in range(min(covariates.columns, _MOST_COLUMNS)):
+        yield _adjacent(covariates.order_along(column))
+    for place in np.flatnonzero(np.logical_not(y.categorical))[:_MOST_COLUMNS]:
+        yield _adjacent(covariates.order_by(_last_digits(y.values[:, place])))
+
+
+def _in_several_columns(covariates: Covariates) -> Iterator[_Pairs]:
+    """Yield pairs that are equally far from the centre, near each other, or on the same sides of the medians."""
+    if len(covariates.numeric) > 1:
+        yield _adjacent(covariates.order_by((covariates.values[:, covariates.unwarped] ** 2).sum(axis=1)))
+    if len(axes := range(covariates.columns)) > 1:
+        values = covariates.values[:, axes]
+        sides = np.where(covariates.categorical, values, np.tanh(_STEEPNESS * values))
+        for points, pairs in ((values, covariates.all_neighbours), (sides, covariates.neighbours(sides, axes))):
+            first, second = np.unique(np.sort(pairs, axis=0), axis=1)
+            nearest = np.argsort(((points[first] - points[second]) ** 2).sum(axis=1), kind="stable")
+            nearest = nearest[: int(_NEAREST_SHARE * len(first))]
+            yield from ((first, second), (first[nearest], second[nearest]))
+
+
+def _independent(pairs: _Pairs, sample: Sample) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the pairs whose rows have independent noises, and a code that pairs of the same two units share."""
+    rows, units = np.array(pairs), sample.groups
+    if (timeline := sample.timeline) is not None:
+        units = Groups(timeline.moments.codes * _STRETCHES // len(timeline.moments.sizes), reach=1)
+        rows = rows[:, np.not_equal(*timeline.series.codes[rows])] if timeline.is_panel else rows
+    if units is None:
+        return rows, None
+    low, high = np.sort(units.codes[rows], axis=0)
+    kept = high - low > units.reach
+    return rows[:, kept], np.unique((low * sample.rows + high)[kept], return_inverse=True)[1]
+
+
+def _likeness(
+    r: np.ndarray, s: np.ndarray, sample: Sample, weights: np.ndarray, pairs: _Pairs
+) -> tuple[float, float, float]:
+    """Return a z-score for the pairs' likeness, and the correlation in them between the sides and within each side.
+
+    Both correlations are lowered by the allowance. The first is the larger of the plain one and the one under
+    `weights`, which magnify an error in a small part of Y. The second is that of the side where it is smaller.
+    """
+    rows, codes = _independent(pairs, sample)
+    (r_i, r_j), (s_i, s_j) = r[rows], s[rows]
+
+    def mean(products: np.ndarray) -> np.ndarray:
+        """Return the mean and its standard error."""
+        sums = products if codes is None else np.bincount(codes, products)
+        return np.array([sums.sum(), np.linalg.norm(sums)]) / max(len(products), 1)
+
+    alike, error = mean((r_i + s_i) * (r_j + s_j))
+    if alike <= _ALLOWANCE * error:  # far from significant, which spares the rest
+        return 0.0, 0.0, 0.0
+    crossed = (r_i * s_j + r_j * s_i) / 2
+    between, *within = (mean(products) @ [1, -_ALLOWANCE] for products in (crossed, r_i * r_j, s_i * s_j))
+    means, errors = np.reshape([mean(crossed * weight[rows[0]]) for weight in weights.T], (-1, 2)).T
+    weighted = np.linalg.norm(means) - np.linalg.norm(errors) - errors.max(initial=0)
+    return alike / error, max(between, weighted), min(within)
+
+
+def excess(
+    r: np.ndarray, s: np.ndarray, sample: Sample, covariates: Covariates, weights: np.ndarray
+) -> tuple[float, float]:
+    """Return the usual and the largest excess in the correlation of the residuals `r` and `s`.
+
+    The largest allows for errors that are unrelated, as those of noisy copies of a row are, but coincide by chance.
+    """
+    likeness = functools.partial(_likeness, r / r.std(), s / s.std(), sample, weights)
+    found = [(_RATIO_ALONG_ONE, *likeness(pairs)) for pairs in _along_one_column(sample.y, covariates)]
+    found += [(_RATIO_IN_SEVERAL, *likeness(pairs)) for pairs in _in_several_columns(covariates)]
+    ratios, scores, *correlations = np.transpose(found)
+    is_significant = scores > -scipy.special.ndtri(_FALSE_ALARMS / len(found))
+    between, within = (is_significant * np.array(correlations)).clip(0, 1)
+    # These powers are about the ratio times a small correlation, and stay below 1 for a large one.
+    return 1 - ((1 - between) ** ratios).min(), 1 - (1 - within.max()) ** _LARGEST_RATIO
