@@ -20,11 +20,11 @@ from ci_measures.methods.report import RawResiduals
 from ci_measures.regression.groups import Groups, subset
 from ci_measures.residuals.features import LARGE_ENTRIES
 
-FEWEST_UNITS = MIN_GROUPS  # of a cell: with fewer, its variance cannot be estimated
 FEW_VALUES = 10  # a column of numbers with at most so many values is taken as codes or grades
 _TAIL = 0.025  # of a 95% interval
 _THRESHOLDS = (0.1, 0.25, 0.5, 0.75, 0.9)  # quantiles: the middle sees a shift best, and the ends a change of spread
 _EDGES = (0, 10, 35, 65, 90, 100)  # percentiles that divide a number in Y into parts; rules often change at its ends
+_MOST_CODES = 50  # a number with so few values may be a code, such as a branch's, with a gap at one of them
 _MOST_CELLS = 2000  # with more, some are almost always empty
 _PROBED_ROWS = 1000  # enough to show that a column has many values, without sorting it all
 
@@ -92,8 +92,8 @@ class _Stratum(NamedTuple):
     differences: Differences
 
 
-def _has_few_values(values: np.ndarray) -> bool:
-    return all(len(np.unique(some)) <= FEW_VALUES for some in (values[:_PROBED_ROWS], values))
+def _has_few_values(values: np.ndarray, most: int = FEW_VALUES) -> bool:
+    return all(len(np.unique(some)) <= most for some in (values[:_PROBED_ROWS], values))
 
 
 def _class_columns(query: Query) -> list[Column]:
@@ -174,9 +174,9 @@ def _with_worst_gaps(stratum: _Stratum, comparisons: int, margin: float) -> Iter
 def worst_first(cells: Sequence[Cell], margin: float) -> tuple[Cell, ...]:
     """Return the cells beyond the margin, then those too small to compare, then the rest."""
 
-    def rank(cell: Cell) -> tuple[float, int, str]:
-        badness = 3 + cell.least if cell.least > margin else 2 if cell.bound is None else cell.bound
-        return -round(badness, 9), cell.units, cell.name
+    def rank(cell: Cell) -> tuple[float, float, int, str]:
+        beyond = cell.least if cell.least > margin else 0.0
+        return -round(beyond, 9), -round(np.inf if cell.bound is None else cell.bound, 9), cell.units, cell.name
 
     return tuple(sorted(cells, key=rank))
 
@@ -219,8 +219,8 @@ def _in_classes(
         for column, width, part in zip(z, widths, z_parts, strict=True):
             members = (column.values[rows, None] == np.arange(width)).astype(float)
             found = _cells(column, given, members, sampling)
-            large = np.flatnonzero([cell.units >= FEWEST_UNITS for cell in found])
-            uncompared += [cell for cell in found if cell.units < FEWEST_UNITS and width > 1]
+            large = np.flatnonzero([cell.units >= MIN_GROUPS for cell in found])
+            uncompared += [cell for cell in found if cell.units < MIN_GROUPS and width > 1]
             if len(large) > 1:
                 kept = members[:, large].any(axis=1)
                 some = rows[kept]
@@ -242,8 +242,8 @@ def _in_classes(
     )
 
 
-def _parts(query: Query, classes: list[Column], raw_residuals: RawResiduals) -> Column:
-    """Return, as classes, the parts of the number in Y along which the gaps change most."""
+def _parts(numbers: list[Column], raw_residuals: RawResiduals) -> Column:
+    """Return, as classes, the parts of the number along which the gaps change most."""
     x, groups = (values / (values.std(axis=0) + 1e-12) for values in raw_residuals)
     labels, overall = tuple(f"its percentiles {a} to {b}" for a, b in itertools.pairwise(_EDGES)), x.T @ groups / len(x)
 
@@ -251,10 +251,19 @@ def _parts(query: Query, classes: list[Column], raw_residuals: RawResiduals) -> 
         members = (column.values == part for part in np.unique(column.values))
         return sum(((x[rows].T @ groups[rows] - rows.sum() * overall) ** 2).sum() / rows.sum() for rows in members)
 
-    names = {column.name for column in classes}
-    numbers = (c for c in as_columns(query.y, query.y_levels, query.rows) if c.name not in names)
     divided = (Column(c.name, np.digitize(c.values, np.percentile(c.values, _EDGES[1:-1])), labels) for c in numbers)
     return max(divided, key=change)
+
+
+def _dividers(query: Query, classes: list[Column], raw_residuals: RawResiduals | None) -> Iterator[Column]:
+    """Yield the columns that a gap is averaged over, which can hide one that changes its sign or holds on few rows."""
+    groups = [column for column in as_columns(query.z.values, query.z_levels, query.rows) if column.levels]
+    yield from groups if len(groups) > 1 else ()
+    names = {column.name for column in classes}
+    numbers = [column for column in as_columns(query.y, query.y_levels, query.rows) if column.name not in names]
+    if numbers and raw_residuals is not None:
+        yield _parts(numbers, raw_residuals)
+        yield from (as_category(c.name, c.values) for c in numbers if _has_few_values(c.values, _MOST_CODES))
 
 
 def compare(
@@ -265,10 +274,8 @@ def compare(
     is_adjusted = len(classes) < len(query.y.names)
     found = _in_classes(query, classes, is_adjusted, raw_residuals, margin, weights)
     is_within = found.cells and all(cell.bound is not None and cell.bound <= margin for cell in found.cells)
-    if is_within and raw_residuals is not None and is_adjusted:
-        # The gaps are averages along Y's numbers, which hide a gap that changes its sign or holds on few rows.
-        divided = [*classes, _parts(query, classes, raw_residuals)]
-        finer = _in_classes(query, divided, is_adjusted, raw_residuals, margin, weights).cells
+    for divider in _dividers(query, classes, raw_residuals) if is_within else ():
+        finer = _in_classes(query, [*classes, divider], is_adjusted, raw_residuals, margin, weights).cells
         if large := [cell for cell in finer if cell.least > 0 and abs(cell.gap or 0) > margin]:
             return found._replace(obstacle=f"the gaps are small on average, but {max(large, key=lambda c: c.least)}")
     return found

@@ -1,7 +1,7 @@
 """The verdict: whether the dependence is within a margin, beyond it, or cannot be placed.
 
-"Within" needs the upper end of every 95% interval to lie below the margin. That takes no correction for their number,
-since a wrong "within" needs the one that is truly too large to fail (Berger, 1982). "Beyond" needs only one lower end
+"Within" needs the upper end of every 95% interval to lie below the margin. That is an intersection-union test, which
+needs no correction for the number of intervals (Berger, 1982). "Beyond" needs only one lower end
 above it, so the gaps' intervals are then simultaneous. They err upwards 2.5% of the time, as does the effect size's.
 """
 
@@ -10,7 +10,8 @@ import math
 from numbers import Real
 from typing import NamedTuple
 
-from ci_measures.inference.cells import FEWEST_UNITS, Cell, Comparison
+from ci_measures.data.units import MIN_GROUPS
+from ci_measures.inference.cells import Cell, Comparison
 from ci_measures.inference.result import Result
 from ci_measures.methods.report import NO_NULL
 
@@ -64,7 +65,7 @@ def _rows_needed(rows: int, measures: list[_Measure], small: list[Cell], margin:
 def _too_small(cells: list[Cell]) -> str:
     names = "; ".join(cell.name for cell in cells[:_NAMED_CELLS])
     more = f"; and {len(cells) - _NAMED_CELLS:,} more cells" * (len(cells) > _NAMED_CELLS)
-    return f"a cell needs {FEWEST_UNITS} independent rows or units to be compared, unlike {names}{more}"
+    return f"a cell needs {MIN_GROUPS} independent rows or units to be compared, unlike {names}{more}"
 
 
 def decide(result: Result, comparison: Comparison, margin: float, is_linear: bool = False) -> Result:
