@@ -13,8 +13,8 @@ from ci_measures.runs.config import changed_fields
 from ci_measures.system import plugins
 
 _FILE_FIELDS = (
+    *("target", "protected", "given", "inputs", "ood", "key_columns", "weights"),
     *("groups", "time", "split", "split_by", "test_values", "validation_values"),
-    *("ood", "key_columns", "weights"),
 )
 _SIZES = ("holdout", "eval_size")
 _ALWAYS_OFFERED = ("path", "data_dir", *_SIZES)  # a user's function may name these, and gets them at their defaults too
@@ -31,7 +31,9 @@ def check(section: Any) -> None:
         raise ValueError(f"task.kwargs is for a task of your own, and task.name is {section.name}")
     misplaced = [field for field in changed_fields(section, "task") if field in _FILE_FIELDS]
     if misplaced and section.name in builtin_tasks.BY_NAME:
-        raise ValueError(f"task.{misplaced[0]} is for a table or arrays, and task.name is {section.name}")
+        raise ValueError(
+            f"task.{misplaced[0]} is for a table or arrays, and task.name is {section.name}; set task.name=table"
+        )
 
 
 def _users_task(config: Any) -> Task:
@@ -79,7 +81,10 @@ def build_task(config: Any) -> Task:
     else:
         task = _users_task(config)
     if has_positive_class and not (task.classes == 2 and np.array_equal(task.fit_rows.y[:, :1], task.fit_rows.target)):
-        raise ValueError("equal_opportunity needs a target of two classes, which must be the first column of Y")
+        raise ValueError(
+            "equal_opportunity needs a target of two classes, which must be the first column of Y. A file's 0 and 1 "
+            "are classes with task.loss=classification"
+        )
     task = class_weights.applied(unlabelled.filled(task, config.seed, section.labelled), section.class_weights)
     return dataclasses.replace(task, loss=plugins.load(section.loss)) if plugins.is_reference(section.loss) else task
 

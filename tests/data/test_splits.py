@@ -132,7 +132,8 @@ def test_a_split_column_of_names_or_folds():
         ({"time": "site"}, "time must hold numbers or dates"),
         ({"groups": "gappy"}, "gappy has 1"),
         ({"ood": "a/x.csv,b/x.csv"}, "must differ"),
-        ({"name": "counterfactual", "groups": "patient"}, "task.groups is for a table"),
+        ({"name": "counterfactual", "groups": "patient"}, "is for a table"),
+        ({"name": "dsprites"}, "set task.name=table"),
     ],
 )
 def test_a_split_that_cannot_be_made_is_refused(fields, message):

@@ -13,6 +13,7 @@ from ci_measures.inference.held_out import judge
 from ci_measures.runs import training_run
 from ci_measures.training import Trained
 from ci_measures.training.scoring import report
+from ci_measures.training.scoring.dependence import held_out_test
 from experiments import margins
 
 
@@ -219,3 +220,28 @@ def test_rare_amounts_that_never_coincide_are_not_within(rng):
     x[:4], z[4:14] = rng.uniform(80, 120, 4), rng.uniform(80, 120, 10)
     result = cim.ci_test(*rng.permutation(np.column_stack([x, z])).T, rng.normal(size=500))
     assert result.verdict == "inconclusive" and result.effect_interval[1] > 0.2
+
+
+@pytest.mark.parametrize("gap, verdict", [(0.0, "within"), (0.2, "inconclusive")])
+@pytest.mark.parametrize("with_numbers", [False, True])
+def test_a_gap_cannot_hide_in_an_intersection_of_groups(gap, verdict, with_numbers, rng):
+    z = pd.DataFrame({"sex": rng.choice(["f", "m"], 10_000), "race": rng.choice(["p", "q"], 10_000, p=[0.93, 0.07])})
+    decision = rng.random(10_000) < 0.4 + gap * (z.race == "q") * np.where(z.sex == "f", 0.5, -0.5)
+    result = cim.ci_test(decision, z, rng.normal(size=10_000) if with_numbers else None)
+    assert result.verdict == verdict and ("race=q" in result.reason) == bool(gap)
+
+
+def test_the_trainer_names_classes_as_the_file_does(rng, tmp_path):
+    table = pd.DataFrame({"cue": rng.normal(size=2000), "y": 5 * rng.integers(2, size=2000)})
+    table = table.assign(sex=rng.choice(["f", "m"], 2000), site=rng.choice(["north", "south"], 2000))
+    table.to_csv(tmp_path / "table.csv", index=False)
+    roles = {"target": "y", "protected": "sex", "given": ("y", "site"), "path": str(tmp_path / "table.csv")}
+    task = training_run.build_task(training_run.checked({"task": roles | {"name": "table"}}))
+    result = held_out_test(task, "test", task.splits["test"].inputs[:, :1], 0.1, "equalized_odds", 0)
+    assert {cell.given for cell in result.cells} == {f"y={y}, site={s}" for y in (0, 5) for s in ("north", "south")}
+
+
+def test_a_gap_at_one_code_of_a_number_is_not_within(rng):
+    branch, group = rng.integers(30, size=4000), rng.random(4000) < 0.5
+    result = cim.ci_test(rng.random(4000) < 0.7 - 0.5 * group * (branch == 13), group, pd.Series(branch, name="branch"))
+    assert result.verdict == "inconclusive" and "branch=13" in result.reason

@@ -19,6 +19,7 @@ class Origin:
     time: np.ndarray | None = None
     columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # in the user's own units and labels
     weights: np.ndarray | None = None  # how much each row counts, in the loss, the constraint and the figures
+    given: tuple[Column, ...] = ()  # Y as a file has it, before it was encoded
 
     @classmethod
     def from_columns(
@@ -29,7 +30,7 @@ class Origin:
     def take(self, rows: np.ndarray) -> Self:
         groups, time, weights = (None if v is None else v[rows] for v in (self.groups, self.time, self.weights))
         columns = {name: values[rows] for name, values in self.columns.items()}
-        return type(self)(self.rows[rows], groups, time, columns, weights)
+        return type(self)(self.rows[rows], groups, time, columns, weights, tuple(c.take(rows) for c in self.given))
 
     @property
     def group_count(self) -> int | None:

@@ -1,5 +1,6 @@
 """Tasks on a user's own table or `.npz` of arrays."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -138,6 +139,10 @@ def _encoded(data: Examples, encodings: Mapping[str, list[Encoding]]) -> Batch:
     return Batch(inputs, target, side("protected"), side("given"))
 
 
+def _origin(data: Examples) -> Origin:
+    return dataclasses.replace(data.origin, given=tuple(data.roles["given"]))
+
+
 def _description(data: Examples) -> str:
     rows, dropped = f"{data.path}: {len(data.origin.rows):,}", f"({data.dropped:,} dropped)"
     if not isinstance(data.inputs, list):
@@ -162,7 +167,7 @@ def from_file(spec: FileSpec, seed: int, sort_classes: bool) -> Task:
                 known["levels"] = _sorted_levels(known, data.has_text_target)
     whole = _encoded(data, encodings)
     batches = {name: whole.take(rows) for name, rows in sets.items()}
-    origins = {name: data.origin.take(sets[name]) for name in ("train", "validation", "test")}
+    origins = {name: _origin(data).take(sets[name]) for name in ("train", "validation", "test")}
     notes = [*data.notes, *_shared_groups(spec, origins), *_absent_classes(data.roles["target"][0], sets)]
     # A random split follows from the seed, so only a split by a column enters the digest.
     digested: list[Sequence[Any]] = [
@@ -173,7 +178,7 @@ def from_file(spec: FileSpec, seed: int, sort_classes: bool) -> Task:
         try:
             other = reader(spec, path, data)
             checks.count("the number of complete rows", len(other.origin.rows), splitting.MIN_SPLIT_ROWS)
-            batches[name], origins[name] = _encoded(other, encodings), other.origin
+            batches[name], origins[name] = _encoded(other, encodings), _origin(other)
         except ValueError as error:
             raise ValueError(f"in task.ood, {path}: {error}") from error
         notes += _ood_notes(spec, other, encodings["inputs"])

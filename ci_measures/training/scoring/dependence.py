@@ -53,18 +53,12 @@ def _with_training_groups(column: Column, in_training: Column) -> Column:
     return column if column.levels is None else dataclasses.replace(column, levels=column.levels + lacking)
 
 
-def _as_codes(name: str, codes: np.ndarray) -> Column:
-    """Return a column with the levels "code 0" and so on, since a task does not keep the labels of Y's categories."""
-    column = as_category(name, codes)
-    return dataclasses.replace(column, levels=tuple(f"code {level}" for level in column.levels or ()))
-
-
 def _given(task: Task, name: str, criterion: str) -> list[Column]:
     """Return Y's columns. The target's classes come first, under their own names."""
     batch = task.splits[name]
     names, are_labels = frames.column_names("y", task.y_names, batch.y), np.broadcast_to(task.y_labels, len(batch.y.T))
-    given = [
-        _as_codes(column, values) if is_label else columns.number(column, values)
+    given = list(task.origin(name).given) or [
+        as_category(column, values) if is_label else columns.number(column, values)
         for column, values, is_label in zip(names, batch.y.T, are_labels, strict=True)
     ]
     if not task.classes:
