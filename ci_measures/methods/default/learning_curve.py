@@ -60,7 +60,7 @@ class _Process(NamedTuple):
     metric: Metric
     weights: np.ndarray
     precision: np.ndarray
-    duals: np.ndarray
+    duals: np.ndarray  # P t, and then the same for each probe
 
 
 def _given_other_rows(root: np.ndarray) -> np.ndarray:
@@ -78,10 +78,17 @@ def _weights(grams: np.ndarray, noise: np.ndarray, targets: np.ndarray) -> np.nd
     return weights
 
 
+def _with_probes(fits: Sequence[FeatureFit]) -> list[FeatureFit]:
+    """Return the fits with further targets of pure noise, which both sides share as they would a real dependence."""
+    rows = np.union1d(fits[0].rows, fits[1].rows)
+    probes = fixed_generator().choice(np.array([-1, 1], np.int8), (len(rows), _PROBES))
+    return [fit._replace(targets=np.hstack([fit.targets, probes[np.searchsorted(rows, fit.rows)]])) for fit in fits]
+
+
 def _on_rows(fit: FeatureFit, rows: np.ndarray) -> list[np.ndarray]:
-    """Return the root of the hat matrix, the targets and the residuals at these rows, in single precision."""
+    """Return the root of the hat matrix, the first target and all residuals at these rows, in single precision."""
     places = np.searchsorted(fit.rows, rows)
-    parts = fit.smoother.root, fit.targets, fit.smoother.residuals(fit.targets)
+    parts = fit.smoother.root, fit.targets[:, :1], fit.smoother.residuals(fit.targets)
     return [part[places].astype(np.float32) for part in parts]
 
 
@@ -100,7 +107,7 @@ def _processes(
     def process(side: int) -> _Process:
         grams, noise = np.stack(shared + own_grams(block, block, metrics[side])), _given_other_rows(roots[side])
         targets = noise @ residuals[side]
-        weights = earlier[side].weights if earlier else _weights(grams, noise, targets)
+        weights = earlier[side].weights if earlier else _weights(grams, noise, targets[:, :1])
         precision = likelihood.precision(grams, weights, noise)
         return _Process(metrics[side], weights, precision, precision @ targets)
 
@@ -109,14 +116,12 @@ def _processes(
 
 def _curve(x: _Process, z: _Process) -> _Curve:
     """Return the two sides' learning curve. Noise that both sides share passes through the same filters."""
-    rows = len(x.duals)
-    probes = fixed_generator().choice(np.array([-1, 1], np.float32), (rows, _PROBES))
-    of_x, of_z = (np.hstack([side.duals, side.precision @ probes]) for side in (x, z))
+    rows, of_x, of_z = len(x.duals), x.duals, z.duals
     dx, dz = (-rows / np.trace(side.precision) * side.precision @ v for side, v in ((x, of_x), (z, of_z)))
     products, slopes = (of_x * of_z).sum(axis=0, dtype=float), (dx * of_z + of_x * dz).sum(axis=0, dtype=float)
     trace = products[1:].mean()
     gains = (slopes - products * slopes[1:].mean() / trace) / trace
-    deviations = np.prod([np.linalg.norm(side.duals) / np.linalg.norm(side.precision) for side in (x, z)]) + 1e-30
+    deviations = np.prod([np.sqrt((v[:, 0] ** 2).mean() / (v[:, 1:] ** 2).mean()) for v in (of_x, of_z)]) + 1e-30
     # A probe is one noise on both sides, so its gain has twice the variance that independent noises give.
     return _Curve(products[0] / trace / deviations, gains[0] / deviations, gains[1:].std() / np.sqrt(2))
 
@@ -138,6 +143,7 @@ def excess(
     has_noise = np.hypot(r / r.std(), s / s.std()) > _NO_NOISE
     if not (blocks := _blocks(fits, has_noise, groups)):
         return Excess(0.0, 0.0, False)
+    fits = _with_probes(fits)
     y = covariates.values[np.concatenate(blocks), : covariates.columns].astype(np.float32)
     scaling, observed, curves, processes = Scaling.fit(y, covariates.categorical), [], [], list[_Process]()
     for rows, given in zip(blocks, np.split(y, len(blocks)), strict=True):
