@@ -1,5 +1,7 @@
 """Linear and non-linear features of a variable's noise, and indicators of its categories."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ci_measures.core.arrays import fixed_generator, matmul, sample_indices
@@ -22,7 +24,7 @@ _SAMPLE_ROWS, _LANDMARK_ROWS = 8192, 4096
 MOST_FEATURES, _FEWEST_SHAPES = 16, 4
 _LANDMARKS_PER_COLUMN, _SHAPE_LANDMARKS, _TOLERANCE = 12, 64, 1e-3
 _SHAPE_WIDTH = 0.8  # times √columns: it tells spread from location
-_PERIODS = 86_400 * np.array([0.5, 1, 3.5, 7, 365.25])  # the halves let a sum of waves follow office hours or weekends
+_PERIODS = 86_400 * np.array([0.5, 1, 3.5, 7, 365.25 / 12, 365.25])  # with the halves, waves can follow a weekend
 _WAVE_SIZE = 0.4  # gives a wave about the variance of a leading Gaussian feature
 
 
@@ -33,15 +35,19 @@ def bounded_noise(noise: np.ndarray) -> np.ndarray:
     return squashed(noise, BOUND)
 
 
-def shape_features(location: np.ndarray) -> np.ndarray:
-    """Return non-linear functions of the location features, which see spread, skew and the like."""
+def shape_features(location: np.ndarray, widths: Sequence[int]) -> np.ndarray:
+    """Return non-linear functions of the location features, which see spread, skew and the like.
+
+    `widths` has the number of features from each column. A category counts as one column, however many its levels.
+    """
     width = location.shape[1]
     count, landmarks = min(_FEWEST_SHAPES + 2 * width, MOST_FEATURES), _LANDMARKS_PER_COLUMN * (1 + width)
-    return leading_features(Gaussian(_SHAPE_WIDTH * np.sqrt(width)), location, count, min(landmarks, _SHAPE_LANDMARKS))
+    kernel = Gaussian(_SHAPE_WIDTH * np.sqrt(len(widths) * np.repeat(widths, widths)))
+    return leading_features(kernel, location, count, min(landmarks, _SHAPE_LANDMARKS))
 
 
 def calendar_waves(seconds: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Return the cosine and sine of a date's place in the day, the week and the year.
+    """Return the cosine and sine of a date's place in the day, the week, the month and the year.
 
     `noise` is what Y leaves of the standardised date. A period that is longer than twice its deviation is left out: Y
     nearly fixes the place in it, by a function that a regression might not learn.

@@ -13,8 +13,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ci_measures.core import ridge
 from ci_measures.core.arrays import Array, LazyRows, joined_columns, matmul
-from ci_measures.core.ridge import with_floor
 from ci_measures.core.scales import centre_and_scale, normal_scores, rescaled, robust_scale, standardize
 from ci_measures.core.variables import Variable
 from ci_measures.features import weighted_sum
@@ -22,7 +22,7 @@ from ci_measures.regression import design
 from ci_measures.regression.additive import learned
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit, Moments, gram_of, term_weights
-from ci_measures.regression.additive.terms import Basis, in_design_order
+from ci_measures.regression.additive.terms import Basis, in_design_order, polynomial
 from ci_measures.regression.base import Regression
 from ci_measures.regression.smoother import Smoother
 from ci_measures.residuals import checks
@@ -43,6 +43,9 @@ _UNDERSMOOTHING = (10.0, 3.0, 1.0)  # bias, unlike noise, does not average out o
 _MOST_SATURATION = 0.25  # degrees of freedom per row, beyond which undersmoothing would leave too little residual
 _LEVERAGE_UNITS, _LEVERAGE_ENTRIES = 50_000, 60_000_000  # beyond, leverage is negligible and its array large
 _WILD_NOISE = 3.0  # times a column's own robust deviation. So large an error comes from many wild values
+_EVEN_LOG_VARIANCE = 1.7  # of log |noise|. It is 1.23 for normal noise, and at most 1.65 for most with heavy tails
+_EVEN, _LOUD = 2.0, 0.9  # noise within this factor of that quantile of its scales is left as it is
+_SMALLEST_NOISE = 1e-5  # robust deviations, so that round-off is not magnified
 _LARGEST_FLOOR = 1e4  # of a term's weight, so that all rows can overrule what a sample suggested
 _SHAPE_WEIGHT = 0.6  # in the effect size, so that for normal data it stays near the partial correlation
 LEADING_LOCATIONS, _LEADING_SHAPES = 4, 2
@@ -126,6 +129,31 @@ def _remove_location(
     return fit, fit.smoother.studentized(fit.residuals) + values - fit.targets
 
 
+def _fitted(fit: Fit, covariates: Covariates, outputs: slice = slice(None)) -> np.ndarray:
+    """Return the fit's predictions at all rows."""
+    if fit.covariates is covariates:
+        return (fit.targets - fit.residuals)[:, outputs]
+    return sharding.map_over_rows(weighted_sum, (fit.basis, fit.coefficients[:, outputs]), covariates.values)
+
+
+def _evened(noise: np.ndarray, covariates: Covariates, selection: Covariates, rows: np.ndarray) -> np.ndarray:
+    """Return the noise, magnified where Y makes it far smaller than elsewhere, as hourly pay is beside annual pay."""
+    logs = np.log(np.abs(noise[rows]) / robust_scale(noise) + _SMALLEST_NOISE)
+    if not covariates.columns or not (is_uneven := logs.var(axis=0) > _EVEN_LOG_VARIANCE).any():
+        return noise
+    log_scales = _fitted(learned.first_fit(selection, logs[:, is_uneven]), covariates)
+    noise[:, is_uneven] *= np.exp((np.quantile(log_scales, _LOUD, axis=0) - log_scales - np.log(_EVEN)).clip(0))
+    return noise
+
+
+def _link_features(fit: Fit, covariates: Covariates, location: int) -> np.ndarray:
+    """Return curves in the fitted means, for categories whose effects add on another scale, as in a logistic model."""
+    if covariates.columns < 2 or not any(covariates.categorical):
+        return np.zeros((len(covariates), 0))
+    means = bounded_noise(_fitted(fit, covariates, slice(min(location, LEADING_LOCATIONS))))
+    return np.hstack([polynomial(means, degree) for degree in (2, 3)])
+
+
 def _undersmoothed(fit: Fit, covariates: Covariates, features: np.ndarray) -> tuple[np.ndarray, Smoother | None, float]:
     """Return all rows' residuals, the smoother and its degrees of freedom. Only the fit's own targets tune it."""
     n, whole, fitted = len(features), len(fit.covariates) == len(features), fit.targets.shape[1]
@@ -149,7 +177,7 @@ def _undersmoothed(fit: Fit, covariates: Covariates, features: np.ndarray) -> tu
     own = moments._replace(cross=moments.cross[:, :fitted], energy=moments.energy[:fitted])
     weights = np.array([term.weight for term in terms]) if whole else term_weights(own, terms, design_effect)[0]
     for factor in _UNDERSMOOTHING:
-        ridges = with_floor(design_effect / factor / np.repeat(weights, ranks), moments.gram.diagonal())
+        ridges = ridge.with_floor(design_effect / factor / np.repeat(weights, ranks), moments.gram.diagonal())
         root = design.inverse_root(moments.gram, ridges, design.level_count(terms[0].values))
         degrees = float(len(ridges) - ridges @ design.squared_row_norms(root))
         if degrees <= _MOST_SATURATION * n / design_effect:
@@ -179,9 +207,13 @@ def _waves(dates: Variable, names: np.ndarray, noise: np.ndarray) -> list[np.nda
 def _feature_fit(
     fit: Fit, y_names: tuple[str, ...], rows: np.ndarray, means: np.ndarray, whitening: np.ndarray
 ) -> FeatureFit:
-    """Return the fit of the whitened features, with the `means` that the first regression removed put back."""
+    """Return the fit of the whitened features, with the `means` that the first regression removed put back.
+
+    Levels are undersmoothed here too. Their error vanishes with more rows, and would pass for a slow learning curve.
+    """
+    smoother = learned.with_looser_levels(fit, _UNDERSMOOTHING[0]).smoother
     y = Variable(fit.covariates.values[:, : len(y_names)], fit.covariates.categorical, y_names)
-    return FeatureFit(rows, y, fit.smoother, fit.targets @ whitening + means @ whitening[: means.shape[1]])
+    return FeatureFit(rows, y, smoother, fit.targets @ whitening + means @ whitening[: means.shape[1]])
 
 
 def residualize(
@@ -220,20 +252,26 @@ def residualize(
         # Beside a column with noise, one that seems a function of Y would only add the errors of its fit.
         is_noisy = ~(checks.is_round_off(noise) if all(determined) else exact)
         means = ((first.targets - first.residuals) / robust_scale(noise))[:, is_noisy]
-        noise = bounded_noise(noise[:, is_noisy])
+        noise = bounded_noise(_evened(noise[:, is_noisy], covariates, selection, rows))
         means *= robust_scale(noise)
     scores = [normal_scores(column)[:, None] for column in values.T[is_discrete & ~is_label]]
-    features = joined_columns([noise, *scores, *map(indicators, values.T[is_label])])
+    labels = list(map(indicators, values.T[is_label]))
+    widths = [1] * (noise.shape[1] + len(scores)) + [part.shape[1] for part in labels]
+    features = joined_columns([noise, *scores, *labels])
     continuous, location = noise.shape[1], features.shape[1]
-    del noise, scores
+    del noise, scores, labels
     if variable.categorical != (True,):  # one category's indicators say all there is to say
-        features = joined_columns([features, shape_features(features), *waves])
+        features = joined_columns([features, shape_features(features, widths), *waves])
 
     fit = learned.learn(selection, np.asfortranarray(features[rows]), start=first, search=search)
     centres, scales = (None, None) if raw is None else centre_and_scale(raw)
-    targets = features if raw is None else joined_columns([features, rescaled(raw, centres, scales)])
+    links = _link_features(first or fit, covariates, location)
+    parts = [features, links] if raw is None else [features, links, rescaled(raw, centres, scales)]
+    targets = features if raw is None and not links.size else joined_columns(parts)
     residuals, smoother, degrees = _undersmoothed(fit, covariates, targets)
-    residuals, further = np.hsplit(residuals, [features.shape[1]])
+    residuals, links, further = np.hsplit(residuals, np.cumsum([features.shape[1], links.shape[1]]))
+    if links.size:
+        residuals = residuals - links @ ridge.solve(links.T @ links, 1.0, links.T @ residuals)
     first_features = [0, *range(location, min(location + _LEADING_SHAPES, features.shape[1]))]
     r_squared = 1 - np.append(unexplained, _unexplained(fit, slice(continuous, location))).mean()
     approximations = []
@@ -245,7 +283,7 @@ def residualize(
     if smoother is None:
         approximations.append("leverage is not corrected for: it is the degrees of freedom over the rows")
     expected = np.column_stack([(features[:, i] - residuals[:, i]).astype(np.float32) for i in first_features])
-    del features, targets
+    del features, targets, parts
     whitening, whitened_location = locations_then_shapes(residuals, location)
     return Residuals(
         matmul(residuals, whitening),

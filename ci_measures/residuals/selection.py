@@ -3,8 +3,8 @@
 import numpy as np
 
 from ci_measures.core.arrays import sample_indices
+from ci_measures.regression.additive.by_level import MOST_LEVELS
 from ci_measures.regression.additive.covariates import Covariates
-from ci_measures.regression.additive.patterns import MOST_LEVELS
 from ci_measures.regression.groups import Groups
 
 _SELECTION_ROWS, _SELECTION_SHARE = (8192, 32768), 32  # one row in 32: the search costs some 30 fits

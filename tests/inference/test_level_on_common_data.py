@@ -80,6 +80,28 @@ def test_curves_that_are_too_many_to_fit_are_charged_for(rng):
     assert result.pvalue > 0.05 and "shared error" in result.approximations[0]
 
 
+def jobs_in_cities(rng, levels, kind=str, dependence=0.0, rows=2000):
+    """Each cell of some categories has an effect of its own, and Y has idle columns too."""
+    codes, (a, b, *numbers) = rng.integers(levels, size=(rows, len(levels))).T, rng.normal(size=(6, rows))
+    shared = 0.45 * rng.normal(size=levels)[*codes] + rng.normal(size=levels[0])[codes[0]]
+    columns = [*codes.astype(kind), *rng.integers(4, size=(2, rows)).astype(kind), *numbers]
+    return shared + a, shared + b + dependence * a, pd.DataFrame(dict(enumerate(columns))).add_prefix("c")
+
+
+@pytest.mark.parametrize("levels, kind", [((30, 12), str), ((30, 12), int), ((5, 5, 5), int)])
+def test_an_interaction_of_categories_is_fitted(levels, kind, rng):
+    assert ci_test(*jobs_in_cities(rng, levels, kind)).pvalue > 0.005
+    result = ci_test(*jobs_in_cities(rng, levels, kind, dependence=0.25))
+    cells = ", ".join(f"c{index}" for index in range(len(levels)))
+    assert result.pvalue < 1e-3 and all(f"({cells})" in regression.kernel for regression in result.regressions)
+
+
+@pytest.mark.parametrize("kind", [str, int])
+def test_cells_that_are_too_many_to_fit_are_charged_for(kind, rng):
+    result = ci_test(*jobs_in_cities(rng, (60, 40), kind))
+    assert result.pvalue > 0.01 and "shared error" in result.approximations[0]
+
+
 @pytest.mark.parametrize("kind", [str, int])
 def test_codes_made_of_digits_are_fitted_level_by_level(kind):
     def case(rng):
@@ -257,4 +279,43 @@ def test_the_square_of_a_long_tailed_column_is_fitted():
         return y**2 + a, y**2 + b + slope * a, y
 
     assert min(result.pvalue for result in results(case, 8)) > 0.01
-    assert all(result.verdict == "beyond" for result in results(lambda rng: case(rng, 0.6), 8))
+    assert all(result.pvalue < 1e-6 for result in results(lambda rng: case(rng, 0.6), 8))
+
+
+def test_effects_that_add_on_another_scale_are_no_finding():
+    def case(rng):
+        codes = rng.integers(9, size=(4, 3000))
+        index = 1.5 * np.take_along_axis(rng.normal(size=(4, 9)), codes, axis=1).sum(axis=0)
+        return *(index + rng.logistic(size=(2, 3000)) > 0), codes.T.astype(str)
+
+    found = results(case, 3)
+    assert min(result.pvalue for result in found) > 0.01
+    assert not any("shared error" in text for result in found for text in result.approximations)
+
+
+@pytest.mark.parametrize("ratio", [10, 1000])
+def test_rows_on_a_small_scale_count_like_the_others(ratio, rng):
+    is_small, (a, b) = rng.random(2000) < 0.3, rng.normal(size=(2, 2000))
+    scale = np.where(is_small, 1, ratio)
+    assert ci_test(scale * (10 + a), scale * (10 + b), is_small).pvalue > 0.01
+    result = ci_test(scale * (10 + a), scale * (10 + np.where(is_small, 0.9 * a + 0.44 * b, b)), is_small)
+    assert result.pvalue < 1e-6 and result.verdict != "within"
+
+
+def test_dependence_on_the_difference_of_two_close_columns_is_found(rng):
+    y, price, discount, noise = rng.normal(size=(4, 600))
+    z = np.column_stack([price, price - 0.02 * discount])
+    assert ci_test(y + noise, z, y).pvalue > 0.01 and ci_test(y + noise + discount, z, y).verdict == "beyond"
+
+
+def test_a_category_of_many_levels_hides_no_curve_in_a_number_beside_it():
+    def case(rng):
+        y, age, noise = rng.normal(size=(3, 1000))
+        return y + noise + 0.6 * age**2, pd.DataFrame({"state": rng.integers(50, size=1000).astype(str), "age": age}), y
+
+    assert max(result.pvalue for result in results(case, 4)) < 1e-3
+
+
+def test_dependence_on_the_day_of_the_month_is_found(rng):
+    days, (y, noise) = pd.to_datetime(rng.integers(18_000, 19_000, 1000), unit="D"), rng.normal(size=(2, 1000))
+    assert ci_test(y + noise + 2 * (days.day <= 5), pd.Series(days), y).pvalue < 1e-6

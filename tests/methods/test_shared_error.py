@@ -32,12 +32,22 @@ def test_the_gain_is_the_slope_of_the_covariance_in_the_noise_variance(rng):
         p, q = (np.linalg.inv(np.linalg.inv(own) + step * 300 / own.trace() * np.eye(300)) for own in precisions)
         return np.vdot(p @ targets[0], q @ targets[1]) / np.trace(p @ q)
 
-    sides = [learning_curve._Process(None, None, p, p @ t) for p, t in zip(precisions, targets, strict=True)]
-    scale = np.prod([np.linalg.norm(side.duals) / np.linalg.norm(side.precision) for side in sides])
+    probed = np.concatenate([targets, [rng.choice([-1, 1], (300, 48))] * 2], axis=2)
+    sides = [learning_curve._Process(None, None, p, p @ t) for p, t in zip(precisions, probed, strict=True)]
+    scale = np.prod([np.linalg.norm(side.duals[:, 0]) / np.linalg.norm(side.precision) for side in sides])
     gain = (covariance(1e-6) - covariance(0)) / 1e-6 / scale
     curve = learning_curve._curve(*sides)
     assert gain > 0.03 and 0 < curve.standard_error < 0.01
     assert curve[:2] == pytest.approx((covariance(0) / scale, gain), abs=0.005)  # the traces come from random probes
+
+
+def test_real_dependence_in_rows_beyond_the_curves_block_is_not_charged():
+    def result(rng):
+        cells, (a, b) = rng.integers([30, 12], size=(1500, 2)), rng.normal(size=(2, 1500))
+        shared = rng.normal(size=(30, 12))[*cells.T]
+        return ci_test(shared + a, shared + b + 0.5 * a, cells.astype(str))
+
+    assert all(result(np.random.default_rng(seed)).effect_interval[0] > 0.15 for seed in range(3))
 
 
 def test_more_rows_do_not_turn_a_shared_error_into_a_finding(rng):

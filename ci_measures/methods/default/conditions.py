@@ -1,6 +1,7 @@
 """The columns and groups that the default test's regressions get, so that they can fit all of the mean given Y.
 
-They get functions of Y that they could not learn: the calendar, and small differences between columns.
+They get functions of Y that they could not learn: the calendar, and small differences between columns. X and Z
+get their own small differences too. None of these changes the hypothesis.
 
 Y may also name the unit or the time. A regression is normally judged on groups of rows that it leaves out. No other
 group tells of one unit's own effect, or of one stretch of time, so those effects would stay in both residuals.
@@ -16,8 +17,8 @@ from ci_measures.core.variables import Variable
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.groups import Groups
 
-# In the columns' own deviations. Below the first, a regression's ridge hides a direction; the second is round-off.
-_SMALL_DEVIATION, _ROUND_OFF = 0.01, 1e-10
+# In the columns' own deviations. A regression's ridge hides so small a direction of Y, and whitening one of X or Z.
+_HIDDEN_IN_Y, _HIDDEN_IN_A_SIDE, _ROUND_OFF = 0.01, 0.2, 1e-10
 _MOST_DIFFERENCES, _MOST_COLUMNS, _SAMPLE_ROWS = 4, 128, 2000  # these bound the cost
 
 
@@ -39,24 +40,24 @@ def is_given_time(sample: Sample) -> bool:
     return any((step == ticks).all() or (step == -ticks).all() for step in steps)
 
 
-def _small_differences(y: Variable) -> Variable:
-    """Return the combinations of Y's numbers that hardly vary, such as the duration between two time stamps."""
-    numbers = y.only(np.flatnonzero(np.logical_not(y.categorical))).varying()
-    if not 1 < len(numbers.names) <= min(_MOST_COLUMNS, len(y.values) / 2):
-        return y.only(np.arange(0))
-    sample = numbers.values[sample_indices(len(y.values), _SAMPLE_ROWS)]
+def _with_differences(variable: Variable, largest: float) -> Variable:
+    """Return the variable with the combinations of its numbers that hardly vary, such as the time between two dates."""
+    numbers = variable.only(np.flatnonzero(np.logical_not(variable.categorical))).varying()
+    if not 1 < len(numbers.names) <= min(_MOST_COLUMNS, len(variable.values) / 2):
+        return variable
+    sample = numbers.values[sample_indices(len(variable.values), _SAMPLE_ROWS)]
     centres, scales = centre_and_scale(sample)
     standard = rescaled(sample, centres, scales)
     _, sizes, directions = np.linalg.svd((standard - standard.mean(axis=0)) / len(sample) ** 0.5, full_matrices=False)
-    small = directions[(sizes > _ROUND_OFF) & (sizes < _SMALL_DEVIATION)][:_MOST_DIFFERENCES]
+    small = directions[(sizes > _ROUND_OFF) & (sizes < largest)][:_MOST_DIFFERENCES]
     pairs = (np.sort(np.argsort(-np.abs(direction))[:2]) for direction in small)
     names = tuple(f"difference of {numbers.names[first]} and {numbers.names[second]}" for first, second in pairs)
-    return Variable((numbers.values - centres) @ (small / scales).T, (False,) * len(names), names)
+    return variable.joined(Variable((numbers.values - centres) @ (small / scales).T, (False,) * len(names), names))
 
 
 def widened(side: Side) -> Variable:
     """Return the side's Y with further functions of it as columns."""
-    y = side.y.joined(_small_differences(side.y))
+    y = _with_differences(side.y, _HIDDEN_IN_Y)
     return y if side.calendar is None else y.joined(side.calendar)
 
 
@@ -69,7 +70,12 @@ def for_regressions(sample: Sample, y: Variable) -> list[Side]:
     units = sample.groups if timeline is None else timeline.series if timeline.is_panel else None
     units = units if units is not None and len(units.sizes) > 1 else None  # a lone series cannot be left out
     sides = [
-        dataclasses.replace(side, y=widened(side) if sample.has_extras(side) else y) for side in (sample.x, sample.z)
+        dataclasses.replace(
+            side,
+            values=_with_differences(side.values, _HIDDEN_IN_A_SIDE),
+            y=widened(side) if sample.has_extras(side) else y,
+        )
+        for side in (sample.x, sample.z)
     ]
     if units is not None and any(_is_nested(column, units) for column in labels):
         return [side.in_groups(None) for side in sides]

@@ -4,23 +4,35 @@ Two rows have independent noises. So X's residual in one covaries with Z's in th
 that both regressions missed. This needs no learner, and so finds functions whose learning curve is flat.
 """
 
-import functools
+import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import scipy.special
 
 from ci_measures.core.variables import Variable
 from ci_measures.methods.sample import Sample
+from ci_measures.regression.additive.by_level import FEW_LEVELS, MOST_LEVELS
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
 
-# The shared error over the neighbours' correlation, while both are small. Neighbours along one column are nearly equal
-# in it, and show nearly all of its error. Neighbours in several columns are far apart, and show an eighth to a half.
-_RATIO_ALONG_ONE, _RATIO_IN_SEVERAL, _LARGEST_RATIO = 1.25, 3.0, 8.0
-_FALSE_ALARMS = 0.005  # the chance that noise is charged, over all sets of pairs
-_ALLOWANCE = 2.0  # standard errors that are not charged, so that a false alarm costs little
+
+class _Rule(NamedTuple):
+    """How the correlation in one kind of pairs is charged."""
+
+    ratio: float  # the shared error over that correlation, while both are small
+    false_alarms: float = 0.0025  # the chance that noise is charged, over all such sets of pairs
+    allowance: float = 2.0  # standard errors that are not charged, so that a false alarm costs little
+
+
+_EQUAL = _Rule(1.25)  # rows that are nearly equal in some columns show nearly all of the error along those
+_NEAR = _Rule(3.0)  # neighbours in several columns are far apart, and show an eighth to a half
+# Two categories often interact, and their cells make only a few sets of pairs, so weak evidence is enough.
+_SAME_CELL = _Rule(1.5, false_alarms=0.2, allowance=1.0)
+_LARGEST_RATIO = 8.0
 _MOST_COLUMNS = 32  # each is sorted twice
+_MOST_LABELS = 6  # each sorts every column again
 _NEAREST_SHARE = 0.25  # of the pairs; they still show an error that changes too quickly for the others
 _STEEPNESS = 3  # of the step that says on which side of its median a number lies
 _STRETCHES = 16  # of time. Rows of the same or adjacent ones may share noise, so they are never paired
@@ -40,11 +52,35 @@ def _adjacent(order: np.ndarray) -> _Pairs:
     return np.append(order[:-1], order[:-2]), np.append(order[1:], order[2:])
 
 
+def _equal_in(column: np.ndarray, pairs: _Pairs) -> _Pairs:
+    kept = column[pairs[0]] == column[pairs[1]]
+    return pairs[0][kept], pairs[1][kept]
+
+
 def _along_one_column(y: Variable, covariates: Covariates) -> Iterator[_Pairs]:
     for column in range(min(covariates.columns, _MOST_COLUMNS)):
         yield _adjacent(covariates.order_along(column))
     for place in np.flatnonzero(np.logical_not(y.categorical))[:_MOST_COLUMNS]:
         yield _adjacent(covariates.order_by(_last_digits(y.values[:, place])))
+
+
+def _within_levels(covariates: Covariates) -> Iterator[tuple[_Rule, _Pairs]]:
+    """Yield pairs that share one of a column's many levels, and are equal or adjacent in a second column.
+
+    A regression cannot fit such an interaction where its cells have only a row or two each.
+    """
+    columns = range(min(covariates.columns, _MOST_COLUMNS))
+    repeating = [column for column in columns if FEW_LEVELS < covariates.levels(column) <= MOST_LEVELS]
+    for label in sorted(repeating, key=covariates.is_category, reverse=True)[:_MOST_LABELS]:
+        codes = np.unique(covariates.values[:, label], return_inverse=True)[1].astype(np.int16)  # for a radix sort
+        for other in (column for column in columns if column != label):
+            order = covariates.order_along(other)
+            pairs = _equal_in(codes, _adjacent(order[np.argsort(codes[order], kind="stable")]))
+            if covariates.levels(other) <= MOST_LEVELS:
+                is_cell = covariates.is_category(label) and covariates.is_category(other)
+                yield _SAME_CELL if is_cell else _EQUAL, _equal_in(covariates.values[:, other], pairs)
+            if not covariates.is_category(other):
+                yield _NEAR, pairs
 
 
 def _in_several_columns(covariates: Covariates) -> Iterator[_Pairs]:
@@ -75,7 +111,7 @@ def _independent(pairs: _Pairs, sample: Sample) -> tuple[np.ndarray, np.ndarray 
 
 
 def _likeness(
-    r: np.ndarray, s: np.ndarray, sample: Sample, weights: np.ndarray, pairs: _Pairs
+    r: np.ndarray, s: np.ndarray, sample: Sample, weights: np.ndarray, pairs: _Pairs, allowance: float
 ) -> tuple[float, float, float]:
     """Return a z-score for the pairs' likeness, and the correlation in them between the sides and within each side.
 
@@ -91,10 +127,10 @@ def _likeness(
         return np.array([sums.sum(), np.linalg.norm(sums)]) / max(len(products), 1)
 
     alike, error = mean((r_i + s_i) * (r_j + s_j))
-    if alike <= _ALLOWANCE * error:  # far from significant, which spares the rest
+    if alike <= allowance * error:  # far from significant, which spares the rest
         return 0.0, 0.0, 0.0
     crossed = (r_i * s_j + r_j * s_i) / 2
-    between, *within = (mean(products) @ [1, -_ALLOWANCE] for products in (crossed, r_i * r_j, s_i * s_j))
+    between, *within = (mean(products) @ [1, -allowance] for products in (crossed, r_i * r_j, s_i * s_j))
     means, errors = np.reshape([mean(crossed * weight[rows[0]]) for weight in weights.T], (-1, 2)).T
     weighted = np.linalg.norm(means) - np.linalg.norm(errors) - errors.max(initial=0)
     return alike / error, max(between, weighted), min(within)
@@ -107,11 +143,15 @@ def excess(
 
     The largest allows for errors that are unrelated, as those of noisy copies of a row are, but coincide by chance.
     """
-    likeness = functools.partial(_likeness, r / r.std(), s / s.std(), sample, weights)
-    found = [(_RATIO_ALONG_ONE, *likeness(pairs)) for pairs in _along_one_column(sample.y, covariates)]
-    found += [(_RATIO_IN_SEVERAL, *likeness(pairs)) for pairs in _in_several_columns(covariates)]
-    ratios, scores, *correlations = np.transpose(found)
-    is_significant = scores > -scipy.special.ndtri(_FALSE_ALARMS / len(found))
+    r, s = r / r.std(), s / s.std()
+    sets = itertools.chain(
+        ((_EQUAL, pairs) for pairs in _along_one_column(sample.y, covariates)),
+        ((_NEAR, pairs) for pairs in _in_several_columns(covariates)),
+        _within_levels(covariates),
+    )
+    rules, found = zip(*((rule, _likeness(r, s, sample, weights, p, rule.allowance)) for rule, p in sets), strict=True)
+    (scores, *correlations), ratios = np.transpose(found), np.array([rule.ratio for rule in rules])
+    is_significant = scores > -scipy.special.ndtri([rule.false_alarms / rules.count(rule) for rule in rules])
     between, within = (is_significant * np.array(correlations)).clip(0, 1)
     # These powers are about the ratio times a small correlation, and stay below 1 for a large one.
     return 1 - ((1 - between) ** ratios).min(), 1 - (1 - within.max()) ** _LARGEST_RATIO

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ci_measures.regression.additive import patterns, projections, screening
+from ci_measures.regression.additive import by_level, patterns, projections, screening
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit
 from ci_measures.regression.additive.terms import FIRST_WEIGHT, Spec, Term, make_term, with_projections
@@ -29,7 +29,6 @@ _LEVEL_WEIGHT, _ROWS_PER_LEVEL = 0.05, 10  # a few levels cost so little that th
 _RESERVE_SIGNAL = 10  # rows · weight: about what selection would just have missed
 
 _LONG_TAIL = 20  # robust deviations. The warp leaves no room for a curve so far out, so the column's square is a term
-_FEW_LEVELS = 10  # a number with so few values is fitted level by level
 _LEVEL_WIDTH, _LEVEL_STRETCH = screening.WIDTHS[3], 0.15  # narrow enough to tell such levels apart
 _ROWS_PER_SMOOTH, _MOST_SMOOTHS = 80, 24  # with more columns, a smooth term must be earned through a screen
 _RESERVE_AXES, _RESERVE_PAIR_COLUMNS = 32, 3  # beyond, reserve terms would use up the degrees of freedom
@@ -72,7 +71,7 @@ def _first_terms(covariates: Covariates, precise: bool) -> list[Term]:
         floor = _LEVEL_WEIGHT if levels * covariates.columns <= len(covariates) / _ROWS_PER_LEVEL else 0.0
         if is_category:
             terms.append(term(Spec("smooth", (column,), screening.WIDTHS[0]), floor))
-        elif 2 < levels <= _FEW_LEVELS:
+        elif 2 < levels <= by_level.FEW_LEVELS:
             terms.append(term(Spec("smooth", (column,), _LEVEL_WIDTH), floor))
         elif few:
             terms.append(term(Spec("smooth", (column,), screening.WIDTHS[0])))
@@ -120,7 +119,7 @@ def _is_by_level(spec: Spec, covariates: Covariates) -> bool:
 def _with_terms(fit: Fit, specs: Sequence[Spec], directions: np.ndarray | None = None) -> Fit:
     rank = sum(term.features.rank for term in fit.terms if not _is_by_level(term.spec, fit.covariates))
     is_full = rank > min(_MAX_RANK, _FREE_RANK + len(fit.covariates) / _ROWS_PER_FEATURE)
-    if is_full and not all(spec.kind == "slopes" for spec in specs):
+    if is_full and not all(_is_by_level(spec, fit.covariates) for spec in specs):
         return fit
     directions = fit.directions if directions is None else directions
     coordinates = with_projections(fit.covariates.values, directions)
@@ -246,10 +245,10 @@ def learn(
         if not search:
             break
         before = fit
-        searches = () if start else (patterns.bands, patterns.cycles, patterns.levels)
+        searches = () if start else (patterns.bands, patterns.cycles, by_level.codes)
         fit = _best_candidate(fit, tried, (screening.along_axes, screening.steps, *searches))
         # An interaction can pass for a projection and the other way round, so they compete.
-        screens = screening.in_pairs, screening.jointly, patterns.slopes
+        screens = screening.in_pairs, screening.jointly, by_level.interactions, by_level.slopes
         fit = _best_candidate(fit, tried, screens, functools.partial(_with_projection, fit, fixed))
         if fit is before:
             break
@@ -263,7 +262,7 @@ def with_reserve(fit: Fit, finer: int) -> list[Term]:
     They are a scale `finer` steps below the finest on each axis, and the pairs of a few columns.
     """
     covariates, specs, reserve = fit.covariates, {term.spec for term in fit.terms}, []
-    discrete = [covariates.levels(column) <= _FEW_LEVELS for column in range(covariates.columns)]
+    discrete = [covariates.levels(column) <= by_level.FEW_LEVELS for column in range(covariates.columns)]
     for axis in fit.axes if len(fit.axes) <= _RESERVE_AXES else fit.axes[covariates.columns :]:
         if axis >= covariates.columns or not (discrete[axis] or covariates.is_category(axis)):
             used = [screening.WIDTHS.index(s.width) for s in specs if s.kind == "smooth" and s.axes == (axis,)]
@@ -279,6 +278,14 @@ def with_reserve(fit: Fit, finer: int) -> list[Term]:
     # What is too faint to be selected needs no precision along one axis. On two, precision buys resolution.
     made = (make_term(spec, covariates, fit.coordinates, fit.precise and len(spec.axes) > 1, weak) for spec in reserve)
     return [*fit.terms, *made]
+
+
+def with_looser_levels(fit: Fit, factor: float) -> Fit:
+    """Return the fit with so many times the weight on each term that differs from level to level."""
+    specs, is_category = (term.spec for term in fit.terms), fit.covariates.is_category
+    factors = [factor if s.kind in ("levels", "slopes") or any(map(is_category, s.axes)) else 1 for s in specs]
+    terms = [dataclasses.replace(term, floor=f * term.weight) for term, f in zip(fit.terms, factors, strict=True)]
+    return _refit(fit, terms) if max(factors) > 1 else fit
 
 
 def describe(fit: Fit, names: Sequence[str]) -> str:

@@ -1,6 +1,5 @@
-"""Screens for what no smooth term can follow: bands, cycles, numbers that are codes, and a slope for each level."""
+"""Screens for what no smooth term can follow: bands and cycles."""
 
-import itertools
 from collections.abc import Container, Iterator
 
 import numpy as np
@@ -10,17 +9,8 @@ import scipy.ndimage
 from ci_measures.core.arrays import sample_indices
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit
-from ci_measures.regression.additive.screening import leading, normal_score
-from ci_measures.regression.additive.terms import Spec, polynomial
-
-MOST_LEVELS = 1000
-_LEVELS_SCORE = 2.5  # a needless term costs a fit of up to MOST_LEVELS features
-_NO_NOISE = 0.01  # of the variance, within levels. Then they are repeated units, which a term would memorise
-
-_FEWEST_SLOPES, _MOST_SLOPES = 8, 2100  # a smooth term on the pair follows fewer; more, in all, make a fit too slow
-_SLOPES_SCORE, _SLOPE_OUTPUTS, _DEGREES = 3.0, 3, (1, 2, 3)
-_ROWS_PER_SLOPE = 3  # on average; a level and a slope fit any two rows
-_NO_SPREAD = 1e-9
+from ci_measures.regression.additive.screening import leading
+from ci_measures.regression.additive.terms import Spec
 
 _MOST_AXES = 32  # each costs a few passes over the rows
 _EDGE_ROWS, _EDGE_SCORE, _NOISE_ROWS = (2, 6, 18), 4.0, 61  # on each side of a jump; noise seldom scores so much
@@ -34,58 +24,6 @@ _CYCLE_BAR = 8  # above the 2 log(frequencies) that the best of them gains by ch
 _CYCLE_WIDTHS = (2.0, 0.4, 0.08)  # on the unit circle: nearly a sine, a daily profile, and one with edges
 _REFINEMENTS, _GRID = 4, np.linspace(-1, 1, 9)  # each narrows the frequency fourfold
 _CENTRAL = (0.002, 0.998)  # a stray value must not stretch the bins
-
-
-def _levels_score(codes: np.ndarray, residuals: np.ndarray, design_effect: float) -> float:
-    """Return a z-score for the products of residuals that share a level. One wild residual cannot raise it."""
-    counts, sums, squares, fourths = (np.bincount(codes, residuals**power) for power in (0, 1, 2, 4))
-    if (squares - sums**2 / counts).sum() <= _NO_NOISE * (len(codes) - len(counts)):
-        return 0.0
-    variance = 2 * ((squares**2 - fourths) / counts**2).sum()
-    return float(((sums**2 / design_effect - squares) / counts).sum() / np.sqrt(max(variance, 1e-300)))
-
-
-def levels(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """Propose an effect for each value of a number whose values repeat, as postcodes do."""
-    covariates, residuals, found = fit.covariates, leading(fit.unit_residuals, 1)[:, 0], []
-    for column, axis in covariates.unwarped_of.items():
-        spec = Spec("levels", (axis,))
-        if 2 < covariates.levels(column) <= min(MOST_LEVELS, len(covariates) / 2) and spec not in tried:
-            codes = np.unique(covariates.values[:, axis], return_inverse=True)[1]
-            if _levels_score(codes, residuals, fit.design_effect) > _LEVELS_SCORE:
-                found.append(spec)
-    return found
-
-
-def _slopes_score(codes: np.ndarray, values: np.ndarray, residuals: np.ndarray, design_effect: float) -> float:
-    """Return a normal score for each level's own slope on `values`, under noise that may change along them."""
-    centred = values - (np.bincount(codes, values) / np.bincount(codes))[codes]
-    spreads = np.bincount(codes, centred**2)
-    weights = (spreads > _NO_SPREAD) / spreads.clip(_NO_SPREAD)
-    products = [centred * column for column in residuals.T]
-    found = sum(np.bincount(codes, product) ** 2 @ weights for product in products)
-    expected = sum(np.bincount(codes, product**2) @ weights for product in products) * design_effect
-    degrees = int(np.count_nonzero(weights)) * len(products)
-    return float(normal_score(np.asarray(degrees * found / expected), degrees)) if expected else 0.0
-
-
-def slopes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """Propose a slope or a bend for each of many levels, as when each shop has its own response to price."""
-    covariates, found = fit.covariates, []
-    room = _MOST_SLOPES - sum(term.features.rank for term in fit.terms if term.spec.kind == "slopes")
-    labels = [axis for axis in range(covariates.columns) if covariates.is_category(axis)]
-    labels += [term.spec.axes[0] for term in fit.terms if term.spec.kind == "levels"]
-    shapes = [(axis, 1) for axis in covariates.unwarped[:_MOST_AXES]]
-    shapes += itertools.product(covariates.numeric[:_MOST_AXES], _DEGREES)
-    for label in labels:
-        if _FEWEST_SLOPES <= covariates.levels(label) <= min(room, len(covariates) / _ROWS_PER_SLOPE):
-            codes = np.unique(covariates.values[:, label], return_inverse=True)[1]
-            residuals = leading(fit.unit_residuals, _SLOPE_OUTPUTS)
-            for axis, degree in shapes:
-                if (spec := Spec("slopes", (label, axis), degree=degree)) not in tried:
-                    values = polynomial(covariates.values[:, axis], degree)
-                    found.append((_slopes_score(codes, values, residuals, fit.design_effect), spec))
-    return [spec for score, spec in sorted(found)[-1:] if score > _SLOPES_SCORE]
 
 
 def _edges(column: np.ndarray, residuals: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from ci_measures.regression.design import Design
 WIDTHS = (1.6, 0.8, 0.4, 0.2, 0.1, 0.05, 0.025, 0.0125)
 _FIRST_BAND, _ROWS_PER_COSINE, _WIDTHS_PER_BAND = 4, 3, 3
 PAIR_WIDTHS = (3.0, 1.2, 0.6, 0.3, 0.15)  # the first three suit 1, 3 and 6 cosines of each axis
-_PAIR_COSINES, _PAIR_BANDS = 6, (1, 3, 6)
+_PAIR_COSINES, PAIR_BANDS = 6, (1, 3, 6)
 _JOINT_WIDTHS = (1.5, 0.7, 0.35, 0.18)  # times √axes
 
 # The thresholds are below the largest score that noise would give. A needless term costs one refit. A missed one
@@ -94,7 +94,7 @@ def steps(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     n, found, root = len(fit.covariates), [], design.by_rows(fit.smoother.root)
     residuals = leading(fit.unit_residuals, _STEP_OUTPUTS)
     bar = 2 * np.log(n * max(len(fit.covariates.numeric), 1)) + _STEP_BAR * (residuals.shape[1] + 1)
-    for axis in _steepest(fit, fit.covariates.numeric):
+    for axis in steepest(fit, fit.covariates.numeric):
         order = fit.order_along(axis)
         values, ordered = fit.coordinates[order, axis], residuals.T.take(order, axis=1)
         # Differences of neighbours measure the local noise, and a jump hardly shows in them.
@@ -115,7 +115,6 @@ def steps(fit: Fit, tried: Container[Spec]) -> list[Spec]:
 
 
 def _contrasts(fit: Fit, axis: int) -> np.ndarray:
-    """Return `_PAIR_COSINES` orthonormal or zero functions of an axis, the smoothest or commonest first."""
     values, inverse, counts = np.unique(fit.coordinates[:, axis], return_inverse=True, return_counts=True)
     n, used = len(inverse), min(_PAIR_COSINES, len(values) - 1)
     if fit.covariates.is_category(axis):
@@ -126,25 +125,28 @@ def _contrasts(fit: Fit, axis: int) -> np.ndarray:
     return np.pad(orthonormal, ((0, 0), (0, _PAIR_COSINES - used)))
 
 
+def contrasts(fit: Fit, axis: int) -> np.ndarray:
+    """Return `_PAIR_COSINES` orthonormal or zero functions of an axis, the smoothest or commonest first."""
+    return fit.remember("contrasts", [axis], functools.partial(_contrasts, fit, axis))
+
+
 def in_pairs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     """Propose smooth terms for the pairs of axes whose products of contrasts explain some of the residuals."""
-    axes = _steepest(fit, fit.axes)
+    axes = steepest(fit, fit.axes)
     if len(axes) < 2:
         return []
-    contrasts = np.hstack(
-        [fit.remember("contrasts", [axis], functools.partial(_contrasts, fit, axis)) for axis in axes]
-    ).astype(np.float32)
+    functions = np.hstack([contrasts(fit, axis) for axis in axes]).astype(np.float32)
     residuals = leading(fit.unit_residuals, _PAIR_OUTPUTS).astype(np.float32)
     # Each entry is studentised, since correlated axes and uneven noise change its variance.
-    variances = (contrasts**2 * (residuals**2).mean(axis=1, keepdims=True)).T @ contrasts**2
-    energy = sum(((contrasts * column[:, None]).T @ contrasts) ** 2 for column in residuals.T)
+    variances = (functions**2 * (residuals**2).mean(axis=1, keepdims=True)).T @ functions**2
+    energy = sum(((functions * column[:, None]).T @ functions) ** 2 for column in residuals.T)
     shape = (len(axes), _PAIR_COSINES) * 2
     ratios = (energy / (variances + _NO_VARIANCE) / fit.design_effect).reshape(shape)
     counts = (variances > _NO_VARIANCE).reshape(shape) * residuals.shape[1]
     scores = np.stack(
         [
             normal_score(ratios[:, :k, :, :k].sum(axis=(1, 3)), counts[:, :k, :, :k].sum(axis=(1, 3)).clip(1))
-            for k in _PAIR_BANDS
+            for k in PAIR_BANDS
         ]
     )
     pairs = list(itertools.combinations(range(len(axes)), 2))
@@ -159,7 +161,7 @@ def in_pairs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     return found + [spec for spec in products if spec not in tried]
 
 
-def _steepest(fit: Fit, axes: list[int]) -> list[int]:
+def steepest(fit: Fit, axes: list[int]) -> list[int]:
     if len(axes) <= _MOST_SCREENED_AXES:
         return axes
     relevance = fit.relevance

@@ -1,0 +1,148 @@
+"""Screens for effects that differ from level to level: of numbers that are codes, of slopes, and of interactions.
+
+All share one score: whether the products of residuals within a level are positive, summed over every level.
+"""
+
+import itertools
+from collections.abc import Container, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ci_measures.core.arrays import row_products
+from ci_measures.regression.additive import screening
+from ci_measures.regression.additive.fit import Fit
+from ci_measures.regression.additive.terms import Spec, polynomial
+from ci_measures.regression.groups import Groups
+
+MOST_LEVELS = 1000
+FEW_LEVELS = 10  # a number with so few values is fitted level by level
+_CODES_SCORE, _INTERACTION_SCORE = 2.5, 3.0  # a needless term costs a fit of up to MOST_LEVELS features
+_NO_NOISE = 0.01  # of the variance, within levels. Then they are repeated units, which a term would memorise
+_MOST_SLOPES, _DEGREES = 2100, (1, 2, 3)  # more slopes, in all, make a fit too slow
+_ROWS_PER_SLOPE = 3  # on average; a level and a slope fit any two rows
+_MOST_COLUMNS = 4  # of an interaction; more leave too few rows in a cell
+_OUTPUTS = 3  # principal components of the residuals, which hold any shared structure
+
+_Axes = tuple[int, ...]
+
+
+class _Candidate(NamedTuple):
+    spec: Spec
+    cells: Groups
+    functions: np.ndarray  # which the term fits in each cell
+
+
+def _exact(fit: Fit, columns: _Axes) -> _Axes:
+    """Return the axes on which the columns' values stay distinct. The warp can merge those of a far tail."""
+    return tuple(fit.covariates.unwarped_of.get(column, column) for column in columns)
+
+
+def _cells(fit: Fit, axes: _Axes) -> Groups:
+    """Return the groups of rows that are equal along all these axes."""
+
+    def compute() -> Groups:
+        codes = np.unique(fit.coordinates[:, axes[-1]], return_inverse=True)[1]
+        return Groups.from_labels(codes + len(codes) * _cells(fit, axes[:-1]).codes) if axes[1:] else Groups(codes)
+
+    return fit.remember("cells", axes, compute)
+
+
+def _score(cells: Groups, products: np.ndarray, design_effect: float) -> float:
+    """Return a z-score for how alike the `products` are within each cell. One wild residual cannot raise it."""
+    sizes, squared = cells.sizes[:, None], products**2
+    sums, squares, fourths = map(cells.sum, (products, squared, squared**2))
+    if (squares - sums**2 / sizes).sum() <= _NO_NOISE * (squares - squares / sizes).sum():
+        return 0.0
+    variances = 2 * (squares**2 - fourths).clip(0) / sizes**2 + 1e-100
+    score = ((sums**2 / design_effect - squares) / sizes).sum() / np.sqrt(variances.sum())
+    degrees = variances.sum() ** 2 / (variances**2).sum()  # over few cells the sum is as skewed as a chi-square
+    return float(screening.normal_score(degrees + score * np.sqrt(2 * degrees), degrees))
+
+
+def _effects(fit: Fit, columns: _Axes) -> Iterator[_Candidate]:
+    """Yield the term with an effect for each cell of these columns, unless there are too many cells."""
+    cells = _cells(fit, columns)
+    if len(cells.sizes) <= min(MOST_LEVELS, len(cells.codes) / 2):
+        yield _Candidate(Spec("levels", _exact(fit, columns)), cells, np.broadcast_to(1.0, (len(cells.codes), 1)))
+
+
+def _curves(fit: Fit, labels: _Axes, number: int) -> Iterator[_Candidate]:
+    """Yield the terms with a curve along the `number` for each cell of the `labels`, at each width."""
+    cells, axes = _cells(fit, labels), tuple(sorted([*labels, number]))
+    if len(cells.sizes) <= len(cells.codes) / _ROWS_PER_SLOPE:
+        for count, width in zip(screening.PAIR_BANDS, screening.PAIR_WIDTHS, strict=False):
+            yield _Candidate(Spec("smooth", axes, width), cells, screening.contrasts(fit, number)[:, :count])
+
+
+def _scored(fit: Fit, candidates: Iterable[_Candidate], tried: Container[Spec], outputs: int) -> dict[Spec, float]:
+    residuals = screening.leading(fit.unit_residuals, outputs)
+    fresh = (candidate for candidate in candidates if candidate.spec not in tried)
+    return {c.spec: _score(c.cells, row_products(c.functions, residuals), fit.design_effect) for c in fresh}
+
+
+def codes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
+    """Propose an effect for each value of a number whose values repeat, as postcodes do."""
+    covariates = fit.covariates
+    columns = [column for column in covariates.numeric if 2 < covariates.levels(column) <= MOST_LEVELS]
+    scores = _scored(fit, (found for column in columns for found in _effects(fit, (column,))), tried, 1)
+    return [spec for spec, score in scores.items() if score > _CODES_SCORE]
+
+
+def _columns(fit: Fit, spec: Spec) -> _Axes:
+    """Return the term's axes, with each unwarped one replaced by its column."""
+    column_of = {axis: column for column, axis in fit.covariates.unwarped_of.items()}
+    return tuple(column_of.get(axis, axis) for axis in spec.axes)
+
+
+def _labels(fit: Fit) -> set[int]:
+    """Return the columns that are fitted level by level."""
+    covariates = fit.covariates
+    labels = {c for c in range(covariates.columns) if covariates.is_category(c) or covariates.levels(c) <= FEW_LEVELS}
+    return labels.union(*(_columns(fit, term.spec) for term in fit.terms if term.spec.kind == "levels"))
+
+
+def _many_levels(fit: Fit) -> list[int]:
+    """Return the labels with more levels than the screen of pairs can tell apart."""
+    return sorted(label for label in _labels(fit) if fit.covariates.levels(label) > screening.PAIR_BANDS[-1] + 1)
+
+
+def _best(fit: Fit, candidates: Iterable[_Candidate], tried: Container[Spec]) -> list[Spec]:
+    scores = _scored(fit, candidates, tried, _OUTPUTS)
+    return [spec for spec in sorted(scores, key=scores.__getitem__)[-1:] if scores[spec] > _INTERACTION_SCORE]
+
+
+def interactions(fit: Fit, tried: Container[Spec]) -> list[Spec]:
+    """Propose an effect or a curve for each of many cells, as when each job pays differently in each city.
+
+    Each candidate adds one column to a column of many levels, or to an interaction that the fit already has.
+    """
+    covariates, all_labels, candidates = fit.covariates, _labels(fit), list[_Candidate]()
+    parents = [_columns(fit, term.spec) for term in fit.terms if 1 < len(term.spec.axes) < _MOST_COLUMNS]
+    parents += [(label,) for label in _many_levels(fit)]
+    others = screening.steepest(fit, list(range(covariates.columns)))
+    for columns in {tuple(sorted({*parent, other})) for parent in parents for other in others if other not in parent}:
+        labels, numbers = tuple(c for c in columns if c in all_labels), [c for c in columns if c not in all_labels]
+        if labels and len(numbers) <= 1 and max(columns) < covariates.columns:
+            if all(covariates.levels(column) <= MOST_LEVELS for column in numbers):
+                candidates += _effects(fit, columns)
+            candidates += _curves(fit, labels, numbers[0]) if numbers else ()
+    return _best(fit, candidates, tried)
+
+
+def slopes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
+    """Propose a slope or a bend for each of many levels, as when each shop has its own response to price."""
+    covariates, numbers = fit.covariates, screening.steepest(fit, fit.covariates.numeric)
+    room = _MOST_SLOPES - sum(term.features.rank for term in fit.terms if term.spec.kind == "slopes")
+    shapes = [*((covariates.unwarped_of[number], 1) for number in numbers), *itertools.product(numbers, _DEGREES)]
+    candidates = (
+        _Candidate(
+            Spec("slopes", (*_exact(fit, (label,)), axis), degree=degree),
+            _cells(fit, (label,)),
+            polynomial(covariates.values[:, [axis]], degree),
+        )
+        for label in _many_levels(fit)
+        if covariates.levels(label) <= min(room, len(covariates) / _ROWS_PER_SLOPE)
+        for axis, degree in shapes
+    )
+    return _best(fit, candidates, tried)
