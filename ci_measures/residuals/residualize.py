@@ -1,52 +1,34 @@
 """Features of X (or Z), less their mean given Y.
 
-Nothing here sees the other side, so no choice can depend on the association that is being tested.
+A first regression, in `noise.py`, removes the mean of X's numbers. Features are taken of what is left, and of X's
+categories. A second regression removes the features' own mean given Y.
 
-X is independent of Z given Y exactly when X − m(Y) is, for any function m. So a first regression removes the
-location of X, and the features are taken of what is left: they then resolve X at the scale of its noise,
-however small. A second regression removes the features' own conditional mean.
+Nothing here sees the other side, so no choice can depend on the association that is being tested.
 """
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from ci_measures.core import ridge
-from ci_measures.core.arrays import Array, LazyRows, joined_columns, matmul
-from ci_measures.core.scales import centre_and_scale, normal_scores, rescaled, robust_scale, standardize
+from ci_measures.core.arrays import LazyRows, joined_columns, matmul
+from ci_measures.core.scales import centre_and_scale, normal_scores, rescaled
 from ci_measures.core.variables import Variable
-from ci_measures.features import weighted_sum
-from ci_measures.regression import design
 from ci_measures.regression.additive import learned
 from ci_measures.regression.additive.covariates import Covariates
-from ci_measures.regression.additive.fit import Fit, Moments, gram_of, term_weights
-from ci_measures.regression.additive.terms import Basis, in_design_order, polynomial
+from ci_measures.regression.additive.fit import Fit
+from ci_measures.regression.additive.terms import polynomial
 from ci_measures.regression.base import Regression
 from ci_measures.regression.smoother import Smoother
-from ci_measures.residuals import checks
-from ci_measures.residuals.features import (
-    FAR,
-    bounded_noise,
-    calendar_waves,
-    has_atom,
-    indicator_count,
-    indicators,
-    shape_features,
-)
-from ci_measures.residuals.selection import selection_rows
+from ci_measures.residuals import checks, undersmoothing
+from ci_measures.residuals.features import bounded_noise, has_atom, indicator_count, indicators, shape_features
+from ci_measures.residuals.noise import Noise, of_numbers
+from ci_measures.residuals.selection import Selection
 from ci_measures.residuals.whitening import locations_then_shapes
-from ci_measures.system import sharding
 
-_UNDERSMOOTHING = (10.0, 3.0, 1.0)  # bias, unlike noise, does not average out of the statistic
-_MOST_SATURATION = 0.25  # degrees of freedom per row, beyond which undersmoothing would leave too little residual
-_LEVERAGE_UNITS, _LEVERAGE_ENTRIES = 50_000, 60_000_000  # beyond, leverage is negligible and its array large
-_WILD_NOISE = 3.0  # times a column's own robust deviation. So large an error comes from many wild values
-_EVEN_LOG_VARIANCE = 1.7  # of log |noise|. It is 1.23 for normal noise, and at most 1.65 for most with heavy tails
-_EVEN, _LOUD = 2.0, 0.9  # noise within this factor of that quantile of its scales is left as it is
-_SMALLEST_NOISE = 1e-5  # robust deviations, so that round-off is not magnified
-_LARGEST_FLOOR = 1e4  # of a term's weight, so that all rows can overrule what a sample suggested
 _SHAPE_WEIGHT = 0.6  # in the effect size, so that for normal data it stays near the partial correlation
 LEADING_LOCATIONS, _LEADING_SHAPES = 4, 2
 _NO_VARIANCE = 1e-10
@@ -108,85 +90,24 @@ class Residuals:
         return LazyRows(lambda rows: self.values[rows] * weights, self.values.shape)
 
 
-def _moments(basis: Basis, rows: Array, targets: Array) -> Moments:
-    return Moments.from_rows(basis.design(rows), targets)
+def _features(noise: Noise, discrete: Variable) -> tuple[np.ndarray, int]:
+    """Return the location features followed by the shape features, and the number of the former."""
+    is_label = np.array(discrete.categorical, bool)
+    scores = [normal_scores(column)[:, None] for column in discrete.values.T[~is_label]]
+    labels = list(map(indicators, discrete.values.T[is_label]))
+    widths = [1] * (noise.values.shape[1] + len(scores)) + [part.shape[1] for part in labels]
+    locations = joined_columns([noise.values, *scores, *labels])
+    if noise.fit is None and discrete.categorical == (True,):  # one category's indicators say all there is to say
+        return locations, sum(widths)
+    return joined_columns([locations, shape_features(locations, widths), *noise.waves]), sum(widths)
 
 
-def _less_fit(fit: tuple[Basis, Array], rows: Array, targets: Array) -> Array:
-    return targets - weighted_sum(fit, rows)
-
-
-def _remove_location(
-    values: np.ndarray, covariates: Covariates, selection: Covariates, rows: np.ndarray, search: bool
-) -> tuple[Fit, np.ndarray]:
-    fit = learned.learn(selection, values[rows], limit=learned.limit_by_deviation, search=search)
-    if (is_wild := fit.noise > _WILD_NOISE).any():
-        clipped = np.where(is_wild, values[rows].clip(-FAR, FAR), values[rows])
-        other = learned.learn(selection, clipped, limit=learned.limit_by_median, search=search)
-        fit = min(fit, other, key=lambda found: np.median(np.abs(found.residuals[:, is_wild])))
-    if len(rows) < len(values):
-        return fit, sharding.map_over_rows(_less_fit, (fit.basis, fit.coefficients), covariates.values, values)
-    return fit, fit.smoother.studentized(fit.residuals) + values - fit.targets
-
-
-def _fitted(fit: Fit, covariates: Covariates, outputs: slice = slice(None)) -> np.ndarray:
-    """Return the fit's predictions at all rows."""
-    if fit.covariates is covariates:
-        return (fit.targets - fit.residuals)[:, outputs]
-    return sharding.map_over_rows(weighted_sum, (fit.basis, fit.coefficients[:, outputs]), covariates.values)
-
-
-def _evened(noise: np.ndarray, covariates: Covariates, selection: Covariates, rows: np.ndarray) -> np.ndarray:
-    """Return the noise, magnified where Y makes it far smaller than elsewhere, as hourly pay is beside annual pay."""
-    logs = np.log(np.abs(noise[rows]) / robust_scale(noise) + _SMALLEST_NOISE)
-    if not covariates.columns or not (is_uneven := logs.var(axis=0) > _EVEN_LOG_VARIANCE).any():
-        return noise
-    log_scales = _fitted(learned.first_fit(selection, logs[:, is_uneven]), covariates)
-    noise[:, is_uneven] *= np.exp((np.quantile(log_scales, _LOUD, axis=0) - log_scales - np.log(_EVEN)).clip(0))
-    return noise
-
-
-def _link_features(fit: Fit, covariates: Covariates, location: int) -> np.ndarray:
+def _link_features(fit: Fit, selection: Selection, location: int) -> np.ndarray:
     """Return curves in the fitted means, for categories whose effects add on another scale, as in a logistic model."""
-    if covariates.columns < 2 or not any(covariates.categorical):
-        return np.zeros((len(covariates), 0))
-    means = bounded_noise(_fitted(fit, covariates, slice(min(location, LEADING_LOCATIONS))))
+    if selection.covariates.columns < 2 or not any(selection.covariates.categorical):
+        return np.zeros((len(selection.covariates), 0))
+    means = bounded_noise(selection.predictions(fit, slice(min(location, LEADING_LOCATIONS))))
     return np.hstack([polynomial(means, degree) for degree in (2, 3)])
-
-
-def _undersmoothed(fit: Fit, covariates: Covariates, features: np.ndarray) -> tuple[np.ndarray, Smoother | None, float]:
-    """Return all rows' residuals, the smoother and its degrees of freedom. Only the fit's own targets tune it."""
-    n, whole, fitted = len(features), len(fit.covariates) == len(features), fit.targets.shape[1]
-    units = n if covariates.groups is None else len(covariates.groups.sizes)
-    terms = in_design_order(learned.with_reserve(fit, finer=1 if whole else 2))
-    terms = [
-        dataclasses.replace(term, floor=term.weight if whole else min(term.weight, _LARGEST_FLOOR)) for term in terms
-    ]
-    basis = Basis.from_terms(fit.directions, terms)
-    ranks = [term.features.rank for term in terms]
-    held = None
-    if whole:
-        held = design.side_by_side([term.values for term in terms])
-        moments = Moments.with_gram(gram_of(terms, held, fit), held, features)
-    elif units <= _LEVERAGE_UNITS and n * sum(ranks) <= _LEVERAGE_ENTRIES:
-        held = basis.design(covariates.values)
-        moments = Moments.from_rows(held, features)
-    else:
-        moments = sharding.sum_over_rows(_moments, basis, covariates.values, features)
-    design_effect = 1 + (fit.design_effect - 1) * n / len(fit.covariates)  # groups are larger than in a sample
-    own = moments._replace(cross=moments.cross[:, :fitted], energy=moments.energy[:fitted])
-    weights = np.array([term.weight for term in terms]) if whole else term_weights(own, terms, design_effect)[0]
-    for factor in _UNDERSMOOTHING:
-        ridges = ridge.with_floor(design_effect / factor / np.repeat(weights, ranks), moments.gram.diagonal())
-        root = design.inverse_root(moments.gram, ridges, design.level_count(terms[0].values))
-        degrees = float(len(ridges) - ridges @ design.squared_row_norms(root))
-        if degrees <= _MOST_SATURATION * n / design_effect:
-            break
-    if held is None:
-        solution = basis, root @ (root.T @ moments.cross)
-        return sharding.map_over_rows(_less_fit, solution, covariates.values, features), None, degrees
-    smoother = Smoother(design.times_triangle(held, root), covariates.groups)
-    return smoother.residuals(features), smoother, degrees
 
 
 def _unexplained(fit: Fit, columns: slice = slice(None)) -> np.ndarray:
@@ -198,10 +119,15 @@ def _events(column: np.ndarray) -> np.ndarray:
     return np.flatnonzero(column != values[counts.argmax()])
 
 
-def _waves(dates: Variable, names: np.ndarray, noise: np.ndarray) -> list[np.ndarray]:
-    """Return the calendar waves of each date that is among the `names` of the columns of `noise`."""
-    noises, columns = dict(zip(names, noise.T, strict=True)), zip(dates.names, dates.values.T, strict=True)
-    return [calendar_waves(seconds, noises[name]) for name, seconds in columns if name in noises]
+def _approximations(variable: Variable, selection: Selection, has_leverage: bool) -> Iterator[str]:
+    if not selection.is_whole:
+        chosen, n = len(selection.rows), len(selection.covariates)
+        yield f"the kernel on Y was chosen on {chosen:,} rows, then fitted on all {n:,}"
+    for name, codes, is_label in zip(variable.names, variable.values.T, variable.categorical, strict=True):
+        if is_label and 1 < (count := indicator_count(codes)) <= codes.max():
+            yield f"the levels of {name} share {count} random features, which costs some power"
+    if not has_leverage:
+        yield "leverage is not corrected for: it is the degrees of freedom over the rows"
 
 
 def _feature_fit(
@@ -211,7 +137,7 @@ def _feature_fit(
 
     Levels are undersmoothed here too. Their error vanishes with more rows, and would pass for a slow learning curve.
     """
-    smoother = learned.with_looser_levels(fit, _UNDERSMOOTHING[0]).smoother
+    smoother = learned.with_looser_levels(fit, undersmoothing.FACTORS[0]).smoother
     y = Variable(fit.covariates.values[:, : len(y_names)], fit.covariates.categorical, y_names)
     return FeatureFit(rows, y, smoother, fit.targets @ whitening + means @ whitening[: means.shape[1]])
 
@@ -229,71 +155,42 @@ def residualize(
     `variable` must have no constant column. `raw` are further targets for the same regression. `dates` are those
     of its columns that are dates, in seconds.
     """
-    n, values, rows = len(covariates), variable.values, selection_rows(covariates)
-    selection = covariates.take(rows)
-    is_label = np.array(variable.categorical)
-    is_discrete = is_label | [has_atom(column) for column in values.T]
-    determined = [checks.is_step_function(column[rows], selection) for column in values.T[is_discrete]]
+    n, selection = len(covariates), Selection.of(covariates)
+    is_discrete = np.array(variable.categorical) | [has_atom(column) for column in variable.values.T]
+    numbers, discrete = (variable.only(np.flatnonzero(kept)) for kept in (~is_discrete, is_discrete))
+    are_steps = all(checks.is_step_function(column, selection.selected) for column in discrete.values[selection.rows].T)
+    noise = of_numbers(numbers, selection, search, dates, are_steps)
+    first, means, is_determined, continuous = noise.fit, noise.means, noise.is_determined, noise.values.shape[1]
+    if first is not None and not continuous and not discrete.names:
+        kernel, degrees = learned.describe(first, y_names), first.smoother.degrees_of_freedom
+        return Residuals(noise.values, 0, None, Regression(variable.names, kernel, n, 1.0, degrees), degenerate=True)
+    features, location = _features(noise, discrete)
+    del noise  # on millions of rows, each copy counts
 
-    first, noise, unexplained, means = None, np.zeros((n, 0)), np.zeros(0), np.zeros((len(rows), 0))
-    waves = []
-    if not is_discrete.all():
-        numbers = standardize(values[:, ~is_discrete])
-        first, noise = _remove_location(numbers, covariates, selection, rows, search)
-        exact, unexplained = checks.is_function_of_y(first, numbers[rows]), _unexplained(first)
-        determined += exact.tolist()
-        del numbers  # on millions of rows, each copy counts
-        if checks.is_round_off(noise).all() and not is_discrete.any():
-            kernel, degrees = learned.describe(first, y_names), first.smoother.degrees_of_freedom
-            return Residuals(
-                noise[:, :0], 0, None, Regression(variable.names, kernel, n, 1.0, degrees), degenerate=True
-            )
-        waves = [] if dates is None else _waves(dates, np.array(variable.names)[~is_discrete], noise)
-        # Beside a column with noise, one that seems a function of Y would only add the errors of its fit.
-        is_noisy = ~(checks.is_round_off(noise) if all(determined) else exact)
-        means = ((first.targets - first.residuals) / robust_scale(noise))[:, is_noisy]
-        noise = bounded_noise(_evened(noise[:, is_noisy], covariates, selection, rows))
-        means *= robust_scale(noise)
-    scores = [normal_scores(column)[:, None] for column in values.T[is_discrete & ~is_label]]
-    labels = list(map(indicators, values.T[is_label]))
-    widths = [1] * (noise.shape[1] + len(scores)) + [part.shape[1] for part in labels]
-    features = joined_columns([noise, *scores, *labels])
-    continuous, location = noise.shape[1], features.shape[1]
-    del noise, scores, labels
-    if variable.categorical != (True,):  # one category's indicators say all there is to say
-        features = joined_columns([features, shape_features(features, widths), *waves])
-
-    fit = learned.learn(selection, np.asfortranarray(features[rows]), start=first, search=search)
+    fit = learned.learn(selection.selected, np.asfortranarray(features[selection.rows]), start=first, search=search)
     centres, scales = (None, None) if raw is None else centre_and_scale(raw)
-    links = _link_features(first or fit, covariates, location)
-    parts = [features, links] if raw is None else [features, links, rescaled(raw, centres, scales)]
-    targets = features if raw is None and not links.size else joined_columns(parts)
-    residuals, smoother, degrees = _undersmoothed(fit, covariates, targets)
+    links = _link_features(first or fit, selection, location)
+    further = links if raw is None else joined_columns([links, rescaled(raw, centres, scales)])
+    targets = joined_columns([features, further]) if further.size else features
+    residuals, smoother, degrees = undersmoothing.residuals(fit, covariates, targets)
     residuals, links, further = np.hsplit(residuals, np.cumsum([features.shape[1], links.shape[1]]))
     if links.size:
-        residuals = residuals - links @ ridge.solve(links.T @ links, 1.0, links.T @ residuals)
+        residuals -= links @ ridge.solve(links.T @ links, 1.0, links.T @ residuals)
+
     first_features = [0, *range(location, min(location + _LEADING_SHAPES, features.shape[1]))]
-    r_squared = 1 - np.append(unexplained, _unexplained(fit, slice(continuous, location))).mean()
-    approximations = []
-    if len(rows) < n:
-        approximations.append(f"the kernel on Y was chosen on {len(rows):,} rows, then fitted on all {n:,}")
-    for name, codes in zip(np.array(variable.names)[is_label], values.T[is_label], strict=True):
-        if 1 < (count := indicator_count(codes)) <= codes.max():
-            approximations.append(f"the levels of {name} share {count} random features, which costs some power")
-    if smoother is None:
-        approximations.append("leverage is not corrected for: it is the degrees of freedom over the rows")
     expected = np.column_stack([(features[:, i] - residuals[:, i]).astype(np.float32) for i in first_features])
-    del features, targets, parts
+    del features, targets
+    unexplained = np.append(_unexplained(first) if first else [], _unexplained(fit, slice(continuous, location)))
     whitening, whitened_location = locations_then_shapes(residuals, location)
     return Residuals(
         matmul(residuals, whitening),
         whitened_location,
         smoother,
-        Regression(variable.names, learned.describe(fit, y_names), n, float(r_squared), degrees),
-        degenerate=all(determined) or bool((residuals[:, :location].var(axis=0) < _NO_VARIANCE).all()),
-        approximations=tuple(approximations),
-        events=_events(values[:, 0]) if is_discrete.tolist() == [True] else None,
+        Regression(variable.names, learned.describe(fit, y_names), n, float(1 - unexplained.mean()), degrees),
+        degenerate=is_determined or bool((residuals[:, :location].var(axis=0) < _NO_VARIANCE).all()),
+        approximations=tuple(_approximations(variable, selection, smoother is not None)),
+        events=_events(variable.values[:, 0]) if is_discrete.tolist() == [True] else None,
         expected=expected,
-        feature_fit=_feature_fit(fit, y_names, rows, means, whitening),
+        feature_fit=_feature_fit(fit, y_names, selection.rows, means, whitening),
         raw=None if raw is None else further * scales,
     )

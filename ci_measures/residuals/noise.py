@@ -1,0 +1,72 @@
+"""The first regression, which turns a side's numbers into noise around their mean given Y.
+
+X is independent of Z given Y exactly when (X − m(Y)) / s(Y) is, for any functions m and s > 0. Features of what is left
+resolve X at the scale of its noise, however small.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ci_measures.core.scales import robust_scale, standardize
+from ci_measures.core.variables import Variable
+from ci_measures.regression.additive import learned
+from ci_measures.regression.additive.fit import Fit
+from ci_measures.residuals import checks
+from ci_measures.residuals.features import FAR, bounded_noise, calendar_waves
+from ci_measures.residuals.selection import Selection
+
+_WILD_NOISE = 3.0  # times a column's own robust deviation. So large an error comes from many wild values
+_EVEN_LOG_VARIANCE = 1.7  # of log |noise|. It is 1.23 for normal noise, and at most 1.65 for most with heavy tails
+_EVEN, _LOUD = 2.0, 0.9  # noise within this factor of that quantile of its scales is left as it is
+_SMALLEST_NOISE = 1e-5  # robust deviations, so that round-off is not magnified
+
+
+class Noise(NamedTuple):
+    fit: Fit | None  # None for a side with no such numbers
+    values: np.ndarray  # bounded, for the columns that have noise
+    means: np.ndarray  # that the fit removed from those columns, at the selected rows and on the scale of `values`
+    waves: list[np.ndarray]  # the calendar features of any dates
+    is_determined: bool  # whether every column of the side is a function of Y
+
+
+def _less_mean(values: np.ndarray, selection: Selection, search: bool) -> tuple[Fit, np.ndarray]:
+    selected = values[selection.rows]
+    fit = learned.learn(selection.selected, selected, limit=learned.limit_by_deviation, search=search)
+    if (is_wild := fit.noise > _WILD_NOISE).any():
+        clipped = np.where(is_wild, selected.clip(-FAR, FAR), selected)
+        other = learned.learn(selection.selected, clipped, limit=learned.limit_by_median, search=search)
+        fit = min(fit, other, key=lambda found: np.median(np.abs(found.residuals[:, is_wild])))
+    if selection.is_whole:
+        return fit, fit.smoother.studentized(fit.residuals) + values - fit.targets
+    return fit, values - selection.predictions(fit)
+
+
+def _evened(noise: np.ndarray, selection: Selection) -> np.ndarray:
+    """Return the noise, magnified where Y makes it far smaller than elsewhere, as hourly pay is beside annual pay."""
+    logs = np.log(np.abs(noise[selection.rows]) / robust_scale(noise) + _SMALLEST_NOISE)
+    if not selection.covariates.columns or not (is_uneven := logs.var(axis=0) > _EVEN_LOG_VARIANCE).any():
+        return noise
+    log_scales = selection.predictions(learned.first_fit(selection.selected, logs[:, is_uneven]))
+    noise[:, is_uneven] *= np.exp((np.quantile(log_scales, _LOUD, axis=0) - log_scales - np.log(_EVEN)).clip(0))
+    return noise
+
+
+def of_numbers(
+    numbers: Variable, selection: Selection, search: bool, dates: Variable | None, rest_is_determined: bool
+) -> Noise:
+    """Return the noise in a side's `numbers`. `rest_is_determined` says whether Y fixes all its other columns."""
+    if not numbers.names:
+        return Noise(None, numbers.values, numbers.values[selection.rows], [], rest_is_determined)
+    values = standardize(numbers.values)
+    fit, noise = _less_mean(values, selection, search)
+    is_exact = checks.is_function_of_y(fit, values[selection.rows])
+    del values  # on millions of rows, each copy counts
+    seconds = {} if dates is None else dict(zip(dates.names, dates.values.T, strict=True))
+    waves = [calendar_waves(seconds[name], noise[:, i]) for i, name in enumerate(numbers.names) if name in seconds]
+    is_determined = rest_is_determined and bool(is_exact.all())
+    # Beside a column with noise, one that seems a function of Y would only add the errors of its fit.
+    is_noisy = ~(checks.is_round_off(noise) if is_determined else is_exact)
+    means = ((fit.targets - fit.residuals) / robust_scale(noise))[:, is_noisy]
+    noise = bounded_noise(_evened(noise[:, is_noisy], selection))
+    return Noise(fit, noise, means * robust_scale(noise), waves, is_determined)
