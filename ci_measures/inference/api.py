@@ -8,7 +8,7 @@ import numpy as np
 
 from ci_measures import methods
 from ci_measures.core import checks
-from ci_measures.inference import cells, gaps, unnamed, verdict
+from ci_measures.inference import cells, gaps, inferred_structure, verdict
 from ci_measures.inference import query as queries
 from ci_measures.inference.profiles import profiles
 from ci_measures.inference.query import Query
@@ -122,7 +122,7 @@ def ci_test(
         x, z, given, data=data, groups=groups, time=time, extra_x=extra_x, extra_z=extra_z, drop_missing=drop_missing
     )
     test, seed, progress = _for_query(test, query), int(seed), progress or (lambda _: None)
-    query, report = unnamed.examine(test, query, seed, progress)
+    query, report = inferred_structure.run(test, query, seed, progress)
     comparison = cells.compare(query, report.raw_residuals, margin)
     return verdict.decide(
         result_without_verdict(query, test.name, seed, report), comparison, margin, report.effect.is_linear

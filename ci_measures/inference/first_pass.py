@@ -14,7 +14,7 @@ import numpy as np
 from ci_measures.methods import Auto
 from ci_measures.methods.base import Progress
 from ci_measures.methods.default import conditions
-from ci_measures.methods.default.sides import Condition, offering, scaled_targets
+from ci_measures.methods.default.sides import Condition, scaled_targets, with_predictions_in_y
 from ci_measures.methods.report import Report
 from ci_measures.methods.sample import Sample
 from ci_measures.regression import Additive
@@ -49,11 +49,11 @@ class FirstPass(Auto):
         self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]
     ) -> tuple[Residuals, Residuals, Covariates]:
         target, column = conditions.for_regressions(sample, conditions.widened(sample.x))
-        target = offering(target, self.predict_without(column.values.names[0]), "the fit on all columns")
+        target = with_predictions_in_y(target, self.predict_without(column.values.names[0]), "the fit on all columns")
         of_target, of_column = Condition.from_side(target), Condition.from_side(column)
         x = of_target.residualize(target, raw[0], search=False)
         return x, of_column.residualize(column, raw[1], search=False), of_column.covariates
 
-    def _examine(self, sample: Sample, seed: int, progress: Progress) -> Report:
-        report = super()._examine(sample, seed, progress)
+    def _report(self, sample: Sample, seed: int, progress: Progress) -> Report:
+        report = super()._report(sample, seed, progress)
         return report._replace(approximations=(APPROXIMATION, *report.approximations))

@@ -10,7 +10,7 @@ from ci_measures.core import checks
 from ci_measures.data.tables import columns
 from ci_measures.data.tables.columns import Column
 from ci_measures.data.units import MIN_GROUPS, units_of
-from ci_measures.inference import api, cells, unnamed, verdict
+from ci_measures.inference import api, cells, inferred_structure, verdict
 from ci_measures.inference import query as queries
 from ci_measures.inference.cells import FEW_VALUES, Cell, Comparison
 from ci_measures.inference.gaps import as_category
@@ -97,16 +97,16 @@ def _resampled(table: _Table, weights: np.ndarray, seed: int) -> _Table:
     return table.take(np.repeat(np.arange(len(weights)), counts))
 
 
-def _examined(table: _Table, weights: np.ndarray, seed: int) -> tuple[Query, Report]:
+def _run_default_test(table: _Table, weights: np.ndarray, seed: int) -> tuple[Query, Report]:
     """Return the default test's query and report. It only warns of unnamed units and time, which the split ignored."""
-    return unnamed.run_once(Auto(), _resampled(table, weights, seed).query(), seed)
+    return inferred_structure.run_once(Auto(), _resampled(table, weights, seed).query(), seed)
 
 
 def _tested(
     table: _Table, scores: list[Column], weights: np.ndarray, margin: float, seed: int
 ) -> tuple[Result, Comparison]:
     """Return the test of the `scores`, and the comparison of the groups' predictions."""
-    query, report = _examined(table._replace(x=scores), weights, seed)
+    query, report = _run_default_test(table._replace(x=scores), weights, seed)
     result = api.result_without_verdict(query, Auto().name, seed, report)
     is_z_binned = table.x[0].levels is not None and any(column.levels is None for column in table.z)
     if is_z_binned:
@@ -117,7 +117,7 @@ def _tested(
         comparison = cells.compare(query, None, margin, weights[order] / weights.mean())
     else:
         if is_z_binned or scores is not table.x:
-            query, report = _examined(table, weights, seed)
+            query, report = _run_default_test(table, weights, seed)
             result = with_warnings(result, *report.validity_warnings)
         comparison = cells.compare(query, report.raw_residuals, margin)
     return result, comparison._replace(is_complete=comparison.is_complete and scores is table.x and not is_z_binned)

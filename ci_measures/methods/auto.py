@@ -27,8 +27,9 @@ class Auto(BuiltIn):
     """Several KCI statistics on in-sample residuals, with learned kernels on Y, under one wild bootstrap.
 
     Each is ‖Σᵢ rᵢ ⊗ sᵢ ⊗ w(yᵢ)‖², for linear or non-linear residual features r and s of the two sides, and constant or
-    smooth weights w. They are combined by their weighted smallest p-value, after a charge for the error that the two
-    regressions share. The search for the kernels steers from Python, so this test cannot be traced.
+    smooth weights w. They are combined by their weighted smallest p-value, after a charge, which is a bias
+    correction for the error that the two regressions share. The search for the kernels branches on the data, so this
+    test cannot be traced.
 
     Attributes:
       regressor: a `Regressor` whose cross-fitted predictions of each side are offered to that side's learner, beside Y.
@@ -56,7 +57,7 @@ class Auto(BuiltIn):
             raise ValueError("Auto searches from Python, so it cannot be traced; the published tests can")
         with jax.enable_x64(True):
             sample = Sample.from_arrays(*(as_rows(values, np) for values in as_matrices(x, z, y)))
-        report = running.examine(self, sample, int(np.asarray(jax.random.bits(key))))
+        report = running.run_method(self, sample, int(np.asarray(jax.random.bits(key))))
         return Outcome(report.statistic, report.pvalue, report.null_draws, report.test_rows)
 
     def _residuals(
@@ -64,7 +65,7 @@ class Auto(BuiltIn):
     ) -> tuple[Residuals, Residuals, Covariates]:
         return both_residuals(sample, progress, self.regressor, seed, raw)
 
-    def _examine(self, sample: Sample, seed: int, progress: Progress) -> Report:
+    def _report(self, sample: Sample, seed: int, progress: Progress) -> Report:
         statistic.check_size(sample, self.draws)
         raw: tuple[Any, Any] = None, None
         if gaps.are_wanted(sample):
@@ -77,7 +78,8 @@ class Auto(BuiltIn):
             sample.timeline.memory(pairs, is_scaled=True) if sample.timeline else (sample.groups, 1.0, 1.0)
         )
         estimates = functools.partial(shared_error.estimates, x, z, sample, covariates, weights.smooth, groups)
-        is_charged = self._is_charged and covariates.categorical not in ((), (True,))  # classes leave nothing to miss
+        # With no Y, or with one category, a regression can miss nothing.
+        is_charged = self._is_charged and covariates.categorical not in ((), (True,))
         tested = statistic.run(x, z, weights, groups, inflation, self.draws, seed, estimates if is_charged else None)
         if tested is None:
             return degenerate((x if x.degenerate else z).regression.target, sample.rows)

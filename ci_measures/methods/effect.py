@@ -61,14 +61,14 @@ def _by_unit(factors: nulls.Factors, groups: Groups) -> tuple[np.ndarray, np.nda
     return np.concatenate(lengths)[np.argsort(np.argsort(groups.sizes, kind="stable"))], kept @ kept.T
 
 
-def _interval(squared: float, along: float, constant: float, units: float) -> tuple[float, float]:
+def _interval(squared: float, linear_variance: float, null_variance: float, units: float) -> tuple[float, float]:
     """Return the 95% interval. The estimate is like a noncentral chi-square, whose shifted root is nearly normal."""
-    along = max(along, 1e-12)
-    shift = max(constant / (4 * along) - along / 2, 0)
-    centre = np.sqrt(max(squared, 0) + along + shift)
-    half = scipy.special.stdtrit(max(units - 1, 1), _UPPER_TAIL) * np.sqrt(along)
+    linear_variance = max(linear_variance, 1e-12)
+    shift = max(null_variance / (4 * linear_variance) - linear_variance / 2, 0)
+    centre = np.sqrt(max(squared, 0) + linear_variance + shift)
+    half = scipy.special.stdtrit(max(units - 1, 1), _UPPER_TAIL) * np.sqrt(linear_variance)
     # These are (centre ± half)² − shift, written so that a large shift cancels exactly.
-    low, high = (max(squared, 0) + along + step * (2 * centre + step) for step in (-min(half, centre), half))
+    low, high = (max(squared, 0) + linear_variance + step * (2 * centre + step) for step in (-min(half, centre), half))
     return min(_root(low), _root(squared)), _root(high)
 
 
@@ -109,12 +109,14 @@ def measure(
 
     # A U-statistic's variance is a constant, plus its true value times four times the variance along the mean.
     apart = ~np.eye(len(gram), dtype=bool)
-    constant = 2 * (gram[apart] ** 2).mean() * len(units) * (len(units) - 1) / pairs**2 if apart.any() else 1.0
+    null_variance = 2 * (gram[apart] ** 2).mean() * len(units) * (len(units) - 1) / pairs**2 if apart.any() else 1.0
     by_unit = by_row - squared if groups is None else groups.sum(by_row - squared)
     # Noise in many weak directions lengthens the observed mean, and must not dilute the variance along the true one.
-    length = min(float(np.sum((total / n) ** 2)), max(squared, 0) + math.sqrt(constant / 2))
-    along = (by_unit**2).sum() / (length + 1e-300) / n**2
-    low, high = _interval(squared, inflation * along, inflation**2 * constant, n**2 / float(units @ units))
+    length = min(float(np.sum((total / n) ** 2)), max(squared, 0) + math.sqrt(null_variance / 2))
+    linear_variance = (by_unit**2).sum() / (length + 1e-300) / n**2
+    low, high = _interval(
+        squared, inflation * linear_variance, inflation**2 * null_variance, n**2 / float(units @ units)
+    )
     # Rare events that happen never to coincide show no variance, though a few rows more could have had both.
     sample = sample_indices(n, _NORM_ROWS)
     high = max(high, _root((_UNSEEN_ROWS / n) ** 2 * math.prod(squared_lengths(v[sample]).max() for v in (a, b))))

@@ -110,7 +110,7 @@ class Published(BuiltIn):
         """Return both sides' residuals, which the effect size needs even where the statistic does not."""
         return list(evidence.residuals)
 
-    def _examine(self, sample: Sample, seed: int, progress: Progress) -> Report:
+    def _report(self, sample: Sample, seed: int, progress: Progress) -> Report:
         progress("regressing and testing")
         if sample.timeline is not None:  # a split must keep whole blocks together, on both sides
             x, z = (dataclasses.replace(side, groups=sample.groups) for side in (sample.x, sample.z))

@@ -42,12 +42,12 @@ def _users_test(method: Method, sample: Sample, seed: int, progress: Progress) -
     )
 
 
-def examine(method: Method, sample: Sample, seed: int, progress: Progress = lambda _: None) -> Report:
+def run_method(method: Method, sample: Sample, seed: int, progress: Progress = lambda _: None) -> Report:
     """Return the test's report, from the host. `progress` is called with the name of each stage as it starts."""
     for side in (sample.x, sample.z):
         if not side.values.take(slice(sample.rows)).varying().names:
             return untested(f"{', '.join(side.values.names)} is constant", sample.rows)
     with blas_threads(sample.rows):
         if isinstance(method, BuiltIn):
-            return method._examine(row_order.in_blocks(sample), seed, progress)
+            return method._report(row_order.in_blocks(sample), seed, progress)
         return _users_test(method, sample, seed, progress)

@@ -67,7 +67,9 @@ def _stepper(task: Task, model: nnx.Module, sources: tuple[Any, Any], recipe: st
     mesh, seed, size = recipe.structure.mesh, int(recipe.seed), recipe.structure.batch_size
     sources, recipe = _on_mesh((sources, recipe), mesh)
     on_device = [source for source in sources if not isinstance(source, stream.Stream)]
-    take_steps = tracing.for_one_run(step.advance, model, on_device, recipe.regularizer, recipe.loss, recipe.optimizer)
+    take_steps = tracing.for_one_run(
+        step.train_steps, model, on_device, recipe.regularizer, recipe.loss, recipe.optimizer
+    )
 
     def feed(source: Any, steps: slice) -> Iterator[Any]:
         if not isinstance(source, stream.Stream):

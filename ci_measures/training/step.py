@@ -144,7 +144,9 @@ def _total_loss(
 
 
 @eqx.filter_jit
-def advance(state: State, count: Array, sources: tuple[Source, Source | None], recipe: Recipe) -> tuple[State, Metrics]:
+def train_steps(
+    state: State, count: Array, sources: tuple[Source, Source | None], recipe: Recipe
+) -> tuple[State, Metrics]:
     """Take `count` steps without leaving the device, and return the state and the steps' mean metrics.
 
     `sources` are the training rows and, if there are any, the held-out rows, which only the constraint reads.

@@ -37,9 +37,9 @@ def test_a_sweep_compiles_once_survives_a_failure_and_resumes(tmp_path, drawn):
         "--sweep.optimizer.learning_rate=1e-3,1e30",
     ]
     command = ["sweep", f"--config={ROOT}/configs/counterfactual.py", f"--workdir={tmp_path}", *SMALL, *grid]
-    compiled = step.advance._cached._cache_size()
+    compiled = step.train_steps._cached._cache_size()
     assert main([*command, "--config.regularizer.name=plain_circe"]) == 1
-    assert step.advance._cached._cache_size() == compiled + 1
+    assert step.train_steps._cached._cache_size() == compiled + 1
     table = pd.read_csv(tmp_path / "results.csv")
     assert table["status"].tolist() == ["ok", "failed"] * 4 and "non-finite" in table["error"][1]
     finished = table[table["status"] == "ok"]

@@ -76,9 +76,9 @@ def test_circe_removes_the_shortcut_on_dsprites(tmp_path, optimised):
     task = {"holdout": 1000, "eval_size": 256, "real_sprites": str(real) if real.exists() else ""}
     config = {"steps": 200, "batch_size": 64, "task": task, "regularizer": {"gamma": 30}}
     penalised = train_and_evaluate(config, tmp_path / "circe")
-    compiled = step.advance._cached._cache_size()
+    compiled = step.train_steps._cached._cache_size()
     plain = train_and_evaluate({**config, "seed": 1, "steps": 100, "regularizer": {"gamma": 0}}, tmp_path / "plain")
-    assert step.advance._cached._cache_size() == compiled
+    assert step.train_steps._cached._cache_size() == compiled
     assert penalised["ood_mse"] < 0.06 and plain["ood_mse"] > 1.5 * penalised["ood_mse"]
     if real.exists():
         assert penalised["real_ood_mse"] == pytest.approx(penalised["ood_mse"], rel=0.3)

@@ -14,7 +14,7 @@ from ci_measures.residuals.features import LARGE_ENTRIES
 from ci_measures.residuals.residualize import Residuals
 
 MOST_TARGETS, MOST_GROUPS = 16, 200  # beyond, a table of gaps is no summary
-_LEAST_OVERLAP = 0.4  # rows' worth of a group that Y does not give away; a group of one row has about 1
+_LEAST_OVERLAP = 0.4  # the residual sum of squares of a group's indicator given Y; one row has about 1
 _COVERAGE = 0.95
 
 

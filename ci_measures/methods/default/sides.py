@@ -43,7 +43,7 @@ def scaled_targets(side: Side) -> np.ndarray:
     return standardize(side.values.varying().with_indicators()).clip(-_LARGEST_TARGET, _LARGEST_TARGET)
 
 
-def offering(side: Side, predictions: np.ndarray, source: str) -> Side:
+def with_predictions_in_y(side: Side, predictions: np.ndarray, source: str) -> Side:
     """Return the side with predictions of it as further columns of Y, for its learner to use or ignore."""
     offered = principal_components(predictions, _OFFERED_PREDICTIONS)
     names = tuple(f"{source}[{i}]" for i in range(offered.shape[1]))
@@ -54,7 +54,7 @@ def _with_predictions(side: Side, regressor: Any, rng: np.random.Generator) -> S
     """Return the side with the regressor's cross-fitted predictions as further columns of Y."""
     targets = scaled_targets(side)
     predictions = targets - SideRegression(side, targets, regressor).cross_fitted(np.arange(len(targets)), rng)
-    return offering(side, predictions, type(regressor).__name__)
+    return with_predictions_in_y(side, predictions, type(regressor).__name__)
 
 
 def both_residuals(
@@ -80,7 +80,7 @@ def both_residuals(
     ]
     # Devices must be sent their work in one order.
     rows = max(len(side.y.values) for side, _ in sides)
-    in_turn = sharding.uses_devices(rows) or rows > _SIDE_BY_SIDE_ROWS or not shared.covariates.repays_threads
+    in_turn = sharding.uses_devices(rows) or rows > _SIDE_BY_SIDE_ROWS or not shared.covariates.is_worth_threading
     progress("regressing X on Y")
     for residuals in (map if in_turn else concurrently)(lambda job: regress(*job), jobs):
         found.append(residuals)

@@ -46,7 +46,7 @@ KERNELS = Kernels(
 _VARIANCE_FLOOR = 0.75  # of what independence predicts; chance alone seldom takes the variance lower
 _COARSE_WEIGHTS = 4
 _MOST_PRODUCTS = 4 * LARGE_ENTRIES
-_REFUTED = 0.001  # a function of Y is independent of everything, so such a p-value shows that a side is none
+_REFUTED = 0.001  # so small a p-value shows that a side is not a function of Y after all
 
 
 class Significance(NamedTuple):
@@ -120,7 +120,7 @@ def _charged(statistics: _Statistics, estimates: Estimates | None) -> tuple[Sign
     """Return the test after the charge, and the largest bias.
 
     The charge only raises a p-value, so a large one is spared its cost. It is measured on the locations, and then on
-    any shapes that the evidence rests on. The leading features are weighted along Y, so they have no one curve.
+    any shapes that the evidence rests on. The leading features are weighted along Y, so no bias is estimated for them.
     """
     biases: dict[Kinds, Bias] = {}
     found, kinds = statistics.test(biases), ("location", "location")

@@ -223,7 +223,7 @@ class CirceConstraint(storage.Storable):
         A batch that is not finite gives a NaN term and leaves the state as it was.
 
         Args:
-          features: a prediction or a layer, one row per example. For classes, give the probabilities.
+          features: a prediction or a layer, one row per example. For classes, the probabilities or their roots.
           state: from `init`, or from the previous batch.
           z: the batch's rows, with the columns that were fitted.
           y: likewise.
@@ -237,7 +237,7 @@ class CirceConstraint(storage.Storable):
             raise ValueError("held_out must be a tuple (features, z, y), or (features, z, y, weights)")
         batch = self._batch(state, features, z, y, weights, mask)
         held_out_batch = None if held_out is None else self._batch(state, *held_out)
-        return step.advance(self, self._with_call_records(state), batch, held_out_batch)
+        return step.term_and_state(self, self._with_call_records(state), batch, held_out_batch)
 
     def save_state(self, path: str | os.PathLike[str], state: ConstraintState) -> None:
         """Write a state to an `.npz` archive. It is valid only with this fitted constraint, so save both.
@@ -276,7 +276,7 @@ class CirceConstraint(storage.Storable):
 
     def _batch(
         self, state: ConstraintState, features: Any, z: Any, y: Any, weights: Any = None, mask: Any = None
-    ) -> step.Batch:
+    ) -> step.Inputs:
         """Return the checked batch. Rows of padding, and rows that the criterion ignores, get a weight of 0."""
         features = base.batch("features", features)
         if self._constrained_columns(features.shape[1]) != len(state.moments.variance):
@@ -295,4 +295,4 @@ class CirceConstraint(storage.Storable):
         row_weights = jnp.where(given.get("mask", 1) != 0, given.get("weights", jnp.ones((len(z), 1))), 0)
         if self.criterion == "equal_opportunity":
             row_weights = jnp.where(y[:, :1].astype(float) < self.y_side.encoding.levels[0], 0, row_weights)
-        return step.Batch(*(values.astype(state.dependence.dtype) for values in (features, z, y, row_weights)))
+        return step.Inputs(*(values.astype(state.dependence.dtype) for values in (features, z, y, row_weights)))

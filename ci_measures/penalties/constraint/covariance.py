@@ -155,10 +155,10 @@ def estimate(
     """
     stop_gradient, basis, shares = jax.lax.stop_gradient, factors.basis, factors.shares
     calls = past.batches + jnp.where(pool.is_full, 0, pool.calls)
-    first_calls, own_shares = 1 / (calls + 1), shares / (shares.sum() + TINY)
+    warmup_rate, own_shares = 1 / (calls + 1), shares / (shares.sum() + TINY)
 
     def running(old: jax.Array, new: jax.Array) -> jax.Array:
-        return old + jnp.maximum(first_calls, factors.rows / (factors.rows + _MEMORY_ROWS)) * (stop_gradient(new) - old)
+        return old + jnp.maximum(warmup_rate, factors.rows / (factors.rows + _MEMORY_ROWS)) * (stop_gradient(new) - old)
 
     # A large offset would otherwise pass for the features' scale until the first calls were forgotten.
     mean = past.mean.at[0].add(jnp.where(calls == 0, stop_gradient(own_shares * features).sum(axis=0), 0))
@@ -180,7 +180,7 @@ def estimate(
     x_size, z_size, y_size = ((side**2).sum(axis=1, keepdims=True) for side in sides)
     noise = running(past.noise, (own_shares * x_size * z_size * y_size).sum())
     variance = jnp.diagonal(covariance).mean()
-    slow = past.slow_variance + jnp.minimum(1, _SLOW_VARIANCE_RATE * first_calls) * (variance - past.slow_variance)
+    slow = past.slow_variance + jnp.minimum(1, _SLOW_VARIANCE_RATE * warmup_rate) * (variance - past.slow_variance)
     products = (matmul((shares * basis).T, right) for right in (basis, stacked))
     imbalance = ((shares * deviations) ** power for power in (1, 2))
     call = Pool(jnp.ones(()), factors.rows, result, *products, *(part.sum(axis=0) for part in imbalance))

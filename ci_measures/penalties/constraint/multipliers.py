@@ -34,7 +34,7 @@ class Controller(Module):
 
     Attributes:
       rate: the step of Λ for a correlation of 1, as a fraction of Λ's size. It falls like 1 / √steps.
-      horizon: the number of steps after which `rate` and `first_guess` start to fall. The others have no units.
+      horizon: the number of steps after which `rate` and `first_guess` start to fall.
       proportional: the gain of the proportional term. Without that term, a model that learns slowly overshoots.
       largest_swing: the proportional term's greatest size, relative to Λ. When batches are small, entries are many
         or the model oscillates, both gains fall to keep it so. Otherwise their noise would drown the loss's gradient.
@@ -42,7 +42,8 @@ class Controller(Module):
       recency: the weight of a new batch in the recent violation. A smaller one lags, which causes oscillation.
       averaging_rate: the weight of a new batch in the running means of squared norms.
       alignment: Λ grows only while the violation's cosine with it is above this. Multipliers that are too large
-        perturb the model, which creates dependence in ever new directions. Growing on that ends in a constant model.
+        perturb the model, which creates dependence in ever new directions. If Λ grew in response, the model
+        would collapse to a constant.
     """
 
     rate: Array = 0.4

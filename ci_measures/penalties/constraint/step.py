@@ -1,4 +1,4 @@
-"""One call of the constraint, as a pure function. `advance` returns the loss's term and the next state."""
+"""One call of the constraint, as a pure function. It returns the term to add to the loss, and the next state."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # The held-out rows get the weight 1 − memorisation ** −power. That is 0 while the model does as well on them as on its
 # training rows, a half once their residuals' variance is a fifth larger, and nearly 1 once it is twice as large.
 _MEMORISATION_POWER = 4
-_HELD_OUT_SHARE = 0.1  # the usual ratio of held-out to training rows. A call cannot tell the real one from a batch
+_HELD_OUT_SHARE = 0.1  # the ratio of held-out to training rows is assumed, since a call sees only batches
 _DECISION_WIDTH = 0.15  # scores within about this of the best get the decision's gradient; it suits probabilities
 
 
@@ -49,7 +49,7 @@ class ConstraintState(NamedTuple):
 storage.RECORDS.update({cls.__name__: cls for cls in (ConstraintState, Multipliers, Moments, Calls, Sampling, Pool)})
 
 
-class Batch(NamedTuple):
+class Inputs(NamedTuple):
     features: jax.Array
     z: jax.Array
     y: jax.Array
@@ -68,7 +68,7 @@ def decisions(features: jax.Array) -> jax.Array:
 
 
 def _estimate(
-    constraint: "CirceConstraint", batch: Batch, past: Moments, calls: Calls
+    constraint: "CirceConstraint", batch: Inputs, past: Moments, calls: Calls
 ) -> tuple[jax.Array, Moments, Calls]:
     """Return the batch's Ĉ, and the moments and the record of calls with this batch added."""
     features, z, y = (jnp.where(batch.weights == 0, 0, values) for values in batch[:3])
@@ -96,10 +96,10 @@ def unit_vector(direction: jax.Array) -> jax.Array:
     return direction / (jnp.linalg.norm(direction) + TINY)
 
 
-def _shortcut_direction(constraint: "CirceConstraint", batch: Batch, state: ConstraintState) -> jax.Array:
+def _shortcut_direction(constraint: "CirceConstraint", batch: Inputs, state: ConstraintState) -> jax.Array:
     """Return the direction that C has if the model uses Z to predict Y.
 
-    Such a model gives a row the features of the Y in which that row's Z is typical. So the direction is the covariance
+    Such a model predicts from each row's Z the Y that usually goes with it. So the direction is the covariance
     of E[features | Y] and E[Z | Y]. All rows help to estimate it, however few of them contradict the shortcut. Its
     length is near 1, unless Z predicts Y so weakly that the held-out rows would show only noise along it.
     """
@@ -134,8 +134,8 @@ def _choose(condition: jax.Array, new: Any, old: Any) -> Any:
 
 
 @jax.jit
-def advance(
-    constraint: "CirceConstraint", past: ConstraintState, batch: Batch, held_out: Batch | None
+def term_and_state(
+    constraint: "CirceConstraint", past: ConstraintState, batch: Inputs, held_out: Inputs | None
 ) -> tuple[jax.Array, ConstraintState]:
     """Return the term ⟨Λ, Ĉ⟩ and the next state. The state stays as it was if the batch is empty or not finite."""
     past = jax.lax.stop_gradient(past)

@@ -88,7 +88,7 @@ class Covariates:
         return len(self.categorical)
 
     @property
-    def repays_threads(self) -> bool:
+    def is_worth_threading(self) -> bool:
         return len(self) * self.columns**2 >= _THREADED_WORK
 
     @functools.cached_property

@@ -164,7 +164,7 @@ def _screened(screen: Callable[[Fit, Container[Spec]], list[Spec]], fit: Fit, tr
 def _best_candidate(fit: Fit, tried: set[Spec], screens: Sequence[Any], *others: Callable[[], _Candidate]) -> Fit:
     """Return the best candidate's fit. Its proposals join `tried`, as do those that were of no help."""
     attempts: list[Any] = [*(functools.partial(_screened, screen, fit, tried) for screen in screens), *others]
-    candidates = list((concurrently if fit.covariates.repays_threads else map)(lambda attempt: attempt(), attempts))
+    candidates = list((concurrently if fit.covariates.is_worth_threading else map)(lambda attempt: attempt(), attempts))
     best = min(candidates, key=lambda candidate: candidate.fit.error)
     tried.update(*(candidate.specs for candidate in candidates if candidate is best or candidate.fit is fit))
     return best.fit

@@ -47,14 +47,14 @@ def _in_time(query: Query, period: int) -> Query:
 
 def run_once(test: Method, query: Query, seed: int, progress: Progress = lambda _: None) -> tuple[Query, Report]:
     """Run the test once. Return the query, with any repeated units that the residuals show, and the report."""
-    report = running.examine(test, query, seed, progress)
+    report = running.run_method(test, query, seed, progress)
     if query.groups is None and query.timeline is None and query.repeats is None and report.leading_residuals:
         z = query.z.values.take(np.arange(query.rows)[report.effect.rows])
         query = dataclasses.replace(query, repeats=repeats.with_equal_z(z, report.leading_residuals[0][0]))
     return query, report
 
 
-def examine(test: Method, query: Query, seed: int, progress: Progress) -> tuple[Query, Report]:
+def run(test: Method, query: Query, seed: int, progress: Progress) -> tuple[Query, Report]:
     """Return the query as it was tested, with the groups or the time that were found, and its report."""
     if not isinstance(test, Auto):
         return run_once(test, query, seed, progress)
