@@ -319,3 +319,20 @@ def test_a_category_of_many_levels_hides_no_curve_in_a_number_beside_it():
 def test_dependence_on_the_day_of_the_month_is_found(rng):
     days, (y, noise) = pd.to_datetime(rng.integers(18_000, 19_000, 1000), unit="D"), rng.normal(size=(2, 1000))
     assert ci_test(y + noise + 2 * (days.day <= 5), pd.Series(days), y).pvalue < 1e-6
+
+
+def test_a_fee_that_y_adds_to_both_sides_is_neither_a_finding_nor_hides_one():
+    def case(rng, dependence=0.0):
+        y, (a, b) = rng.uniform(0, 10, (80, 2)), rng.normal(size=(2, 80))
+        with_and_without = np.outer((y > 5).all(axis=1), [0, 0.1])
+        return a[:, None] + with_and_without, (b + dependence * a)[:, None] + with_and_without, y
+
+    assert rejections(results(case, 6)) <= 1 and rejections(results(lambda rng: case(rng, 0.8), 6)) == 6
+
+
+def test_cells_of_one_row_each_are_no_finding():
+    def case(rng):
+        cells = rng.integers([10, 8], size=(80, 2))
+        return *(2 * rng.normal(size=(10, 8))[*cells.T] + rng.normal(size=(2, 80))), cells.astype(str)
+
+    assert rejections(results(case, 10)) <= 3

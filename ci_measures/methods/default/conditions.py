@@ -1,7 +1,7 @@
 """The columns and groups that the default test's regressions get, so that they can fit all of the mean given Y.
 
-They get functions of Y that they could not learn: the calendar, and small differences between columns. X and Z
-get their own small differences too. None of these changes the hypothesis.
+They get functions of Y that they could not learn: the calendar, and small differences between columns. Z, or else
+X, gets its own small differences too. None of these changes the hypothesis.
 
 Y may also name the unit or the time. A regression is normally judged on groups of rows that it leaves out. No other
 group tells of one unit's own effect, or of one stretch of time, so those effects would stay in both residuals.
@@ -69,13 +69,12 @@ def for_regressions(sample: Sample, y: Variable) -> list[Side]:
     timeline, labels = sample.timeline, sample.y.values.T[np.array(sample.y.categorical, bool)]
     units = sample.groups if timeline is None else timeline.series if timeline.is_panel else None
     units = units if units is not None and len(units.sizes) > 1 else None  # a lone series cannot be left out
+    # A small difference is often a function of Y, such as a fee. On both sides it would be nothing but shared error.
+    z = _with_differences(sample.z.values, _HIDDEN_IN_A_SIDE)
+    x = _with_differences(sample.x.values, _HIDDEN_IN_A_SIDE) if z is sample.z.values else sample.x.values
     sides = [
-        dataclasses.replace(
-            side,
-            values=_with_differences(side.values, _HIDDEN_IN_A_SIDE),
-            y=widened(side) if sample.has_extras(side) else y,
-        )
-        for side in (sample.x, sample.z)
+        dataclasses.replace(side, values=values, y=widened(side) if sample.has_extras(side) else y)
+        for side, values in ((sample.x, x), (sample.z, z))
     ]
     if units is not None and any(_is_nested(column, units) for column in labels):
         return [side.in_groups(None) for side in sides]

@@ -13,7 +13,7 @@ import scipy.special
 
 from ci_measures.core.variables import Variable
 from ci_measures.methods.sample import Sample
-from ci_measures.regression.additive.by_level import FEW_LEVELS, MOST_LEVELS
+from ci_measures.regression.additive.by_level import MOST_LEVELS
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
 
@@ -33,6 +33,7 @@ _SAME_CELL = _Rule(1.5, false_alarms=0.2, allowance=1.0)
 _LARGEST_RATIO = 8.0
 _MOST_COLUMNS = 32  # each is sorted twice
 _MOST_LABELS = 6  # each sorts every column again
+_FEWEST_LEVELS = 6  # of a label; with fewer, its cells have enough rows to be fitted
 _NEAREST_SHARE = 0.25  # of the pairs; they still show an error that changes too quickly for the others
 _STEEPNESS = 3  # of the step that says on which side of its median a number lies
 _STRETCHES = 16  # of time. Rows of the same or adjacent ones may share noise, so they are never paired
@@ -70,8 +71,8 @@ def _within_levels(covariates: Covariates) -> Iterator[tuple[_Rule, _Pairs]]:
     A regression cannot fit such an interaction where its cells have only a row or two each.
     """
     columns = range(min(covariates.columns, _MOST_COLUMNS))
-    repeating = [column for column in columns if FEW_LEVELS < covariates.levels(column) <= MOST_LEVELS]
-    for label in sorted(repeating, key=covariates.is_category, reverse=True)[:_MOST_LABELS]:
+    repeating = [column for column in columns if _FEWEST_LEVELS <= covariates.levels(column) <= MOST_LEVELS]
+    for label in sorted(repeating, key=lambda c: (covariates.is_category(c), covariates.levels(c)))[-_MOST_LABELS:]:
         codes = np.unique(covariates.values[:, label], return_inverse=True)[1].astype(np.int16)  # for a radix sort
         for other in (column for column in columns if column != label):
             order = covariates.order_along(other)
