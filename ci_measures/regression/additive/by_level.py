@@ -22,6 +22,7 @@ _NO_NOISE = 0.01  # of the variance, within levels. Then they are repeated units
 _MOST_SLOPES, _DEGREES = 2100, (1, 2, 3)  # more slopes, in all, make a fit too slow
 _ROWS_PER_SLOPE = 3  # on average; a level and a slope fit any two rows
 _MOST_COLUMNS = 4  # of an interaction; more leave too few rows in a cell
+_MOST_LABELS = 16  # each is crossed with every other column
 _OUTPUTS = 3  # principal components of the residuals, which hold any shared structure
 
 _Axes = tuple[int, ...]
@@ -41,11 +42,8 @@ def _exact(fit: Fit, columns: _Axes) -> _Axes:
 def _cells(fit: Fit, axes: _Axes) -> Groups:
     """Return the groups of rows that are equal along all these axes."""
 
-    def compute() -> Groups:
-        codes = np.unique(fit.coordinates[:, axes[-1]], return_inverse=True)[1]
-        return Groups.from_labels(codes + len(codes) * _cells(fit, axes[:-1]).codes) if axes[1:] else Groups(codes)
-
-    return fit.remember("cells", axes, compute)
+    last = fit.remember("cells", axes[-1:], lambda: Groups.from_labels(fit.coordinates[:, axes[-1]]))
+    return Groups.from_labels(last.codes + len(last.sizes) * _cells(fit, axes[:-1]).codes) if axes[1:] else last
 
 
 def _score(cells: Groups, products: np.ndarray, design_effect: float) -> float:
@@ -103,8 +101,11 @@ def _labels(fit: Fit) -> set[int]:
 
 
 def _many_levels(fit: Fit) -> list[int]:
-    """Return the labels with more levels than the screen of pairs can tell apart."""
-    return sorted(label for label in _labels(fit) if fit.covariates.levels(label) > screening.PAIR_BANDS[-1] + 1)
+    """Return the labels that the screen of pairs cannot tell apart, those with the most levels first."""
+    covariates = fit.covariates
+    most = {True: screening.PAIR_BANDS[-1] + 1, False: FEW_LEVELS}  # it has that many contrasts, or follows a curve
+    labels = [label for label in sorted(_labels(fit)) if covariates.levels(label) > most[covariates.is_category(label)]]
+    return sorted(labels, key=covariates.levels, reverse=True)[:_MOST_LABELS]
 
 
 def _best(fit: Fit, candidates: Iterable[_Candidate], tried: Container[Spec]) -> list[Spec]:
@@ -112,12 +113,9 @@ def _best(fit: Fit, candidates: Iterable[_Candidate], tried: Container[Spec]) ->
     return [spec for spec in sorted(scores, key=scores.__getitem__)[-1:] if scores[spec] > _INTERACTION_SCORE]
 
 
-def interactions(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """Propose an effect or a curve for each of many cells, as when each job pays differently in each city.
-
-    Each candidate adds one column to a column of many levels, or to an interaction that the fit already has.
-    """
-    covariates, all_labels, candidates = fit.covariates, _labels(fit), list[_Candidate]()
+def _extensions(fit: Fit) -> Iterator[_Candidate]:
+    """Yield the terms that add one column to a label of many levels, or to an interaction that the fit already has."""
+    covariates, all_labels = fit.covariates, _labels(fit)
     parents = [_columns(fit, term.spec) for term in fit.terms if 1 < len(term.spec.axes) < _MOST_COLUMNS]
     parents += [(label,) for label in _many_levels(fit)]
     others = screening.steepest(fit, list(range(covariates.columns)))
@@ -125,9 +123,13 @@ def interactions(fit: Fit, tried: Container[Spec]) -> list[Spec]:
         labels, numbers = tuple(c for c in columns if c in all_labels), [c for c in columns if c not in all_labels]
         if labels and len(numbers) <= 1 and max(columns) < covariates.columns:
             if all(covariates.levels(column) <= MOST_LEVELS for column in numbers):
-                candidates += _effects(fit, columns)
-            candidates += _curves(fit, labels, numbers[0]) if numbers else ()
-    return _best(fit, candidates, tried)
+                yield from _effects(fit, columns)
+            yield from _curves(fit, labels, numbers[0]) if numbers else ()
+
+
+def interactions(fit: Fit, tried: Container[Spec]) -> list[Spec]:
+    """Propose an effect or a curve for each of many cells, as when each job pays differently in each city."""
+    return _best(fit, _extensions(fit), tried)
 
 
 def slopes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
