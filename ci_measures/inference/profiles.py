@@ -34,7 +34,7 @@ def profiles(effect: Effect, query: Query) -> tuple[Profile, ...]:
         used = np.flatnonzero(counts)
         means = np.bincount(bins, effect.by_row) / counts.clip(1)
         errors = np.sqrt(np.bincount(bins, (effect.by_row - means[bins]) ** 2)) / counts.clip(1)
-        places = [levels[i] for i in used] if levels else (np.bincount(bins, column)[used] / counts[used]).tolist()
+        places = [levels[i] for i in used] if levels else np.bincount(bins, column / counts[bins])[used].tolist()
         profile = Profile(name, tuple(places), tuple(means[used].tolist()), tuple(errors[used].tolist()))
         found.append((counts @ (means - effect.by_row.mean()) ** 2 / len(used), profile))
     return tuple(profile for _, profile in sorted(found, key=lambda item: -item[0])[:_PROFILE_COLUMNS])

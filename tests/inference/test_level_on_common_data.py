@@ -1,5 +1,7 @@
 """Ordinary data on which a test can be wrong with confidence."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -265,6 +267,13 @@ def test_gaps_in_huge_numbers_do_not_overflow(rng):
     y, noise = rng.normal(size=(2, 100))
     small, huge = (ci_test(scale * (y + noise), np.arange(100) % 2 == 0, y).gaps[0] for scale in (1, 1e200))
     assert np.divide(huge.interval, 1e200) == pytest.approx(small.interval)
+
+
+def test_a_result_for_a_huge_y_can_be_saved(rng):
+    y, a, b = rng.uniform(1, 1.7, (3, 200))
+    assert all(
+        1e307 < place < 2e307 for place in json.loads(ci_test(a, b, y * 1e307).to_json())["profiles"][0]["places"]
+    )
 
 
 def test_a_common_placeholder_hides_no_dependence_in_small_noise(rng):

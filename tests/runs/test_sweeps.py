@@ -94,10 +94,10 @@ def three_settings(**changes):
         (
             {"validation_verdict": OPEN},
             [4, 5],
-            "least dependent is chosen. The chosen setting's verdicts include: validation 2 inc",
+            "least dependent is chosen. Over its seeds, the chosen setting's verdicts are 2 inconclusive on val",
         ),
-        ({"validation_verdict": BEYOND, "validation_constant_mse": 2.4}, [2, 3], "validation 2 beyond"),
-        ({"ood_verdict": BEYOND, "ood_constant_mse": 4}, [2, 3], "ood 2 beyond"),
+        ({"validation_verdict": BEYOND, "validation_constant_mse": 2.4}, [2, 3], "2 beyond on validation"),
+        ({"ood_verdict": BEYOND, "ood_constant_mse": 4}, [2, 3], "2 beyond on ood"),
         ({"tolerance": [0.4, 0.4, 0.2, 0.2, 0, 0], "validation_effect_size_high": 0.15}, [4, 5], ""),
         ({"status": ["ok"] * 3 + ["failed"] + ["ok"] * 2}, [4, 5], ""),
         ({"validation_accuracy": np.repeat([0.9, 0.6, 0.7], 2), "validation_constant_accuracy": 0.7}, [4, 5], ""),

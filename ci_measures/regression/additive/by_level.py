@@ -41,7 +41,6 @@ def _exact(fit: Fit, columns: _Axes) -> _Axes:
 
 def _cells(fit: Fit, axes: _Axes) -> Groups:
     """Return the groups of rows that are equal along all these axes."""
-
     last = fit.remember("cells", axes[-1:], lambda: Groups.from_labels(fit.coordinates[:, axes[-1]]))
     return Groups.from_labels(last.codes + len(last.sizes) * _cells(fit, axes[:-1]).codes) if axes[1:] else last
 

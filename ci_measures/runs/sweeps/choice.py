@@ -57,8 +57,8 @@ def _best(settings: list[pd.DataFrame], method: str) -> tuple[pd.DataFrame | Non
     unmet = [name for name in ("validation", *results.scored_sets(best)) if not _is_within(best, name)]
     remarks = [] if passing else ["No setting was shown to be within the margin, so the least dependent is chosen."]
     if unmet:
-        counts = "; ".join(f"{name} {results.counted(results.verdicts(best, name))}" for name in unmet)
-        remarks.append(f"The chosen setting's verdicts include: {counts}.")
+        counts = "; ".join(f"{results.counted(results.verdicts(best, name))} on {name}" for name in unmet)
+        remarks.append(f"Over its seeds, the chosen setting's verdicts are {counts}.")
     return best, " ".join(remarks)
 
 
