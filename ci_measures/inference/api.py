@@ -27,7 +27,6 @@ METHODS: dict[str, type[Method]] = {
     "rbpt2": methods.Rbpt2,
     "hsic": methods.Hsic,
 }
-_INTERVAL_LEVEL = 0.05  # above this p-value the interval is extended to 0, since the test is the more exact of the two
 _FEW_UNITS = 40  # with fewer, the bootstrap's Type I error is only roughly right
 _FEW = "With only {} independent rows, groups or stretches of time, the p-value is rough."
 
@@ -139,7 +138,7 @@ def result_without_verdict(query: Query, method: str, seed: int, report: Report)
         pvalue=max(report.pvalue, float(np.finfo(float).tiny)),
         statistic=report.statistic,
         effect_size=report.effect.size,
-        effect_interval=(low if report.pvalue <= _INTERVAL_LEVEL else 0.0, high),
+        effect_interval=(low if report.pvalue <= verdict.LEVEL else 0.0, high),
         trustworthy=True,
         warnings=(*report.notes, *query.notes, *few),
         x=query.x.values.names,

@@ -80,6 +80,7 @@ class Cell:
 class Comparison(NamedTuple):
     cells: tuple[Cell, ...] = ()  # the worst first
     obstacle: str = ""  # why Z's groups could not be compared
+    is_adjusted: bool = False  # whether the gaps rest on regressions on Y's numbers
     is_stratified: bool = False  # whether Z is all groups and Y all classes, so that no regression was needed
     is_complete: bool = False  # whether the gaps cover all dependence: X and Z are one category each, and Y classes
 
@@ -237,6 +238,7 @@ def _in_classes(
     is_stratified = not is_adjusted and len(z) == len(query.z.values.names)
     return Comparison(
         worst_first(compared + uncompared, margin),
+        is_adjusted=is_adjusted,
         is_stratified=is_stratified,
         is_complete=is_stratified and len(x) == len(z) == 1 and x[0].levels is not None,
     )

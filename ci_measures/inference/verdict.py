@@ -16,6 +16,7 @@ from ci_measures.inference.result import Result
 from ci_measures.methods.report import NO_NULL
 
 WORST_FIRST = ("beyond", "inconclusive", "within")
+LEVEL = 0.05  # above this p-value an interval is not taken to exclude 0, since the test is the more exact of the two
 _NAMED_CELLS = 3
 # No number of rows settles a dependence that equals the margin. So its distance from the margin is taken to be at least
 # this share of the margin, or of its interval's width.
@@ -86,7 +87,8 @@ def decide(result: Result, comparison: Comparison, margin: float, is_linear: boo
 
     if result.validity_warnings:
         return verdict("inconclusive", "the test cannot be trusted, as the warnings explain")
-    if compared and compared[0].least > margin:
+    # A gap that rests on the regressions has their bias, and only the p-value allows for that.
+    if compared and compared[0].least > margin and (result.pvalue <= LEVEL or not comparison.is_adjusted):
         return verdict("beyond", str(compared[0]))
     if has_effect and low > margin:
         return verdict("beyond", effect_text)

@@ -16,7 +16,7 @@ from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
 from ci_measures.methods.default import gaps, shared_error, statistic
 from ci_measures.methods.default.sides import both_residuals, leading_pairs
 from ci_measures.methods.default.weights import all_weights
-from ci_measures.methods.report import RawResiduals, Report, degenerate
+from ci_measures.methods.report import RawResiduals, Report, degenerate, untested
 from ci_measures.methods.sample import Sample, as_matrices
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.kernel_ridge import from_options
@@ -81,6 +81,8 @@ class Auto(BuiltIn):
         # With no Y, or with one category, a regression can miss nothing.
         is_charged = self._is_charged and covariates.categorical not in ((), (True,))
         tested = statistic.run(x, z, weights, groups, inflation, self.draws, seed, estimates if is_charged else None)
+        if tested is None and len(covariates.numeric) >= rows:
+            return untested(f"Degenerate: {covariates.columns:,} conditioning columns can fit any {rows:,} rows", rows)
         if tested is None:
             return degenerate((x if x.degenerate else z).regression.target, sample.rows)
         found, bias = tested

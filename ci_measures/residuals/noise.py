@@ -13,12 +13,13 @@ from ci_measures.core.variables import Variable
 from ci_measures.regression.additive import learned
 from ci_measures.regression.additive.fit import Fit
 from ci_measures.residuals import checks
-from ci_measures.residuals.features import FAR, bounded_noise, calendar_waves
+from ci_measures.residuals.features import FAR, bounded_noise, calendar_waves, rounding_waves
 from ci_measures.residuals.selection import Selection
 
 _WILD_NOISE = 3.0  # times a column's own robust deviation. So large an error comes from many wild values
 _EVEN_LOG_VARIANCE = 1.7  # of log |noise|. It is 1.23 for normal noise, and at most 1.65 for most with heavy tails
 _EVEN, _LOUD = 2.0, 0.9  # noise within this factor of that quantile of its scales is left as it is
+_MOST_ROUNDED = 4  # columns, each of which costs a few degrees of freedom
 _SMALLEST_NOISE = 1e-5  # robust deviations, so that round-off is not magnified
 
 
@@ -27,6 +28,7 @@ class Noise(NamedTuple):
     values: np.ndarray  # bounded, for the columns that have noise
     means: np.ndarray  # that the fit removed from those columns, at the selected rows and on the scale of `values`
     waves: list[np.ndarray]  # the calendar features of any dates
+    rounding: list[np.ndarray]  # functions of Y that the noise in rounded numbers follows
     is_determined: bool  # whether every column of the side is a function of Y
 
 
@@ -57,10 +59,11 @@ def of_numbers(
 ) -> Noise:
     """Return the noise in a side's `numbers`. `rest_is_determined` says whether Y fixes all its other columns."""
     if not numbers.names:
-        return Noise(None, numbers.values, numbers.values[selection.rows], [], rest_is_determined)
+        return Noise(None, numbers.values, numbers.values[selection.rows], [], [], rest_is_determined)
     values = standardize(numbers.values)
     fit, noise = _less_mean(values, selection, search)
     is_exact = checks.is_function_of_y(fit, values[selection.rows])
+    rounding = list(map(rounding_waves, values.T[:_MOST_ROUNDED], noise.T))
     del values  # on millions of rows, each copy counts
     seconds = {} if dates is None else dict(zip(dates.names, dates.values.T, strict=True))
     waves = [calendar_waves(seconds[name], noise[:, i]) for i, name in enumerate(numbers.names) if name in seconds]
@@ -69,4 +72,4 @@ def of_numbers(
     is_noisy = ~(checks.is_round_off(noise) if is_determined else is_exact)
     means = ((fit.targets - fit.residuals) / robust_scale(noise))[:, is_noisy]
     noise = bounded_noise(_evened(noise[:, is_noisy], selection))
-    return Noise(fit, noise, means * robust_scale(noise), waves, is_determined)
+    return Noise(fit, noise, means * robust_scale(noise), waves, rounding, is_determined)

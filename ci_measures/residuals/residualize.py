@@ -24,7 +24,7 @@ from ci_measures.regression.additive.terms import polynomial
 from ci_measures.regression.base import Regression
 from ci_measures.regression.smoother import Smoother
 from ci_measures.residuals import checks, undersmoothing
-from ci_measures.residuals.features import bounded_noise, has_atom, indicator_count, indicators, shape_features
+from ci_measures.residuals.features import bounded_noise, bumps, has_atom, indicator_count, indicators, shape_features
 from ci_measures.residuals.noise import Noise, of_numbers
 from ci_measures.residuals.selection import Selection
 from ci_measures.residuals.whitening import locations_then_shapes
@@ -99,7 +99,8 @@ def _features(noise: Noise, discrete: Variable) -> tuple[np.ndarray, int]:
     locations = joined_columns([noise.values, *scores, *labels])
     if noise.fit is None and discrete.categorical == (True,):  # one category's indicators say all there is to say
         return locations, sum(widths)
-    return joined_columns([locations, shape_features(locations, widths), *noise.waves]), sum(widths)
+    shapes = shape_features(locations, widths), bumps(locations[:, : noise.values.shape[1] + len(scores)])
+    return joined_columns([locations, *shapes, *noise.waves]), sum(widths)
 
 
 def _link_features(fit: Fit, selection: Selection, location: int) -> np.ndarray:
@@ -165,11 +166,12 @@ def residualize(
         kernel, degrees = learned.describe(first, y_names), first.smoother.degrees_of_freedom
         return Residuals(noise.values, 0, None, Regression(variable.names, kernel, n, 1.0, degrees), degenerate=True)
     features, location = _features(noise, discrete)
+    rounding = noise.rounding
     del noise  # on millions of rows, each copy counts
 
     fit = learned.learn(selection.selected, np.asfortranarray(features[selection.rows]), start=first, search=search)
     centres, scales = (None, None) if raw is None else centre_and_scale(raw)
-    links = _link_features(first or fit, selection, location)
+    links = np.hstack([_link_features(first or fit, selection, location), *rounding])
     further = links if raw is None else joined_columns([links, rescaled(raw, centres, scales)])
     targets = joined_columns([features, further]) if further.size else features
     residuals, smoother, degrees = undersmoothing.residuals(fit, covariates, targets)

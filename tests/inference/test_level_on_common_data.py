@@ -345,3 +345,51 @@ def test_cells_of_one_row_each_are_no_finding():
         return *(2 * rng.normal(size=(10, 8))[*cells.T] + rng.normal(size=(2, 80))), cells.astype(str)
 
     assert rejections(results(case, 10)) <= 3
+
+
+@pytest.mark.parametrize("step", [1, 0.25])
+def test_coarse_rounding_is_neither_a_finding_nor_hides_one(step):
+    def case(rng, dependence=0.0):
+        y, (a, b) = rng.normal(50, 8, (400, 2)), rng.normal(size=(2, 400))
+        return *(step * np.rint(y @ [0.7, 0.4] + 0.3 * noise) for noise in (a, b + dependence * a)), y
+
+    assert rejections(results(case, 5)) <= 1 and rejections(results(lambda rng: case(rng, 0.5), 2)) == 2
+
+
+def test_only_a_grid_that_is_coarser_than_the_noise_has_rounding_waves(rng):
+    mean, noise = rng.normal(0, 10, 500), 0.3 * rng.normal(size=500)
+    rounded = np.append(np.rint(mean + noise)[1:], 0.37)  # one value is off the grid
+    waves = features.rounding_waves(rounded, np.rint(mean + noise) - mean)
+    np.testing.assert_allclose(waves[:, 0], np.cos(2 * np.pi * mean), atol=1e-9)
+    assert not features.rounding_waves(rounded, 5 * noise).size
+    assert not features.rounding_waves(mean, 1e-4 * noise).size
+
+
+def test_a_square_of_one_of_many_columns_is_beyond_the_margin(rng):
+    y, z = rng.normal(size=1000), rng.normal(size=(1000, 18))
+    assert ci_test(y + z[:, 11] ** 2 + 0.3 * rng.normal(size=1000), z, y).verdict == "beyond"
+
+
+def test_a_short_survey_with_many_items_is_not_interpolated(rng):
+    items, (a, b) = rng.integers(1, 6, (90, 36)), rng.normal(size=(2, 90))
+    assert all(fit.degrees_of_freedom < 60 for fit in ci_test(a, b, items).regressions)
+
+
+def test_one_coincidence_is_no_rarer_than_chance_makes_it():
+    found = results(lambda rng: (np.arange(200) == 0, np.arange(200) == 0, rng.normal(size=200)), 3)
+    assert min(result.pvalue for result in found) >= 1 / 200
+
+
+def test_gaps_that_rest_on_the_regressions_are_beyond_only_with_a_small_pvalue():
+    def case(rng):
+        score = rng.normal(size=70)
+        return *(score + 0.1 * rng.normal(size=(2, 70)) > 0), score
+
+    unsupported = [result for result in results(case, 30) if result.pvalue > 0.05]
+    assert any(cell.least > result.margin for result in unsupported for cell in result.cells)
+    assert all(result.verdict == "inconclusive" for result in unsupported)
+
+
+def test_more_columns_than_rows_are_named_as_the_cause(rng):
+    result = ci_test(*rng.normal(size=(2, 40)), rng.normal(size=(40, 70)))
+    assert result.pvalue == 1 and "70 conditioning columns can fit any 40 rows" in result.warnings[0]

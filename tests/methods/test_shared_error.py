@@ -133,3 +133,8 @@ def test_noisy_copies_of_rows_give_no_trusted_finding():
 
     found = [result(np.random.default_rng(seed)) for seed in range(3)]
     assert all(result.pvalue > 0.05 or not result.trustworthy for result in found)
+
+
+def test_a_small_table_is_charged_too():
+    found = [ci_test(*laws.HOSTILE["tree"](np.random.default_rng(seed), 60, False)) for seed in range(5)]
+    assert sum(result.pvalue <= 0.05 for result in found) <= 1  # without the charge, nine in ten are rejected

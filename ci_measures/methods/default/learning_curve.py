@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ci_measures.core.arrays import fixed_generator
+from ci_measures.methods.sample import MIN_ROWS
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
 from ci_measures.regression.mixture import likelihood
@@ -30,7 +31,7 @@ _REMAINDER, _SLOWEST_REMAINDER = 2.3, 25.0
 _REMAINDER_AT_ROWS = (800, 1500, 4000), (_REMAINDER, 8.0, 12.0)
 _CLEAR_GAIN = 2.5  # standard errors; the larger remainders would turn a smaller gain's noise into a loss of power
 _BLOCK_ROWS, _MOST_BLOCKS = 1000, 3  # the cost of a block grows with the cube of its rows
-_FEWEST_ROWS = 100  # independent ones; on fewer, the measurement is noisier than the bias
+_FEWEST_UNITS = 100  # one row from each of fewer says too little of a fit on all their rows
 # Three Newton steps leave the weights that are not called for small. The first two only need to be roughly right.
 _ROWS_OF_STEPS = (600, 600, _BLOCK_ROWS)
 _PROBES = 48  # random vectors, which give a trace of 1,000 terms to a fraction of a percent
@@ -132,7 +133,8 @@ def _blocks(fits: Sequence[FeatureFit], has_noise: np.ndarray, groups: Groups | 
     kept = kept[np.isin(kept, np.flatnonzero(has_noise))]
     if groups is not None:
         kept = kept[np.sort(np.unique(groups.codes[kept], return_index=True)[1])]
-    count = np.clip(len(kept) // _BLOCK_ROWS, 1, _MOST_BLOCKS) if len(kept) >= _FEWEST_ROWS else 0
+    fewest = MIN_ROWS if groups is None else _FEWEST_UNITS
+    count = np.clip(len(kept) // _BLOCK_ROWS, 1, _MOST_BLOCKS) if len(kept) >= fewest else 0
     return [kept[start * _BLOCK_ROWS :][:_BLOCK_ROWS] for start in range(count)]
 
 

@@ -58,8 +58,13 @@ def _design_effect(values: np.ndarray, events: np.ndarray, groups: Groups | None
     return float(1 + np.clip(likeness, 0, 1) * (counts @ (counts - 1)) / len(events))
 
 
-def pvalue(x: Residuals, z: Residuals, rows: int, groups: Groups | None, rng: np.random.Generator) -> float | None:
-    """Return the p-value, or None if no side is a rare event. That choice does not look at their association."""
+def pvalues(
+    x: Residuals, z: Residuals, rows: int, groups: Groups | None, rng: np.random.Generator
+) -> tuple[float, float] | None:
+    """Return the p-value, and the smallest one that the signs of so few events can support.
+
+    It is None if no side is a rare event. That choice does not look at their association.
+    """
     side, other = sorted((x, z), key=lambda s: (np.inf if s.events is None else len(s.events), s.order))
     if side.events is None or not len(events := side.events[side.events < rows]):
         return None
@@ -68,10 +73,10 @@ def pvalue(x: Residuals, z: Residuals, rows: int, groups: Groups | None, rng: np
     if len(events) >= min(_FEW_ROWS * kurtosis.max(), rows / _FEW_ROWS):
         return None
     matches = _matches(events, np.hstack([side.expected[:rows, :1], other.expected[:rows]], dtype=float), rng)
-    pvalues = []
+    by_column = []
     for column in (values / (values.std(axis=0) + 1e-300)).T:
         means = column[matches].mean(axis=1, keepdims=True)
         choices, distance = column[matches] - means, abs(column[events].sum() - means.sum())
         tail = _upper_tail(choices, distance, rng) + _upper_tail(-choices, distance, rng)
-        pvalues.append(tail ** (1 / _design_effect(column, events, groups)))  # copies multiply −log p
-    return min(1.0, min(pvalues) * len(pvalues))
+        by_column.append(tail ** (1 / _design_effect(column, events, groups)))  # copies multiply −log p
+    return min(1.0, min(by_column) * len(by_column)), 0.5 ** (len(events) - 1)

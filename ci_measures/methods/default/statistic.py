@@ -205,10 +205,11 @@ def run(
         return None
     rng = np.random.default_rng(seed)
     found, bias = _charged(_by_signs(x, z, weights, groups, inflation, draws, rng), estimates)
-    matched = None if groups and groups.reach else rare.pvalue(x, z, len(weights.smooth), groups, rng)
-    if matched is not None:
-        smaller = max(min(matched, found.pvalue), tails.SMALLEST)
-        approximations = found.approximations if found.pvalue < matched else ()
+    of_events = None if groups and groups.reach else rare.pvalues(x, z, len(weights.smooth), groups, rng)
+    if of_events is not None:
+        matched, by_signs = of_events[0], max(found.pvalue, of_events[1])
+        smaller = max(min(matched, by_signs), tails.SMALLEST)
+        approximations = found.approximations if by_signs < matched else ()
         found = found._replace(
             pvalue=smaller * (2 - smaller), null=f"{found.null}, and {rare.NULL}", approximations=approximations
         )
