@@ -86,7 +86,9 @@ class Auto(BuiltIn):
         if tested is None:
             return degenerate((x if x.degenerate else z).regression.target, sample.rows)
         found, bias = tested
-        measured = effect.measure(x.for_effect(), z.for_effect(), weights.smooth, groups, inflation, bias.covariance)
+        degrees = min((side.regression.degrees_of_freedom or 0.0) * rows / side.regression.rows for side in (x, z))
+        features = x.for_effect(), z.for_effect()
+        measured = effect.measure(*features, weights.smooth, groups, inflation, bias.covariance, degrees)
         charge = bias.describe()
         return Report(
             *found[:4],

@@ -18,6 +18,7 @@ _UPPER_TAIL = 0.975
 _Y_WEIGHT = 0.7  # of a dependence that changes along Y, beside one that does not
 _BOUND_QUANTILE = 0.95  # the rows at the edge of Y, where both regressions err together, lie beyond it
 _UNSEEN_ROWS = 3  # the rule of three: an event that is expected so often fails to occur 5% of the time
+_TIED_SHARE = 0.5  # of a row's product with itself: rows that a fit ties together differ in their weights along Y
 _COMPONENTS = 16  # as many as the default test has
 _NORM_ROWS, _VARIANCE_UNITS = 8192, 192  # a mean over their pairs is good to a few percent
 
@@ -73,12 +74,19 @@ def _interval(squared: float, linear_variance: float, null_variance: float, unit
 
 
 def measure(
-    x: Any, z: Any, weights: np.ndarray, groups: Groups | None, inflation: float = 1.0, bias: float = 0.0
+    x: Any,
+    z: Any,
+    weights: np.ndarray,
+    groups: Groups | None,
+    inflation: float = 1.0,
+    bias: float = 0.0,
+    degrees: float = 0.0,
 ) -> Effect:
     """Return the root of the unbiased KCI over the norms of the two residual Grams: a kernel partial correlation.
 
     `inflation` is the factor by which the variance exceeds what lies within `groups`. `bias` is a covariance of `x` and
-    `z` that is taken off the size and the lower limit. The upper limit keeps it, in case it was overestimated.
+    `z` that is taken off the size and the lower limit. The upper limit keeps it, in case it was overestimated. The
+    same goes for the bias from the `degrees` of freedom that both regressions spent on these rows.
     """
     n = len(weights)
     if not (x.shape[1] and z.shape[1]):
@@ -120,5 +128,7 @@ def measure(
     # Rare events that happen never to coincide show no variance, though a few rows more could have had both.
     sample = sample_indices(n, _NORM_ROWS)
     high = max(high, _root((_UNSEEN_ROWS / n) ** 2 * math.prod(squared_lengths(v[sample]).max() for v in (a, b))))
-    charge = bias * of_x * of_z
-    return Effect(max(_root(squared) - charge, 0.0), (max(low - charge, 0.0), high), by_row)
+    # A fit ties rows' residuals together alike on both sides. The more features, the more that looks like dependence.
+    tied = _TIED_SHARE * np.mean(own) * degrees / pairs if groups is None else 0.0
+    size, low = (max(_root(value - tied) - bias * of_x * of_z, 0.0) for value in (squared, low**2))
+    return Effect(size, (low, high), by_row)

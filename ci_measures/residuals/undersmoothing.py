@@ -51,8 +51,11 @@ def residuals(fit: Fit, covariates: Covariates, features: np.ndarray) -> tuple[n
     design_effect = 1 + (fit.design_effect - 1) * n / len(fit.covariates)  # groups are larger than in a sample
     own = moments._replace(cross=moments.cross[:, :fitted], energy=moments.energy[:fitted])
     weights = np.array([term.weight for term in terms]) if whole else term_weights(own, terms, design_effect)[0]
+    is_levels = [learned.is_by_level(term.spec, covariates) for term in terms]
     for factor in FACTORS:
-        ridges = ridge.with_floor(design_effect / factor / np.repeat(weights, ranks), moments.gram.diagonal())
+        # Levels always get the largest factor: with two rows to a level, any shrinkage leaves a clear bias.
+        looser = weights * np.where(is_levels, FACTORS[0], factor)
+        ridges = ridge.with_floor(design_effect / np.repeat(looser, ranks), moments.gram.diagonal())
         root = design.inverse_root(moments.gram, ridges, design.level_count(terms[0].values))
         degrees = float(len(ridges) - ridges @ design.squared_row_norms(root))
         if degrees <= _MOST_SATURATION * n / design_effect:

@@ -393,3 +393,30 @@ def test_gaps_that_rest_on_the_regressions_are_beyond_only_with_a_small_pvalue()
 def test_more_columns_than_rows_are_named_as_the_cause(rng):
     result = ci_test(*rng.normal(size=(2, 40)), rng.normal(size=(40, 70)))
     assert result.pvalue == 1 and "70 conditioning columns can fit any 40 rows" in result.warnings[0]
+
+
+@pytest.mark.parametrize("recorded", [np.rint, np.sign])
+def test_coarse_values_in_matched_pairs_are_neither_a_finding_nor_hide_one(recorded):
+    def case(rng, dependence=0.0):
+        pair, (a, b) = rng.permutation(300) // 2, rng.normal(size=(2, 300))
+        effect = 2 * rng.normal(size=150)[pair]
+        return recorded(effect + a), recorded(effect + b + dependence * a), pair.astype(str)
+
+    assert rejections(results(case, 6)) <= 1 and rejections(results(lambda rng: case(rng, 2.0), 2)) == 2
+
+
+@pytest.mark.parametrize(("rows", "events"), [(60, 3), (150, 6)])
+def test_a_few_exceptions_to_a_formula_of_whole_numbers_are_found(rows, events):
+    def case(rng):
+        score, is_flagged = np.rint(rng.normal(70, 12, rows)), rng.permutation(rows) < events
+        return score + 2 * is_flagged, is_flagged, score
+
+    assert rejections(results(case, 5)) >= 4
+
+
+def test_the_regressions_do_not_inflate_the_effect_size_of_wide_sides():
+    def case(rng):
+        y = rng.normal(size=(200, 5))
+        return *(y[:, :1] + rng.normal(size=(2, 200, 5))), y
+
+    assert np.mean([result.effect_size for result in results(case, 6)]) < 0.085  # uncorrected, it is 0.12

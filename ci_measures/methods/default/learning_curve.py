@@ -8,7 +8,7 @@ With P the inverse of its covariance and t its target, the residuals' covariance
 
 Halving the rows acts as adding rows / tr P to the noise variance (Patil and Du, 2023), and ∂P = −P² gives the gain d
 that c would then make, with no refit. The covariance without any shared error is taken to be c − 2.3 d,
-where d is raised by one standard error. Learning curves flatten, so on more rows a clear gain counts up to 12 times.
+where d is raised by one standard error. Learning curves flatten, so on more rows a clear gain counts up to 15 times.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ci_measures.core.arrays import fixed_generator
-from ci_measures.methods.sample import MIN_ROWS
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
 from ci_measures.regression.mixture import likelihood
@@ -28,9 +27,10 @@ from ci_measures.system.threads import concurrently
 # An error that falls as rows^−β is 1 / (2^β − 1) times what it gains on half of the rows. On a few hundred rows β is
 # about a half. On thousands, what is left of a rough function of several columns has a β of 0.05 to 0.2.
 _REMAINDER, _SLOWEST_REMAINDER = 2.3, 25.0
-_REMAINDER_AT_ROWS = (800, 1500, 4000), (_REMAINDER, 8.0, 12.0)
+_REMAINDER_AT_ROWS = (800, 1500, 4000), (_REMAINDER, 11.0, 15.0)
 _CLEAR_GAIN = 2.5  # standard errors; the larger remainders would turn a smaller gain's noise into a loss of power
 _BLOCK_ROWS, _MOST_BLOCKS = 1000, 3  # the cost of a block grows with the cube of its rows
+_FEWEST_ROWS = 40  # on fewer, the measurement's own noise hides half of all strong dependences
 _FEWEST_UNITS = 100  # one row from each of fewer says too little of a fit on all their rows
 # Three Newton steps leave the weights that are not called for small. The first two only need to be roughly right.
 _ROWS_OF_STEPS = (600, 600, _BLOCK_ROWS)
@@ -133,7 +133,7 @@ def _blocks(fits: Sequence[FeatureFit], has_noise: np.ndarray, groups: Groups | 
     kept = kept[np.isin(kept, np.flatnonzero(has_noise))]
     if groups is not None:
         kept = kept[np.sort(np.unique(groups.codes[kept], return_index=True)[1])]
-    fewest = MIN_ROWS if groups is None else _FEWEST_UNITS
+    fewest = _FEWEST_ROWS if groups is None else _FEWEST_UNITS
     count = np.clip(len(kept) // _BLOCK_ROWS, 1, _MOST_BLOCKS) if len(kept) >= fewest else 0
     return [kept[start * _BLOCK_ROWS :][:_BLOCK_ROWS] for start in range(count)]
 

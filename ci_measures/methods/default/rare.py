@@ -61,7 +61,7 @@ def _design_effect(values: np.ndarray, events: np.ndarray, groups: Groups | None
 def pvalues(
     x: Residuals, z: Residuals, rows: int, groups: Groups | None, rng: np.random.Generator
 ) -> tuple[float, float] | None:
-    """Return the p-value, and the smallest one that the signs of so few events can support.
+    """Return the p-value, and the chance of any one placing of the events, which no p-value can be below.
 
     It is None if no side is a rare event. That choice does not look at their association.
     """
@@ -79,4 +79,4 @@ def pvalues(
         choices, distance = column[matches] - means, abs(column[events].sum() - means.sum())
         tail = _upper_tail(choices, distance, rng) + _upper_tail(-choices, distance, rng)
         by_column.append(tail ** (1 / _design_effect(column, events, groups)))  # copies multiply −log p
-    return min(1.0, min(by_column) * len(by_column)), 0.5 ** (len(events) - 1)
+    return min(1.0, min(by_column) * len(by_column)), 1 / scipy.special.comb(rows, len(events))

@@ -46,7 +46,8 @@ KERNELS = Kernels(
 _VARIANCE_FLOOR = 0.75  # of what independence predicts; chance alone seldom takes the variance lower
 _COARSE_WEIGHTS = 4
 _MOST_PRODUCTS = 4 * LARGE_ENTRIES
-_REFUTED = 0.001  # so small a p-value shows that a side is not a function of Y after all
+# So small a p-value shows that a side is not a function of Y after all. A few events cannot reach the first.
+_REFUTED, _REFUTED_BY_EVENTS = 0.001, 0.02
 
 
 class Significance(NamedTuple):
@@ -213,4 +214,5 @@ def run(
         found = found._replace(
             pvalue=smaller * (2 - smaller), null=f"{found.null}, and {rare.NULL}", approximations=approximations
         )
-    return None if (x.degenerate or z.degenerate) and found.pvalue > _REFUTED else (found, bias)
+    is_refuted = found.pvalue <= (_REFUTED if of_events is None else _REFUTED_BY_EVENTS)
+    return None if (x.degenerate or z.degenerate) and not is_refuted else (found, bias)

@@ -73,7 +73,7 @@ def _first_terms(covariates: Covariates, precise: bool) -> list[Term]:
         floor = _LEVEL_WEIGHT if levels * covariates.columns <= len(covariates) / _ROWS_PER_LEVEL else 0.0
         if is_category:
             terms.append(term(Spec("smooth", (column,), screening.WIDTHS[0]), floor))
-        elif 2 < levels <= by_level.FEW_LEVELS:
+        elif 2 < levels <= by_level.FEW_LEVELS and levels * covariates.columns <= len(covariates):
             terms.append(term(Spec("smooth", (column,), _LEVEL_WIDTH), floor))
         elif few:
             terms.append(term(Spec("smooth", (column,), screening.WIDTHS[0])))
@@ -117,15 +117,15 @@ def _better(fit: Fit, other: Fit, free_parameters: int = 0) -> Fit:
     return other if other.error < fit.error - margin else fit
 
 
-def _is_by_level(spec: Spec, covariates: Covariates) -> bool:
+def is_by_level(spec: Spec, covariates: Covariates) -> bool:
     """Return whether the term has one feature for each level."""
     return spec.kind in ("levels", "slopes") or all(map(covariates.is_category, spec.axes))
 
 
 def _with_terms(fit: Fit, specs: Sequence[Spec], directions: np.ndarray | None = None) -> Fit:
-    rank = sum(term.features.rank for term in fit.terms if not _is_by_level(term.spec, fit.covariates))
+    rank = sum(term.features.rank for term in fit.terms if not is_by_level(term.spec, fit.covariates))
     is_full = rank > min(_MAX_RANK, _FREE_RANK + len(fit.covariates) / _ROWS_PER_FEATURE)
-    if is_full and not all(_is_by_level(spec, fit.covariates) for spec in specs):
+    if is_full and not all(is_by_level(spec, fit.covariates) for spec in specs):
         return fit
     directions = fit.directions if directions is None else directions
     coordinates = with_projections(fit.covariates.values, directions)
@@ -309,7 +309,7 @@ def describe(fit: Fit, names: Sequence[str]) -> str:
             parts.append(f"{spec.kind}({axes})")
         elif spec.kind != "smooth":
             parts.append(spec.kind)
-        elif _is_by_level(spec, covariates):
+        elif is_by_level(spec, covariates):
             parts.append(f"delta({axes})")
         else:
             parts.append(f"gaussian({axes}; {', '.join(f'{spec.width * s:.2g}' for s in spec.stretch or [1])})")
