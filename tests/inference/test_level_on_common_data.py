@@ -420,3 +420,13 @@ def test_the_regressions_do_not_inflate_the_effect_size_of_wide_sides():
         return *(y[:, :1] + rng.normal(size=(2, 200, 5))), y
 
     assert np.mean([result.effect_size for result in results(case, 6)]) < 0.085  # uncorrected, it is 0.12
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_treatment_of_one_in_each_block_is_neither_a_finding_nor_hidden(size):
+    def case(rng, effect=0.0):
+        block, place = np.divmod(rng.permutation(40 * size), size)
+        outcome = 3 * rng.normal(size=40)[block] + rng.normal(size=40 * size) + effect * (place == 0)
+        return outcome, place == 0, block.astype(str)
+
+    assert rejections(results(case, 20)) <= 3 and rejections(results(lambda rng: case(rng, 1.2), 3)) == 3

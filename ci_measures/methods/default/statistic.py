@@ -44,6 +44,7 @@ KERNELS = Kernels(
     y="constant and Gaussian",
 )
 _VARIANCE_FLOOR = 0.75  # of what independence predicts; chance alone seldom takes the variance lower
+_NEGLIGIBLE_SHARE = 0.05  # of a variance
 _COARSE_WEIGHTS = 4
 _MOST_PRODUCTS = 4 * LARGE_ENTRIES
 # So small a p-value shows that a side is not a function of Y after all. A few events cannot reach the first.
@@ -134,6 +135,20 @@ def _charged(statistics: _Statistics, estimates: Estimates | None) -> tuple[Sign
     return found, shared_error.largest(biases.values())
 
 
+def _is_balanced(side: Residuals, other: Residuals) -> bool:
+    """Return whether the side varies far less along the other's fit than independent noise would.
+
+    A treatment that is given to one of each pair does so. Its rows are not independent, so their signs cannot be drawn.
+    """
+    if side.smoother is None or other.smoother is None or len(side.values) != len(other.values):
+        return False
+    values = side.values[:, : side.location]
+    expected = other.smoother.lost_variance.mean() - side.smoother.lost_variance.mean()
+    if expected < _NEGLIGIBLE_SHARE:
+        return False
+    return 1 - (other.smoother.residuals(values) ** 2).sum() / (values**2).sum() < expected / 2
+
+
 def _by_signs(
     x: Residuals,
     z: Residuals,
@@ -144,6 +159,8 @@ def _by_signs(
     rng: np.random.Generator,
 ) -> _Statistics:
     flipped, other = sorted((x, z), key=lambda side: side.order)
+    if groups is None and not other.degenerate and _is_balanced(flipped, other):
+        flipped, other = other, flipped
     if other.values.size * weights.smooth.shape[1] > _MOST_PRODUCTS and other.values.size > flipped.values.size:
         flipped, other = other, flipped  # the other side's features are multiplied out with the weights
     n, smoother = len(weights.smooth), flipped.smoother
