@@ -62,8 +62,7 @@ class Smoother:
         return float(self.leverage.sum())
 
     @functools.cached_property
-    def lost_variance(self) -> np.ndarray:
-        """The share of each row's noise variance that its residual lacks."""
+    def _lost_variance(self) -> np.ndarray:
         return 2 * self.leverage - squared_hat_diagonal(self.root)
 
     def residuals(self, targets: Float[Array, "rows outputs"]) -> Float[Array, "rows outputs"]:
@@ -78,7 +77,7 @@ class Smoother:
     def studentized(self, residuals: np.ndarray) -> np.ndarray:
         """Return the residuals rescaled to the variance of the noise. Their own covariance is (I − A)² times that."""
         if self.groups is None:
-            return _inflated(residuals, self.lost_variance, 0.5)
+            return _inflated(residuals, self._lost_variance, 0.5)
         twice = 2 * np.eye(self.root.shape[1]) - self.root.T @ self.root
         return undo_leverage(residuals, self.root @ np.linalg.cholesky(twice), 0.5, self.groups)
 

@@ -51,7 +51,8 @@ def residuals(fit: Fit, covariates: Covariates, features: np.ndarray) -> tuple[n
     design_effect = 1 + (fit.design_effect - 1) * n / len(fit.covariates)  # groups are larger than in a sample
     own = moments._replace(cross=moments.cross[:, :fitted], energy=moments.energy[:fitted])
     weights = np.array([term.weight for term in terms]) if whole else term_weights(own, terms, design_effect)[0]
-    is_levels = [learned.is_by_level(term.spec, covariates) for term in terms]
+    chosen = {term.spec for term in fit.terms}
+    is_levels = [term.spec in chosen and learned.is_by_level(term.spec, covariates) for term in terms]
     for factor in FACTORS:
         # Levels always get the largest factor: with two rows to a level, any shrinkage leaves a clear bias.
         looser = weights * np.where(is_levels, FACTORS[0], factor)

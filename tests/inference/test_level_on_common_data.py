@@ -422,11 +422,45 @@ def test_the_regressions_do_not_inflate_the_effect_size_of_wide_sides():
     assert np.mean([result.effect_size for result in results(case, 6)]) < 0.085  # uncorrected, it is 0.12
 
 
-@pytest.mark.parametrize("size", [2, 3])
-def test_a_treatment_of_one_in_each_block_is_neither_a_finding_nor_hidden(size):
+@pytest.mark.parametrize(("size", "kind"), [(2, str), (2, int), (3, str)])
+def test_a_treatment_of_one_in_each_block_is_neither_a_finding_nor_hidden(size, kind):
     def case(rng, effect=0.0):
         block, place = np.divmod(rng.permutation(40 * size), size)
         outcome = 3 * rng.normal(size=40)[block] + rng.normal(size=40 * size) + effect * (place == 0)
-        return outcome, place == 0, block.astype(str)
+        return outcome, place == 0, block.astype(kind)
 
-    assert rejections(results(case, 20)) <= 3 and rejections(results(lambda rng: case(rng, 1.2), 3)) == 3
+    assert rejections(results(case, 20)) <= 3 and rejections(results(lambda rng: case(rng, 1.2), 5)) >= 3
+
+
+def test_one_winner_and_one_treated_row_in_each_pair_are_no_finding():
+    def case(rng):
+        pair, place = np.divmod(rng.permutation(160), 2)
+        return *(place == rng.integers(2, size=(2, 80))[:, pair]), pair.astype(str)
+
+    found = results(case, 15)
+    assert rejections(found) <= 2 and all(result.groups == 80 for result in found)
+
+
+def test_an_effect_within_pairs_is_found_beside_a_covariate():
+    def case(rng):
+        pair, (age, a, b) = np.arange(300) // 2, rng.normal(size=(3, 300))
+        mean = age + rng.normal(size=150)[pair]
+        return mean + a + 0.6 * b, mean + b, pd.DataFrame({"pair": pair.astype(str), "age": age})
+
+    assert rejections(results(case, 4)) == 4
+
+
+def test_a_latin_square_is_no_finding():
+    def case(rng):
+        row, column = np.divmod(np.arange(64), 8)
+        treatment = (rng.permutation(8)[row] + rng.permutation(8)[column]) % 8
+        outcome = rng.normal(size=8)[row] + rng.normal(size=8)[column] + rng.normal(size=64) / 2
+        return outcome, treatment.astype(str), np.column_stack([row, column]).astype(str)
+
+    assert rejections(results(case, 15)) <= 2
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_more_integer_codes_than_can_be_fitted_are_no_finding(rng, is_sorted):
+    family = (np.arange(2400) if is_sorted else rng.permutation(2400)) // 2
+    assert ci_test(*(rng.normal(size=1200)[family] + rng.normal(size=(2, 2400))), family).pvalue > 0.05

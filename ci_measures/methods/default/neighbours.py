@@ -24,9 +24,11 @@ class _Rule(NamedTuple):
     ratio: float  # the shared error over that correlation, while both are small
     false_alarms: float = 0.0025  # the chance that noise is charged, over all such sets of pairs
     allowance: float = 2.0  # standard errors that are not charged, so that a false alarm costs little
+    is_apart_in_time: bool = True  # whether rows that are near in time are left unpaired
 
 
 _EQUAL = _Rule(1.25)  # rows that are nearly equal in some columns show nearly all of the error along those
+_SAME_CODE = _Rule(1.25, is_apart_in_time=False)  # a file that is sorted by the code passes for a series
 _NEAR = _Rule(3.0)  # neighbours in several columns are far apart, and show an eighth to a half
 # Two categories often interact, and their cells make only a few sets of pairs, so weak evidence is enough.
 _SAME_CELL = _Rule(1.5, false_alarms=0.2, allowance=1.0)
@@ -34,6 +36,7 @@ _LARGEST_RATIO = 8.0
 _MOST_COLUMNS = 32  # each is sorted twice
 _MOST_LABELS = 6  # each sorts every column again
 _FEWEST_LEVELS = 6  # of a label; with fewer, its cells have enough rows to be fitted
+_REPEATING = 0.8  # values per row
 _NEAREST_SHARE = 0.25  # of the pairs; they still show an error that changes too quickly for the others
 _STEEPNESS = 3  # of the step that says on which side of its median a number lies
 _STRETCHES = 16  # of time. Rows of the same or adjacent ones may share noise, so they are never paired
@@ -63,6 +66,13 @@ def _along_one_column(y: Variable, covariates: Covariates) -> Iterator[_Pairs]:
         yield _adjacent(covariates.order_along(column))
     for place in np.flatnonzero(np.logical_not(y.categorical))[:_MOST_COLUMNS]:
         yield _adjacent(covariates.order_by(_last_digits(y.values[:, place])))
+
+
+def _with_one_code(covariates: Covariates) -> Iterator[_Pairs]:
+    """Yield pairs that are equal in a number which repeats, and has too many values to be fitted as codes."""
+    for column in range(min(covariates.columns, _MOST_COLUMNS)):
+        if MOST_LEVELS < covariates.levels(column) <= _REPEATING * len(covariates):
+            yield _equal_in(covariates.values[:, column], _adjacent(covariates.order_along(column)))
 
 
 def _within_levels(covariates: Covariates) -> Iterator[tuple[_Rule, _Pairs]]:
@@ -98,11 +108,12 @@ def _in_several_columns(covariates: Covariates) -> Iterator[_Pairs]:
             yield from ((first, second), (first[nearest], second[nearest]))
 
 
-def _independent(pairs: _Pairs, sample: Sample) -> tuple[np.ndarray, np.ndarray | None]:
+def _independent(pairs: _Pairs, sample: Sample, rule: _Rule) -> tuple[np.ndarray, np.ndarray | None]:
     """Return the pairs whose rows have independent noises, and a code that pairs of the same two units share."""
     rows, units = np.array(pairs), sample.groups
     if (timeline := sample.timeline) is not None:
-        units = Groups(timeline.moments.codes * _STRETCHES // len(timeline.moments.sizes), reach=1)
+        stretches = timeline.moments.codes * _STRETCHES // len(timeline.moments.sizes)
+        units = Groups(stretches, reach=1) if rule.is_apart_in_time else None
         rows = rows[:, np.not_equal(*timeline.series.codes[rows])] if timeline.is_panel else rows
     if units is None:
         return rows, None
@@ -112,14 +123,14 @@ def _independent(pairs: _Pairs, sample: Sample) -> tuple[np.ndarray, np.ndarray 
 
 
 def _likeness(
-    r: np.ndarray, s: np.ndarray, sample: Sample, weights: np.ndarray, pairs: _Pairs, allowance: float
+    r: np.ndarray, s: np.ndarray, sample: Sample, weights: np.ndarray, pairs: _Pairs, rule: _Rule
 ) -> tuple[float, float, float]:
     """Return a z-score for the pairs' likeness, and the correlation in them between the sides and within each side.
 
     Both correlations are lowered by the allowance. The first is the larger of the plain one and the one under
     `weights`, which magnify an error in a small part of Y. The second is that of the side where it is smaller.
     """
-    rows, codes = _independent(pairs, sample)
+    (rows, codes), allowance = _independent(pairs, sample, rule), rule.allowance
     (r_i, r_j), (s_i, s_j) = r[rows], s[rows]
 
     def mean(products: np.ndarray) -> np.ndarray:
@@ -148,9 +159,10 @@ def excess(
     sets = itertools.chain(
         ((_EQUAL, pairs) for pairs in _along_one_column(sample.y, covariates)),
         ((_NEAR, pairs) for pairs in _in_several_columns(covariates)),
+        ((_SAME_CODE, pairs) for pairs in _with_one_code(covariates)),
         _within_levels(covariates),
     )
-    rules, found = zip(*((rule, _likeness(r, s, sample, weights, p, rule.allowance)) for rule, p in sets), strict=True)
+    rules, found = zip(*((rule, _likeness(r, s, sample, weights, p, rule)) for rule, p in sets), strict=True)
     (scores, *correlations), ratios = np.transpose(found), np.array([rule.ratio for rule in rules])
     is_significant = scores > -scipy.special.ndtri([rule.false_alarms / rules.count(rule) for rule in rules])
     between, within = (is_significant * np.array(correlations)).clip(0, 1)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ci_measures.core.arrays import lazy_products, squared_lengths
+from ci_measures.core.arrays import fixed_generator, lazy_products, squared_lengths
 from ci_measures.features import row_blocks
 from ci_measures.methods import nulls, tails
 from ci_measures.methods.default import rare, shared_error
@@ -45,6 +45,7 @@ KERNELS = Kernels(
 )
 _VARIANCE_FLOOR = 0.75  # of what independence predicts; chance alone seldom takes the variance lower
 _NEGLIGIBLE_SHARE = 0.05  # of a variance
+_PROBES = 16  # columns of noise, which give a deviation to about a fifth
 _COARSE_WEIGHTS = 4
 _MOST_PRODUCTS = 4 * LARGE_ENTRIES
 # So small a p-value shows that a side is not a function of Y after all. A few events cannot reach the first.
@@ -140,13 +141,18 @@ def _is_balanced(side: Residuals, other: Residuals) -> bool:
 
     A treatment that is given to one of each pair does so. Its rows are not independent, so their signs cannot be drawn.
     """
-    if side.smoother is None or other.smoother is None or len(side.values) != len(other.values):
+    own, others = side.smoother, other.smoother
+    if own is None or others is None or len(side.values) != len(other.values):
         return False
-    values = side.values[:, : side.location]
-    expected = other.smoother.lost_variance.mean() - side.smoother.lost_variance.mean()
-    if expected < _NEGLIGIBLE_SHARE:
+    if others.leverage.mean() < _NEGLIGIBLE_SHARE / 2:  # a residual lacks at most twice its leverage
         return False
-    return 1 - (other.smoother.residuals(values) ** 2).sum() / (values**2).sum() < expected / 2
+    probes = own.residuals(fixed_generator().normal(size=(len(side.values), _PROBES)))
+    kept, by_chance = (
+        squared_lengths(others.residuals(values).T) / squared_lengths(values.T)
+        for values in (side.values[:, : side.location], probes)
+    )
+    allowance = max(_NEGLIGIBLE_SHARE * by_chance.mean(), 2 * by_chance.std() / len(kept) ** 0.5)
+    return bool(kept.mean() > by_chance.mean() + allowance)
 
 
 def _by_signs(
