@@ -41,7 +41,7 @@ def _in_groups(query: Query) -> Query:
     """
     if query.repeats is not None and query.repeats.units is not None:
         return _grouped(query, query.repeats.units, _GROUPED[query.repeats.warning])
-    if query.groups is None and query.timeline is None:
+    if query.groups is None and query.timeline is None and query.repeats is None:
         for name, codes, is_label in zip(query.y.names, query.y.values.T, query.y.categorical, strict=True):
             sizes = np.bincount(codes.astype(int)) if is_label else np.zeros(0)
             if len(sizes) >= FEWEST_UNITS and sizes @ sizes <= _BLOCK_ROWS * query.rows:

@@ -139,7 +139,7 @@ def _charged(statistics: _Statistics, estimates: Estimates | None) -> tuple[Sign
 def _is_balanced(side: Residuals, other: Residuals) -> bool:
     """Return whether the side varies far less along the other's fit than independent noise would.
 
-    A treatment that is given to one of each pair does so. Its rows are not independent, so their signs cannot be drawn.
+    The treatments of a Latin square do so. Such rows are not independent, so their signs cannot be drawn.
     """
     own, others = side.smoother, other.smoother
     if own is None or others is None or len(side.values) != len(other.values):
