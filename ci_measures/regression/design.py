@@ -152,25 +152,3 @@ def squared_hat_diagonal(root: Design) -> np.ndarray:
     own, border = np.bincount(root.codes, root.entries**2)[root.codes], (root.sparse.T @ root.dense)[root.codes]
     across = 2 * root.entries * np.einsum("ij,ij->i", border, root.dense)
     return root.entries**2 * own + across + squared_hat_diagonal(root.dense)
-
-
-def by_rows(design: Design) -> Design:
-    """Return the same matrix stored row by row, as `running_squared_norms` reads it."""
-    if isinstance(design, Bordered):
-        return dataclasses.replace(design, dense=np.ascontiguousarray(design.dense))
-    return np.ascontiguousarray(design)
-
-
-def running_squared_norms(design: Design, order: np.ndarray, stride: int) -> np.ndarray:
-    """Return the squared length of the sum of the first k rows in `order`, for k = stride, 2 · stride, and so on."""
-    if isinstance(design, Bordered):
-        codes = design.codes[order]
-        by_level, entries = np.argsort(codes, kind="stable"), design.entries[order]
-        before = np.cumsum(entries[by_level]) - entries[by_level]
-        earlier = np.empty(len(order))  # the sum of the level's entries so far
-        earlier[by_level] = before - before[np.searchsorted(codes[by_level], codes[by_level])]
-        sparse = np.cumsum(entries * (2 * earlier + entries))[stride - 1 :: stride]
-        return sparse + running_squared_norms(design.dense, order, stride)
-    starts = np.arange(0, len(order) + 1, stride)
-    runs = scipy.sparse.csr_array((np.ones(starts[-1]), order[: starts[-1]], starts), (len(starts) - 1, len(order)))
-    return squared_lengths(np.cumsum(runs @ design, axis=0))

@@ -48,11 +48,6 @@ def test_a_smoother_on_sparse_indicators_is_the_hat_matrix(features, grouped, rn
     np.testing.assert_allclose(smoother.residuals(targets), rest @ targets, atol=1e-10)
     np.testing.assert_allclose(smoother.left_out(targets), np.linalg.solve(rest * together, targets), atol=1e-9)
     np.testing.assert_allclose(smoother.studentized(targets), vectors * values**-0.5 @ vectors.T @ targets, atol=1e-9)
-    order = rng.permutation(ROWS)
-    steps = np.tril(np.ones((ROWS, ROWS)))[:, np.argsort(order)]
-    for stride in (1, 7):
-        expected = (steps @ hat * steps).sum(axis=1)[stride - 1 :: stride]
-        np.testing.assert_allclose(design.running_squared_norms(root, order, stride), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("rows", [1500, 14_000, 52_000])  # searched whole, searched on a sample, and fitted in blocks

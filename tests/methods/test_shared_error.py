@@ -16,7 +16,7 @@ def is_charged(result):
     return any("shared error" in text for text in result.approximations)
 
 
-@pytest.mark.parametrize("name", ["tree", "largest"])
+@pytest.mark.parametrize("name", ["network", "largest"])
 def test_a_function_that_both_regressions_miss_is_no_finding(name, rng):
     result = ci_test(*laws.HOSTILE[name](rng, 500, False))  # without the charge, p is below 10⁻⁶
     assert result.pvalue > 0.05 and is_charged(result)

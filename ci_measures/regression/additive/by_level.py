@@ -115,7 +115,8 @@ def _best(fit: Fit, candidates: Iterable[_Candidate], tried: Container[Spec]) ->
 def _extensions(fit: Fit) -> Iterator[_Candidate]:
     """Yield the terms that add one column to a label of many levels, or to an interaction that the fit already has."""
     covariates, all_labels = fit.covariates, _labels(fit)
-    parents = [_columns(fit, term.spec) for term in fit.terms if 1 < len(term.spec.axes) < _MOST_COLUMNS]
+    specs = (term.spec for term in fit.terms if not term.spec.conditions)
+    parents = [_columns(fit, spec) for spec in specs if 1 < len(spec.axes) < _MOST_COLUMNS]
     parents += [(label,) for label in _many_levels(fit)]
     others = screening.steepest(fit, list(range(covariates.columns)))
     for columns in {tuple(sorted({*parent, other})) for parent in parents for other in others if other not in parent}:

@@ -23,9 +23,11 @@ _USEFUL_DEGREES, _FADING_DEGREES = 0.1, 0.02  # a term with fewer is dropped; on
 _ITERATIONS, _SETTLED = 6, 0.25  # of the weights; a change of a quarter hardly moves the fit
 _TANGENT_RIDGE = 1e-6  # the directions' own lengths change no fit
 _MOST_LEVERAGE = 0.95  # of what the terms leave of a row; a linear approximation says no more than "nearly all"
+_LEVERAGE_PER_WEIGHT = 2  # of a step's plane, which follows the noise more closely than a linear term's weight can
 _ERROR_POWER = 1.5  # keeps the few rows at the edge of Y, which must be extrapolated to, from deciding
 _SLOPE_STEP = 1e-3  # a tenth of the narrowest width
 _SLOPE_ROWS = 128
+_LEAST_UNABSORBED = 0.5  # rows' worth; less is the error of the subtraction
 _PRECISE_NOISE = 1e-4  # noise / rows, below which the features must be finer
 
 
@@ -150,13 +152,20 @@ class Fit:
             self.memo[key] = compute()
         return self.memo[key]
 
+    def unabsorbed(self, features: np.ndarray) -> np.ndarray:
+        """Return the sum of squares of each feature that the fit cannot already follow."""
+        absorbed = squared_lengths((self.smoother.root.T @ features).T)
+        return (squared_lengths(features.T) - absorbed).clip(_LEAST_UNABSORBED)
+
     def order_along(self, axis: int) -> np.ndarray:
         return self.remember("order", [axis], lambda: self.covariates.order_by(self.coordinates[:, axis]))
 
     @functools.cached_property
     def left_out(self) -> np.ndarray:
         """The residuals if each row, or group, had been left out of the fit, and of the tuning of its directions."""
-        return self.smoother.left_out(self.residuals) / (1 - self._tuning_leverage())
+        planes = {tuple(np.abs(c.weights)) for term in self.terms for c in term.spec.conditions}
+        optimism = _LEVERAGE_PER_WEIGHT * sum(len(weights) - 1 for weights in planes) / len(self.targets)
+        return self.smoother.left_out(self.residuals) * np.exp(optimism) / (1 - self._tuning_leverage())
 
     def _tuning_leverage(self) -> np.ndarray | float:
         """Return the leverage of the fitted directions, each a linear term on the fit's slope times the columns."""
@@ -218,7 +227,8 @@ class Fit:
             if moved and term.spec.kind == "linear":
                 slopes[wanted] += coefficients[np.isin(own, moved), None]
             elif moved:
-                there = here[:, own] + _SLOPE_STEP * np.equal.outer(moved, own)[:, None]
+                shifts = np.equal.outer(moved, own) & (np.arange(len(own)) >= term.spec.condition_axes)
+                there = here[:, own] + _SLOPE_STEP * shifts[:, None]
                 values = term.features.weighted_sum(there.reshape(-1, len(own)), coefficients)
                 change = values.reshape(len(moved), len(here), -1) - term.values[rows] @ coefficients
                 slopes[wanted] += change / _SLOPE_STEP

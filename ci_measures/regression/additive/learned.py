@@ -13,10 +13,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ci_measures.regression.additive import by_level, patterns, projections, screening
+from ci_measures.regression.additive import by_level, patterns, projections, rules, screening
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit
-from ci_measures.regression.additive.terms import FIRST_WEIGHT, Spec, Term, make_term, with_projections
+from ci_measures.regression.additive.terms import (
+    FIRST_WEIGHT,
+    FOUND_IN_TARGETS,
+    Spec,
+    Term,
+    make_term,
+    with_projections,
+)
 from ci_measures.system.threads import concurrently
 
 # Limits on the search's cost. Few fits reach them.
@@ -163,7 +170,7 @@ def _with_projection(fit: Fit, fixed: int) -> _Candidate:
 def _screened(screen: Callable[[Fit, Container[Spec]], list[Spec]], fit: Fit, tried: set[Spec]) -> _Candidate:
     """Return the fit with a screen's proposals if they help."""
     specs = screen(fit, tried | {term.spec for term in fit.terms})
-    thresholds = sum(spec.kind in ("step", "cycle") for spec in specs)
+    thresholds = sum(spec.kind in FOUND_IN_TARGETS for spec in specs)
     return _Candidate(_better(fit, _with_terms(fit, specs), _THRESHOLD_COST * thresholds) if specs else fit, specs)
 
 
@@ -251,10 +258,11 @@ def learn(
         if not search:
             break
         before = fit
-        searches = () if start else (patterns.bands, patterns.cycles, by_level.codes)
-        fit = _best_candidate(fit, tried, (screening.along_axes, screening.steps, *searches))
-        # An interaction can pass for a projection and the other way round, so they compete.
-        screens = screening.in_pairs, screening.jointly, by_level.interactions, by_level.slopes
+        searches = () if start else (rules.cutoffs, patterns.bands, patterns.cycles, by_level.codes)
+        fit = _best_candidate(fit, tried, (screening.along_axes, rules.steps, *searches))
+        # An interaction, a projection and a step within another can pass for each other, so they compete.
+        screens = [screening.in_pairs, screening.jointly, by_level.interactions, by_level.slopes]
+        screens += [rules.steps] if any(term.spec.conditions for term in fit.terms) else []
         fit = _best_candidate(fit, tried, screens, functools.partial(_with_projection, fit, fixed))
         if fit is before:
             break
@@ -304,8 +312,8 @@ def describe(fit: Fit, names: Sequence[str]) -> str:
         labels.append(named if len(large) <= _MOST_SHOWN else f"a projection of {len(large)} columns")
     parts = []
     for spec in sorted((term.spec for term in fit.terms), key=lambda spec: spec.kind not in ("constant", "linear")):
-        axes = ", ".join(labels[axis] for axis in spec.axes)
-        if spec.kind in ("step", "product", "cycle", "levels", "slopes"):
+        axes = ", ".join(labels[axis] for axis in dict.fromkeys(spec.axes))
+        if spec.kind in ("step", "ramp", "product", "cycle", "levels", "slopes"):
             parts.append(f"{spec.kind}({axes})")
         elif spec.kind != "smooth":
             parts.append(spec.kind)

@@ -10,7 +10,7 @@ from ci_measures.core.arrays import sample_indices
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit
 from ci_measures.regression.additive.screening import leading
-from ci_measures.regression.additive.terms import Spec
+from ci_measures.regression.additive.terms import Condition, Spec, step
 
 _MOST_AXES = 32  # each costs a few passes over the rows
 _EDGE_ROWS, _EDGE_SCORE, _NOISE_ROWS = (2, 6, 18), 4.0, 61  # on each side of a jump; noise seldom scores so much
@@ -48,7 +48,7 @@ def bands(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     for axis in covariates.numeric if len(covariates.numeric) <= _MOST_AXES else ():
         order = fit.order_along(axis)
         edges = _edges(fit.coordinates[order, axis], residuals[order])
-        specs = [spec for edge in edges.tolist() if (spec := Spec("step", (axis,), threshold=edge)) not in tried]
+        specs = [spec for edge in edges.tolist() if (spec := step(Condition((axis,), edge))) not in tried]
         if max(len(best), _FEWEST_EDGES - 1) < len(specs) <= _MOST_EDGES:
             best = specs
     return best

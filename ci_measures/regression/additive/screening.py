@@ -9,11 +9,9 @@ import scipy.fft
 import scipy.ndimage
 
 from ci_measures.core.arrays import matmul
-from ci_measures.regression import design
 from ci_measures.regression.additive.covariates import neighbour_score
 from ci_measures.regression.additive.fit import Fit
 from ci_measures.regression.additive.terms import Spec
-from ci_measures.regression.design import Design
 
 # Band i holds the cosines of a column's ranks up to _FIRST_BAND · 2^i, which a Gaussian of WIDTHS[i] can follow.
 WIDTHS = (1.6, 0.8, 0.4, 0.2, 0.1, 0.05, 0.025, 0.0125)
@@ -25,18 +23,13 @@ _JOINT_WIDTHS = (1.5, 0.7, 0.35, 0.18)  # times √axes
 # The thresholds are below the largest score that noise would give. A needless term costs one refit. A missed one
 # inflates the Type I error.
 _BASE_SCORE, _SHARE_OF_MAXIMUM, _PAIR_SURCHARGE, _JOINT_SCORE = 1.3, 0.65, 0.3, 2.3
-_STEP_BAR = 4  # for each output and one more, above the 2 log n that the best of n thresholds gains by chance
 
 # How many proposals one fit weighs, and how many principal components of the residuals a screen reads.
-_MOST_SMOOTHS, _MOST_STEPS, _PAIRS_LOOKED_AT, _MOST_PAIRS, _MOST_JOINTS = 12, 4, 6, 3, 2
-_STEP_OUTPUTS, _PAIR_OUTPUTS = 3, 8
+_MOST_SMOOTHS, _PAIRS_LOOKED_AT, _MOST_PAIRS, _MOST_JOINTS = 12, 6, 3, 2
+_PAIR_OUTPUTS = 8
 _MOST_SCREENED_AXES = 64  # the steepest, for steps and pairs, whose screens grow with the square of the columns
 _JOINT_SIZES, _JOINT_LABELS = (2, 3, 4, 6), 3  # neighbours mean little along more axes than these
 
-_NOISE_WINDOW = 41  # rows, which give a local variance to about a quarter
-_EDGE_ROWS, _STEP_SPACING = 4, 12  # a step needs rows on both sides, and is a twelfth of the rows from the next
-_LEAST_UNABSORBED = 0.5  # rows' worth of a step that the fit cannot already follow
-_ROUGH_PLACES, _ROUGH_SHARE = 64, 0.5  # a first look interpolates between so many places, and must reach half the bar
 _NO_VARIANCE = 1e-6
 
 
@@ -80,38 +73,6 @@ def along_axes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
         if fresh and scores[band] > _threshold(len(fit.axes) * len(scores)):
             found.append((scores[band], fresh[0]))
     return [spec for _, spec in sorted(found, reverse=True)[:_MOST_SMOOTHS]]
-
-
-def _unabsorbed(root: Design, order: np.ndarray, stride: int) -> np.ndarray:
-    """Return the residual sum of squares of a unit step after each row, exact at every `stride`-th row."""
-    known = np.arange(0, len(order) + 1, stride)
-    left = known - np.append(0, design.running_squared_norms(root, order, stride))
-    return np.interp(np.arange(1, len(order)), known, left).clip(_LEAST_UNABSORBED)
-
-
-def steps(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """Propose jumps along a column, as in a tariff or a threshold rule, which no smooth term can follow."""
-    n, found, root = len(fit.covariates), [], design.by_rows(fit.smoother.root)
-    residuals = leading(fit.unit_residuals, _STEP_OUTPUTS)
-    bar = 2 * np.log(n * max(len(fit.covariates.numeric), 1)) + _STEP_BAR * (residuals.shape[1] + 1)
-    for axis in steepest(fit, fit.covariates.numeric):
-        order = fit.order_along(axis)
-        values, ordered = fit.coordinates[order, axis], residuals.T.take(order, axis=1)
-        # Differences of neighbours measure the local noise, and a jump hardly shows in them.
-        noise = scipy.ndimage.uniform_filter1d((np.diff(ordered) ** 2).mean(axis=0) / 2, _NOISE_WINDOW).clip(1)
-        jumps = (
-            (np.cumsum(ordered, axis=1)[:, :-1] ** 2).sum(axis=0) * (np.diff(values) > 0) / noise / fit.design_effect
-        )
-        jumps[:_EDGE_ROWS] = jumps[-_EDGE_ROWS:] = 0
-        if (jumps / _unabsorbed(root, order, max(n // _ROUGH_PLACES, 1))).max() < _ROUGH_SHARE * bar:
-            continue
-        gains = jumps / _unabsorbed(root, order, 1)
-        for _ in range(_MOST_STEPS):
-            best = int(gains.argmax())
-            if gains[best] > bar:
-                found.append((gains[best], Spec("step", (axis,), threshold=float(values[best : best + 2].mean()))))
-            gains[max(best - n // _STEP_SPACING, 0) : best + n // _STEP_SPACING] = 0
-    return [spec for _, spec in sorted(found, reverse=True) if spec not in tried][:_MOST_STEPS]
 
 
 def _contrasts(fit: Fit, axis: int) -> np.ndarray:

@@ -5,6 +5,7 @@ A term acts on a few *axes*. An axis is a column of the covariates, or a learned
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -29,36 +30,81 @@ _CLASS_BUDGET, _AXIS_BUDGET, _JOINT_BUDGET = 1024, 300, 500  # landmarks of a te
 _LANDMARKS_PER_AXIS, _LEAST_FINENESS, _PRECISE_FINENESS, _USUAL_ROWS, _ROW_POWER = 20, 0.6, 1.5, 400, 0.3
 
 _MANY_LEVELS = 32  # from which sparse indicators are the quicker
-_FOUND_IN_TARGETS = ("step", "cycle")  # so no other regression would reuse their features
+FOUND_IN_TARGETS = ("step", "ramp", "cycle")  # so no other regression would reuse their features
+
+
+def indicated(values: Array, levels: Sequence[float | None]) -> Array:
+    """Return the columns, with each that has a level replaced by that level's indicator."""
+    codes = np.array([levels], values.dtype)  # NaN for None
+    if np.isnan(codes).all():
+        return values
+    return namespace(values).where(np.isnan(codes), values, (values == codes).astype(values.dtype))
+
+
+class Condition(NamedTuple):
+    """That a weighted sum is above a threshold. An axis with a level counts as that level's indicator."""
+
+    axes: tuple[int, ...]
+    threshold: float
+    weights: tuple[float, ...] = (1.0,)
+    levels: tuple[float | None, ...] = (None,)
+
+    def score(self, coordinates: np.ndarray) -> np.ndarray:
+        return _Step(self.threshold, self.weights, self.levels).score(coordinates[:, self.axes])[:, 0]
+
+    def holds(self, coordinates: np.ndarray) -> np.ndarray:
+        return self.score(coordinates) > self.threshold
+
+    def negated(self) -> Self:
+        return self._replace(threshold=-self.threshold, weights=tuple(-weight for weight in self.weights))
 
 
 class Spec(NamedTuple):
-    """Which term: "constant", "linear", "product", "step", "cycle", "levels" (of a number), "slopes" or "smooth".
+    """Which term: "constant", "linear", "product", "step", "ramp", "cycle", "levels", "slopes" or "smooth".
 
-    A smooth term or a cycle is a Gaussian, times a delta on categories. Slopes are a polynomial of the second axis
-    for each level of the first.
+    A smooth term or a cycle is a Gaussian, times a delta on categories. Levels are a delta on numbers too. Slopes are a
+    polynomial of the second axis for each level of the first. A ramp is a step times its last axis.
     """
 
     kind: str
     axes: tuple[int, ...] = ()
     width: float = 1.0
     stretch: tuple[float, ...] = ()  # per numeric axis, a factor on the width
-    threshold: float = 0.0  # where a step is
+    conditions: tuple[Condition, ...] = ()  # a step is 1 where they all hold
     frequency: float = 0.0  # of a cycle
     degree: int = 1  # of the polynomial that has slopes
 
     @property
+    def condition_axes(self) -> int:
+        """The number of its first axes that are its conditions'."""
+        return sum(len(condition.axes) for condition in self.conditions)
+
+    @property
     def smooth_axes(self) -> tuple[int, ...]:
-        return {"step": (), "levels": (), "slopes": self.axes[1:], "cycle": self.axes[:1]}.get(self.kind, self.axes)
+        some = {"step": (), "ramp": self.axes[-1:], "levels": (), "slopes": self.axes[1:], "cycle": self.axes[:1]}
+        return some.get(self.kind, self.axes)
+
+
+def step(*conditions: Condition, slope: int | None = None) -> Spec:
+    """Return the term that is 1, or the value along the axis `slope`, where all the conditions hold, and else 0."""
+    axes = tuple(axis for condition in conditions for axis in condition.axes)
+    if slope is None:
+        return Spec("step", axes, conditions=conditions)
+    return Spec("ramp", (*axes, slope), conditions=conditions)
 
 
 class _Step(Kernel):
-    """1 between two rows that are both above the threshold."""
+    """1 between two rows that both meet a `Condition`."""
 
     threshold: Scalar
+    weights: tuple[float, ...] = eqx.field(static=True, default=(1.0,))
+    levels: tuple[float | None, ...] = eqx.field(static=True, default=(None,))
+
+    def score(self, rows: Array) -> Array:
+        return matmul(indicated(rows, self.levels), np.array(self.weights, rows.dtype)[:, None])
 
     def gram(self, a: Left, b: Right) -> Entries:
-        return ((a > self.threshold) & (b > self.threshold).T).astype(a.dtype)
+        return ((self.score(a) > self.threshold) & (self.score(b) > self.threshold).T).astype(a.dtype)
 
 
 class _Cycle(Kernel):
@@ -118,6 +164,19 @@ def in_design_order(terms: Sequence[Term]) -> list[Term]:
     return sorted(terms, key=lambda term: term is not widest)
 
 
+def _step_features(conditions: Sequence[Condition], rows: np.ndarray) -> tuple[Landmarks, Design]:
+    """Return the map of a step, whose one landmark meets all its conditions. Any further column is a ramp's."""
+    *places, rest = np.split(np.arange(rows.shape[1]), np.cumsum([len(condition.axes) for condition in conditions]))
+    own = [c._replace(axes=tuple(axes.tolist())) for c, axes in zip(conditions, places, strict=True)]
+    margins = np.min([condition.score(rows) - condition.threshold for condition in own], axis=0)
+    point = rows[[margins.argmax()]]  # so far inside that single precision leaves it there
+    point[:, rest] = 1
+    kernels = [_Step(c.threshold, c.weights, c.levels).on(c.axes) for c in own]
+    kernels += [Linear().on(axis) for axis in rest.tolist()]
+    features = Landmarks(functools.reduce(operator.mul, kernels), point, np.ones((1, 1)), 0.0)
+    return features, features(rows)
+
+
 def _features(spec: Spec, labels: list[int], rows: np.ndarray, precise: bool) -> tuple[Landmarks, Design]:
     """Return the map of a term's own coordinates. On several axes it gets a budget of landmarks, not a tolerance."""
     n, axes = rows.shape
@@ -128,9 +187,8 @@ def _features(spec: Spec, labels: list[int], rows: np.ndarray, precise: bool) ->
     if spec.kind == "product":
         features = Landmarks(Linear().on(0) * Linear().on(1), np.ones((1, 2)), np.ones((1, 1)), 0.0)
         return features, features(rows)
-    if spec.kind == "step":
-        features = Landmarks(_Step(spec.threshold), np.full((1, 1), spec.threshold + 1), np.ones((1, 1)), 0.0)
-        return features, features(rows)
+    if spec.conditions:
+        return _step_features(spec.conditions, rows)
     if spec.kind == "slopes":
         levels = design.commonest(rows[:, :1], _CLASS_BUDGET)
         points, scale = np.pad(levels, ((0, 0), (0, 1)), constant_values=2), polynomial(np.array(2), spec.degree)
@@ -166,7 +224,7 @@ def make_term(
     labels = [index for index, axis in enumerate(spec.axes) if covariates.is_category(axis)]
     compute = functools.partial(_features, spec, labels, coordinates[:, spec.axes], precise)
     key = spec._replace(axes=()), precise
-    features, values = compute() if spec.kind in _FOUND_IN_TARGETS else covariates.remember(key, spec.axes, compute)
+    features, values = compute() if spec.kind in FOUND_IN_TARGETS else covariates.remember(key, spec.axes, compute)
     return Term(spec, features, values, weight, floor, precise)
 
 

@@ -1,0 +1,72 @@
+"""The learner's steps: cut-offs on a score, and decision trees."""
+
+import jax
+import numpy as np
+import pytest
+
+from ci_measures import ci_test
+from ci_measures.penalties import storage
+from ci_measures.regression import Additive
+from ci_measures.regression.additive import learned
+from ci_measures.regression.additive.covariates import Covariates
+from ci_measures.regression.additive.terms import Condition, make_term, step
+
+pytestmark = pytest.mark.usefixtures("unchecked_shapes")
+
+IS_CATEGORY = [False] * 4 + [True]
+RULES = {
+    "score": lambda y: y[0] - 2 * y[1] + y[2] > 0.5,
+    "points_for_a_category": lambda y: y[0] + y[1] + np.array([0, 1.5, -1])[y[4].astype(int)] > 0,
+    "grades": lambda y: np.digitize(y[:4].sum(axis=0), [-1.5, 1]),
+    "score_and_a_limit": lambda y: (y[0] + y[1] > -0.5) & (y[3] < 0.7),
+    "tree": lambda y: np.where(y[0] > 0, (y[1] > 0.3) & (y[4] != 1), y[2] / 2 - 1),
+}
+
+
+def table(rng, rows):
+    return np.column_stack([rng.normal(size=(rows, 4)), rng.integers(3, size=rows)])
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_a_rule_is_learned_sharply_enough_to_predict_new_rows(name, rng):
+    y = table(rng, 3000)
+    covariates, truth = Covariates.from_columns(y, IS_CATEGORY), RULES[name](y.T)[:, None]
+    fit = learned.learn(covariates.take(np.arange(1000)), truth[:1000] + 0.2 * rng.normal(size=(1000, 1)))
+    errors = fit.basis.weighted_sum(covariates.values[1000:], fit.coefficients) - truth[1000:]
+    assert (np.abs(errors) > 0.15).mean() < 0.04
+
+
+def test_steps_and_ramps_have_the_values_of_their_conditions(rng):
+    covariates = Covariates.from_columns(table(rng, 200), IS_CATEGORY)
+    y = covariates.values
+    plane, below = Condition((0, 1, 4), 0.2, (1.0, -2.0, 0.7), (None, None, 2.0)), Condition((2,), 0.5).negated()
+    holds = (y[:, 0] - 2 * y[:, 1] + 0.7 * (y[:, 4] == 2) > 0.2) & (y[:, 2] < 0.5)
+    for spec, expected in ((step(plane, below), holds), (step(plane, below, slope=0), holds * y[:, 0])):
+        np.testing.assert_array_equal(make_term(spec, covariates, y, False).values[:, 0], expected)
+
+
+def test_the_unabsorbed_sum_of_squares_is_that_of_the_hat_matrix(rng):
+    covariates = Covariates.from_columns(table(rng, 60), IS_CATEGORY)
+    fit = learned.first_fit(covariates, covariates.values[:, :1] + rng.normal(size=(60, 1)))
+    features, rest = rng.normal(size=(60, 3)), fit.smoother.residuals(np.eye(60))
+    np.testing.assert_allclose(fit.unabsorbed(features), np.diag(features.T @ rest @ features))
+
+
+def test_a_fitted_rule_can_be_saved_and_jitted(rng, tmp_path):
+    y = rng.normal(size=(500, 4))
+    truth = RULES["score_and_a_limit"](y.T)[:, None]
+    storage.save(Additive().fit(y, truth + 0.1 * rng.normal(size=truth.shape)), tmp_path / "mean.npz")
+    predictions = jax.jit(lambda mean, rows: mean(rows))(storage.load(tmp_path / "mean.npz"), y)
+    assert (np.abs(np.asarray(predictions) - truth) > 0.1).mean() < 0.02
+
+
+def test_two_decisions_on_one_sum_of_items_are_no_finding_unless_linked():
+    def pvalue(seed, link):
+        rng = np.random.default_rng(seed)
+        items = np.rint(3 + 0.8 * rng.normal(size=(400, 1)) + rng.normal(size=(400, 9))).clip(1, 5)
+        chance = 0.1 + 0.8 * (items.sum(axis=1) >= 30)
+        x = rng.random(400) < chance
+        return ci_test(x, rng.random(400) < (1 - link) * chance + link * x, items).pvalue
+
+    assert sum(pvalue(seed, 0) <= 0.05 for seed in range(12)) <= 2  # about half, with smooth terms alone
+    assert pvalue(0, 0.4) < 0.001
