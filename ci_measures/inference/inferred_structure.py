@@ -12,7 +12,6 @@ from ci_measures.inference.query import Query
 from ci_measures.methods import Auto, Method, running, serial
 from ci_measures.methods.base import Progress
 from ci_measures.methods.report import Report
-from ci_measures.methods.sorting import FEWEST_UNITS
 from ci_measures.methods.validity import ValidityWarning
 from ci_measures.regression.groups import Groups
 
@@ -20,8 +19,6 @@ _GROUPED = {
     ValidityWarning.COPIES: "Many rows are exact copies of others, so a row and its copies were tested as one group.",
     ValidityWarning.REPEATED_UNITS: "Rows seem to repeat a unit, so they were grouped by the values that they share.",
 }
-_BLOCK_ROWS = 5  # in the average row's block. A constraint on a larger one hardly ties its rows together
-_IN_BLOCKS = "Each level of {} has only a few rows, so they were tested as one group."
 _OWN_GROUPS = "To name the units yourself, pass groups= (--groups)."
 _TIMED = (
     "Both sides are serially dependent, so the order of the rows was taken as time{}. To decide that yourself, pass "
@@ -29,24 +26,13 @@ _TIMED = (
 )
 
 
-def _grouped(query: Query, groups: Groups, reason: str) -> Query:
-    x, z, notes = query.x.in_groups(groups), query.z.in_groups(groups), (f"{reason} {_OWN_GROUPS}", *query.notes)
-    return dataclasses.replace(query, x=x, z=z, groups=groups, groups_are_inferred=True, repeats=None, notes=notes)
-
-
 def _in_groups(query: Query) -> Query:
-    """Return the query with its repeated units as groups, or else any small blocks that a category in Y names.
-
-    Rows of one pair or race are seldom independent: one of them is treated, or one wins.
-    """
-    if query.repeats is not None and query.repeats.units is not None:
-        return _grouped(query, query.repeats.units, _GROUPED[query.repeats.warning])
-    if query.groups is None and query.timeline is None and query.repeats is None:
-        for name, codes, is_label in zip(query.y.names, query.y.values.T, query.y.categorical, strict=True):
-            sizes = np.bincount(codes.astype(int)) if is_label else np.zeros(0)
-            if len(sizes) >= FEWEST_UNITS and sizes @ sizes <= _BLOCK_ROWS * query.rows:
-                return _grouped(query, Groups.from_labels(codes), _IN_BLOCKS.format(name))
-    return query
+    """Return the query with any repeated units as its groups."""
+    if query.repeats is None or (groups := query.repeats.units) is None:
+        return query
+    x, z = query.x.in_groups(groups), query.z.in_groups(groups)
+    notes = (f"{_GROUPED[query.repeats.warning]} {_OWN_GROUPS}", *query.notes)
+    return dataclasses.replace(query, x=x, z=z, groups=groups, groups_are_inferred=True, repeats=None, notes=notes)
 
 
 def _in_time(query: Query, period: int) -> Query:

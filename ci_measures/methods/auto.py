@@ -13,7 +13,7 @@ from ci_measures.core import checks
 from ci_measures.core.arrays import as_rows, is_traced
 from ci_measures.methods import effect, row_order, running
 from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
-from ci_measures.methods.default import gaps, shared_error, statistic
+from ci_measures.methods.default import blocks, gaps, shared_error, statistic
 from ci_measures.methods.default.sides import both_residuals, leading_pairs
 from ci_measures.methods.default.weights import all_weights
 from ci_measures.methods.report import RawResiduals, Report, degenerate, untested
@@ -77,6 +77,9 @@ class Auto(BuiltIn):
         groups, inflation, variance_factor = (
             sample.timeline.memory(pairs, is_scaled=True) if sample.timeline else (sample.groups, 1.0, 1.0)
         )
+        approximations = x.approximations + z.approximations
+        if groups is None and sample.timeline is None and (groups := blocks.find(covariates, *pairs[0])):
+            approximations += (f"a column of Y marks {len(groups.sizes):,} small blocks, which were tested as groups",)
         estimates = functools.partial(shared_error.estimates, x, z, sample, covariates, weights.smooth, groups)
         # With no Y, or with one category, a regression can miss nothing.
         is_charged = self._is_charged and covariates.categorical not in ((), (True,))
@@ -89,7 +92,7 @@ class Auto(BuiltIn):
         degrees = min((side.regression.degrees_of_freedom or 0.0) * rows / side.regression.rows for side in (x, z))
         features = x.for_effect(), z.for_effect()
         measured = effect.measure(*features, weights.smooth, groups, inflation, bias.covariance, degrees)
-        charge = bias.describe()
+        approximations += found.approximations + bias.describe()
         return Report(
             *found[:4],
             sample.rows,
@@ -97,7 +100,7 @@ class Auto(BuiltIn):
             measured,
             regressions=(x.regression, z.regression) if sample.y.names else (),
             validity_warnings=row_order.warnings(sample, pairs, variance_factor) + bias.warnings(found.pvalue),
-            approximations=tuple(dict.fromkeys(x.approximations + z.approximations + found.approximations + charge)),
+            approximations=tuple(dict.fromkeys(approximations)),
             gaps=None if raw[1] is None else gaps.measure(x, z, raw[1][:rows], groups, inflation, gaps.count(sample)),
             blocks=None if sample.timeline is None else sample.rows if groups is None else len(groups.sizes),
             raw_residuals=None if x.raw is None or z.raw is None else RawResiduals(x.raw[:rows], z.raw[:rows]),

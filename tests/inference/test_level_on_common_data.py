@@ -432,13 +432,14 @@ def test_a_treatment_of_one_in_each_block_is_neither_a_finding_nor_hidden(size, 
     assert rejections(results(case, 20)) <= 3 and rejections(results(lambda rng: case(rng, 1.2), 5)) >= 3
 
 
-def test_one_winner_and_one_treated_row_in_each_pair_are_no_finding():
+@pytest.mark.parametrize("kind", [str, int])
+def test_one_winner_and_one_treated_row_in_each_pair_are_no_finding(kind):
     def case(rng):
         pair, place = np.divmod(rng.permutation(160), 2)
-        return *(place == rng.integers(2, size=(2, 80))[:, pair]), pair.astype(str)
+        return *(place == rng.integers(2, size=(2, 80))[:, pair]), pair.astype(kind)
 
     found = results(case, 15)
-    assert rejections(found) <= 2 and all(result.groups == 80 for result in found)
+    assert rejections(found) <= 2 and all("80 small blocks" in str(result) for result in found)
 
 
 def test_an_effect_within_pairs_is_found_beside_a_covariate():

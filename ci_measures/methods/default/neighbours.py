@@ -28,7 +28,7 @@ class _Rule(NamedTuple):
 
 
 _EQUAL = _Rule(1.25)  # rows that are nearly equal in some columns show nearly all of the error along those
-_SAME_CODE = _Rule(1.25, is_apart_in_time=False)  # a file that is sorted by the code passes for a series
+_SAME_CODE = _EQUAL._replace(is_apart_in_time=False)  # a file that is sorted by the code passes for a series
 _NEAR = _Rule(3.0)  # neighbours in several columns are far apart, and show an eighth to a half
 # Two categories often interact, and their cells make only a few sets of pairs, so weak evidence is enough.
 _SAME_CELL = _Rule(1.5, false_alarms=0.2, allowance=1.0)

@@ -231,7 +231,8 @@ def run(
     found, bias = _charged(_by_signs(x, z, weights, groups, inflation, draws, rng), estimates)
     of_events = None if groups and groups.reach else rare.pvalues(x, z, len(weights.smooth), groups, rng)
     if of_events is not None:
-        matched, by_signs = of_events[0], max(found.pvalue, of_events[1])
+        matched, least_possible = of_events
+        by_signs = max(found.pvalue, least_possible)
         smaller = max(min(matched, by_signs), tails.SMALLEST)
         approximations = found.approximations if by_signs < matched else ()
         found = found._replace(
