@@ -15,7 +15,7 @@ from ci_measures.data.units import MIN_GROUPS, units_of
 from ci_measures.inference.gaps import as_category, as_columns
 from ci_measures.inference.query import Query
 from ci_measures.inference.rates import Differences, Event, Sampling
-from ci_measures.methods.default.gaps import MOST_GROUPS, MOST_TARGETS
+from ci_measures.methods.default.gaps import MOST_GROUPS, MOST_TARGETS, charged
 from ci_measures.methods.report import RawResiduals
 from ci_measures.regression.groups import Groups, subset
 from ci_measures.residuals.features import LARGE_ENTRIES
@@ -139,7 +139,7 @@ def _units(query: Query, classes: Groups, raw_residuals: RawResiduals | None) ->
     """Return the units that are taken as independent, and the factor by which that understates a variance."""
     if query.timeline is None:
         return query.groups, 1.0
-    sides = raw_residuals or [side.values.with_indicators() for side in (query.x, query.z)]
+    sides = raw_residuals[:2] if raw_residuals else [side.values.with_indicators() for side in (query.x, query.z)]
     x, z = (values - (classes.sum(values) / classes.sizes[:, None])[classes.codes] for values in sides)
     x, z = (values / (np.abs(values).max(axis=0) + 1e-12) for values in (x, z))  # or their squares could overflow
     x, z = (values / (values.std(axis=0) + 1e-12) for values in (x, z))
@@ -152,10 +152,11 @@ def _cells(column: Column, given: str, members: np.ndarray, sampling: Sampling) 
     return [Cell(column.name, level, given, *size) for level, *size in sizes]
 
 
-def _with_worst_gaps(stratum: _Stratum, comparisons: int, margin: float) -> Iterator[Cell]:
+def _with_worst_gaps(stratum: _Stratum, comparisons: int, margin: float, bias_share: float) -> Iterator[Cell]:
     """Yield each cell with the gap that is furthest beyond the margin, or else the one that may be largest."""
     differences = stratum.differences
-    (low, high), (own_low, own_high) = differences.limits(_TAIL / comparisons), differences.limits(_TAIL)
+    gaps, low, high = charged(differences.gaps, *differences.limits(_TAIL / comparisons), bias_share)
+    own_low, own_high = differences.limits(_TAIL)
     least, bound = np.maximum(low, -high), np.maximum(-own_low, own_high)
     # A gap beyond the margin outranks any bound, which is at most 1. A cell is never compared with itself.
     badness = np.where(least > margin, 1 + least, bound) - 3 * np.eye(len(stratum.cells))
@@ -166,7 +167,7 @@ def _with_worst_gaps(stratum: _Stratum, comparisons: int, margin: float) -> Iter
             cell,
             event=stratum.events[event],
             against=stratum.cells[other].group,
-            gap=float(differences.gaps[at].clip(-1, 1)),
+            gap=float(gaps[at].clip(-1, 1)),
             interval=(float(low[at]), float(high[at])),
             bound=float(bound[at]),
         )
@@ -234,7 +235,8 @@ def _in_classes(
                 )
                 strata.append(_Stratum([found[i] for i in large], [event.name for event in events], differences))
     comparisons = sum(len(s.events) * len(s.cells) * (len(s.cells) - 1) // 2 for s in strata)
-    compared = [cell for stratum in strata for cell in _with_worst_gaps(stratum, comparisons, margin)]
+    share = raw_residuals.bias_share if raw_residuals else 0.0
+    compared = [cell for stratum in strata for cell in _with_worst_gaps(stratum, comparisons, margin, share)]
     is_stratified = not is_adjusted and len(z) == len(query.z.values.names)
     return Comparison(
         worst_first(compared + uncompared, margin),
@@ -246,7 +248,7 @@ def _in_classes(
 
 def _parts(numbers: list[Column], raw_residuals: RawResiduals) -> Column:
     """Return, as classes, the parts of the number along which the gaps change most."""
-    x, groups = (values / (values.std(axis=0) + 1e-12) for values in raw_residuals)
+    x, groups = (values / (values.std(axis=0) + 1e-12) for values in (raw_residuals.x, raw_residuals.groups))
     labels, overall = tuple(f"its percentiles {a} to {b}" for a, b in itertools.pairwise(_EDGES)), x.T @ groups / len(x)
 
     def change(column: Column) -> float:

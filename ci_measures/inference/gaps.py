@@ -67,10 +67,10 @@ def named(gaps: np.ndarray | None, query: Query) -> tuple[Gap, ...]:
         for code, level in enumerate(column.levels or ())
     ]
     found = []
-    for group, row in zip(groups, gaps.tolist(), strict=True):
-        for target, (gap, half) in zip(targets, row, strict=True):
+    for group, row in zip(groups, np.moveaxis(gaps, 0, 2).tolist(), strict=True):
+        for target, (gap, low, high) in zip(targets, row, strict=True):
             if target is not None and group[2]:
-                values = (None, None) if np.isnan(gap + half) else (gap, (gap - half, gap + half))
-                certainty = -1.0 if values[0] is None else round(abs(gap) / (half + 1e-300), 6)
+                values = (None, None) if np.isnan(high - low) else (gap, (low, high))
+                certainty = -1.0 if values[0] is None else round(abs(low + high) / (high - low + 1e-300), 6)
                 found.append(((-certainty, group[2], group[:2]), Gap(*group, target, *values)))
     return tuple(gap for _, gap in sorted(found, key=lambda item: item[0]))

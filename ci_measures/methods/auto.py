@@ -93,6 +93,11 @@ class Auto(BuiltIn):
         features = x.for_effect(), z.for_effect()
         measured = effect.measure(*features, weights.smooth, groups, inflation, bias.covariance, degrees)
         approximations += found.approximations + bias.describe()
+        group_gaps = raw_residuals = None
+        if x.raw is not None and z.raw is not None:
+            gap, low, high = gaps.measure(x, z, raw[1][:rows], groups, inflation, gaps.count(sample))
+            group_gaps = gaps.charged(gap, low, high, bias.linear_share)
+            raw_residuals = RawResiduals(x.raw[:rows], z.raw[:rows], bias.linear_share)
         return Report(
             *found[:4],
             sample.rows,
@@ -101,8 +106,8 @@ class Auto(BuiltIn):
             regressions=(x.regression, z.regression) if sample.y.names else (),
             validity_warnings=row_order.warnings(sample, pairs, variance_factor) + bias.warnings(found.pvalue),
             approximations=tuple(dict.fromkeys(approximations)),
-            gaps=None if raw[1] is None else gaps.measure(x, z, raw[1][:rows], groups, inflation, gaps.count(sample)),
+            gaps=group_gaps,
             blocks=None if sample.timeline is None else sample.rows if groups is None else len(groups.sizes),
-            raw_residuals=None if x.raw is None or z.raw is None else RawResiduals(x.raw[:rows], z.raw[:rows]),
+            raw_residuals=raw_residuals,
             leading_residuals=pairs,
         )

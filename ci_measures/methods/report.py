@@ -34,6 +34,7 @@ class RawResiduals(NamedTuple):
 
     x: np.ndarray  # a column for each number, and for each level of a category
     groups: np.ndarray  # one for each group of Z
+    bias_share: float  # of their covariance, which is put down to the regressions' shared error
 
 
 class Report(NamedTuple):

@@ -453,12 +453,12 @@ def test_an_effect_within_pairs_is_found_beside_a_covariate():
 
 def test_a_latin_square_is_no_finding():
     def case(rng):
-        row, column = np.divmod(np.arange(64), 8)
-        treatment = (rng.permutation(8)[row] + rng.permutation(8)[column]) % 8
-        outcome = rng.normal(size=8)[row] + rng.normal(size=8)[column] + rng.normal(size=64) / 2
+        row, column = np.divmod(np.arange(36), 6)
+        treatment = (rng.permutation(6)[row] + rng.permutation(6)[column]) % 6
+        outcome = rng.normal(size=6)[row] + rng.normal(size=6)[column] + rng.normal(size=36) / 2
         return outcome, treatment.astype(str), np.column_stack([row, column]).astype(str)
 
-    assert rejections(results(case, 15)) <= 2
+    assert rejections(results(case, 20)) <= 2
 
 
 @pytest.mark.parametrize("is_sorted", [False, True])

@@ -138,3 +138,12 @@ def test_noisy_copies_of_rows_give_no_trusted_finding():
 def test_a_small_table_is_charged_too():
     found = [ci_test(*laws.HOSTILE["tree"](np.random.default_rng(seed), 60, False)) for seed in range(5)]
     assert sum(result.pvalue <= 0.05 for result in found) <= 1  # without the charge, nine in ten are rejected
+
+
+def test_the_groups_gaps_take_the_charge(rng):
+    x, z, y = laws.HOSTILE["largest"](rng, 600, False)
+    result = ci_test(x > np.median(x), z > np.median(z), y)
+    assert result.pvalue > 0.05 and is_charged(result)
+    for gap in (*result.gaps, *result.cells):
+        near, far = sorted(map(abs, gap.interval))
+        assert near < 0.05 and abs(gap.gap) < 0.1 and far > 0.2  # uncharged, the near end is 0.13

@@ -70,3 +70,11 @@ def test_two_decisions_on_one_sum_of_items_are_no_finding_unless_linked():
 
     assert sum(pvalue(seed, 0) <= 0.05 for seed in range(12)) <= 2  # about half, with smooth terms alone
     assert pvalue(0, 0.4) < 0.001
+
+
+def test_an_exact_lookup_table_leaves_no_plane_to_turn():
+    rng = np.random.default_rng(0)
+    first, second, income = rng.integers(12, size=1500), rng.integers(10, size=1500), rng.lognormal(10, 0.5, 1500)
+    x = (rng.random((12, 10)) < 0.5)[first, second]
+    z = rng.random(1500) < np.where(x, 0.7, 0.3)
+    assert ci_test(x, z, np.column_stack([first, second, income])).pvalue > 0.05

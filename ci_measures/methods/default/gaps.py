@@ -50,15 +50,20 @@ def are_wanted(sample: Sample) -> bool:
     return 0 < groups <= MOST_GROUPS and targets <= MOST_TARGETS and (groups + targets) * sample.rows <= LARGE_ENTRIES
 
 
+def charged(gaps: np.ndarray, low: np.ndarray, high: np.ndarray, share: float) -> np.ndarray:
+    """Return the gaps and their limits, less the `share` that is bias. It may be too large, so the far ends stay."""
+    return np.stack([gaps - share * gaps, low - share * gaps.clip(min=0), high - share * gaps.clip(max=0)])
+
+
 def measure(
     x: Residuals, z: Residuals, members: np.ndarray, groups: Groups | None, inflation: float, intervals: int
 ) -> np.ndarray:
-    """Return gaps and their intervals' half-widths, as (groups, columns of X, 2); NaN where Y determines a group.
+    """Return the gaps and their two limits, as (3, groups, columns of X); NaN where Y determines a group.
 
     By Bonferroni's bound, so many `intervals` hold all at once.
     """
     assert x.raw is not None and z.raw is not None
-    n, found = len(members), np.full((members.shape[1], x.raw.shape[1], 2), np.nan)
+    n, found = len(members), np.full((3, members.shape[1], x.raw.shape[1]), np.nan)
     smoother = None if x.smoother is None or len(x.raw) > n else x.smoother.with_groups(groups)
     # X's regression has absorbed some of a gap, and is applied to the indicator to learn how much.
     weights, remains = (v[:n] if smoother is None else smoother.residuals(v[:n]) for v in (z.raw, members))
@@ -76,5 +81,5 @@ def measure(
         own = (by_unit(weight * errors) ** 2).sum(axis=0) * rows_worth / max(rows_worth - 1, 1)
         variance = inflation * np.maximum(own, shares.sum() * (errors**2).mean(axis=0))
         quantile = scipy.special.stdtrit(max(rows_worth - 1, 2), 1 - (1 - _COVERAGE) / (2 * intervals))
-        found[group] = np.column_stack([gap, quantile * np.sqrt(variance)]) * sizes[:, None]
+        found[:, group] = (gap + np.outer([0, -1, 1], quantile * np.sqrt(variance))) * sizes
     return found

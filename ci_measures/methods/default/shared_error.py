@@ -23,6 +23,7 @@ class Bias(NamedTuple):
     covariance: float = 0.0  # in the units of the whitened residuals
     share: float = 0.0  # of their covariance
     largest_share: float = 0.0  # the same if the mean is as hard to learn as any that has been seen
+    linear_share: float = 0.0  # the share if it was measured on the locations, whose covariance the gaps are
 
     def describe(self) -> tuple[str, ...]:
         text = f"{min(self.share, 1):.0%} of the residuals' covariance was put down to the regressions' shared error"
@@ -65,8 +66,9 @@ def estimates(
     fits, scale = [x.feature_fit.along(left), z.feature_fit.along(right)], r.std() * s.std()
 
     def bias(charged: float, worst: float) -> Bias:
-        covariance = r @ s / n + 1e-300
-        return Bias(charged * scale, charged * scale / covariance, worst * scale / covariance)
+        correlation = r @ s / n / scale + 1e-300
+        linear_share = min(charged / correlation, 1) * (kinds == ("location", "location"))
+        return Bias(charged * scale, charged / correlation, worst / correlation, linear_share)
 
     yield bias(*neighbours.excess(r, s, sample, covariates, weights))
     if covariates.columns == 1:

@@ -20,6 +20,7 @@ _BAR = 4  # for each output and one more, above the 2 log n that the best of n t
 _CHANCE_PER_COLUMN = 1  # a plane gains more by chance, which its leave-out error then pays for
 _MOST_STEPS, _OUTPUTS = 4, 3  # proposals for one fit, and principal components of the residuals
 _MOST_GROWN, _MOST_CONDITIONS = 3, 4  # each step that is grown costs a few passes over every column
+_MOST_STARTS = 3  # of planes, each of which takes some thirty products with the fit's features to turn
 _NOISE_WINDOW = 41  # rows, which give a local variance to about a quarter
 _ROUND_OFF = 1e-12  # equal rows can get scores that differ by less
 _EDGE_ROWS = 4  # a step needs rows on both sides
@@ -113,11 +114,8 @@ def steps(fit: Fit, tried: Container[Spec]) -> list[Spec]:
 
 def cutoffs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     """Propose the best step on a new weighted sum of columns."""
-    found = (
-        spec
-        for part, is_inside in _part_rows(fit)
-        for plane in planes.search(fit, np.flatnonzero(is_inside))
-        for spec in _sides(part, plane)
-    )
+    starts = [(start, part, rows) for part, rows in _part_rows(fit) for start in planes.starts(fit, rows)]
+    starts = sorted(starts, key=lambda entry: -entry[0].gain)[:_MOST_STARTS]
+    found = (spec for start, part, rows in starts for spec in _sides(part, planes.annealed(fit, rows, start)))
     noises = {spec: 1.0 for spec in found if spec not in tried}
     return _best(fit, leading(fit.unit_residuals, 1), noises, _CHANCE_PER_COLUMN * fit.covariates.columns)[:1]
