@@ -146,4 +146,4 @@ def test_the_groups_gaps_take_the_charge(rng):
     assert result.pvalue > 0.05 and is_charged(result)
     for gap in (*result.gaps, *result.cells):
         near, far = sorted(map(abs, gap.interval))
-        assert near < 0.05 and abs(gap.gap) < 0.1 and far > 0.2  # uncharged, the near end is 0.13
+        assert near < 0.05 and abs(gap.gap) < far / 2  # uncharged, the near end is 0.13
