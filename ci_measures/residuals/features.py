@@ -26,7 +26,6 @@ _LANDMARKS_PER_COLUMN, _SHAPE_LANDMARKS, _TOLERANCE = 12, 64, 1e-3
 _SHAPE_WIDTH = 0.8  # times √columns: it tells spread from location
 _RESOLVED_COLUMNS, _MOST_BUMPS = 4, 64  # the shapes of four columns still hold each one's square
 _STEP_QUANTILE, _ON_GRID = 0.25, 0.01  # of the gaps between values, so that a few off the grid do not hide its step
-_LEAST_ROUNDING = 0.25  # steps. Rounding alone leaves more noise, unless the mean itself lies on the grid
 _HARMONICS = 3  # the shapes are too smooth to follow more
 _PERIODS = 86_400 * np.array([0.5, 1, 3.5, 7, 365.25 / 12, 365.25])  # with the halves, waves can follow a weekend
 _WAVE_SIZE = 0.4  # gives a wave about the variance of a leading Gaussian feature
@@ -60,12 +59,12 @@ def rounding_waves(values: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Return functions of where a rounded column's fitted mean lies between two of the values that it can take.
 
     That place sets the mean and the shape of the noise, by a function of Y that repeats too often to be learned. There
-    are no such functions unless the `values` lie on a grid whose step is somewhat above the deviation of their `noise`.
+    are no such functions unless the `values` lie on a grid whose step is above the deviation of their `noise`.
     """
     gaps = np.diff(np.unique(values[sample_indices(len(values), _SAMPLE_ROWS)]))
     step = np.quantile(gaps, _STEP_QUANTILE, method="lower") if gaps.size else 0.0
     scale = robust_scale(noise[:, None])[0]
-    is_coarse = scale > _LEAST_ROUNDING * step and step > noise.clip(-FAR * scale, FAR * scale).std()
+    is_coarse = step > noise.clip(-FAR * scale, FAR * scale).std()
     if not is_coarse or np.median(np.abs(gaps / step - np.rint(gaps / step))) > _ON_GRID:
         return np.zeros((len(values), 0))
     # A value is a whole number of steps, so its noise has the phase of the fitted mean.

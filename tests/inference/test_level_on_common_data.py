@@ -465,3 +465,19 @@ def test_a_latin_square_is_no_finding():
 def test_more_integer_codes_than_can_be_fitted_are_no_finding(rng, is_sorted):
     family = (np.arange(2400) if is_sorted else rng.permutation(2400)) // 2
     assert ci_test(*(rng.normal(size=1200)[family] + rng.normal(size=(2, 2400))), family).pvalue > 0.05
+
+
+def test_rare_events_that_never_coincide_are_no_finding():
+    def case(rng):
+        y = rng.normal(size=1000)
+        return *(rng.random((2, 1000)) < 0.02 * np.exp(y / 2)), y
+
+    assert rejections(results(case, 15)) <= 2  # their slightly negative covariance has almost no bootstrap variance
+
+
+def test_a_weak_interaction_with_about_one_row_to_a_cell_is_charged_for():
+    def case(rng):
+        cells = rng.integers([60, 40], size=(2000, 2))
+        return *(0.4 * rng.normal(size=(60, 40))[*cells.T] + rng.normal(size=(2, 2000))), cells.astype(str)
+
+    assert rejections(results(case, 12)) <= 1

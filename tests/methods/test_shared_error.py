@@ -106,9 +106,9 @@ def test_a_rule_on_the_last_digits_is_no_finding_and_hides_no_strong_one(rule, r
 def test_neighbours_show_no_shared_error_in_real_dependence(rng):
     y, (a, b) = rng.normal(size=(2000, 2)), rng.normal(size=(2, 2000))
     given, covariates = Sample.from_arrays(a[:, None], b[:, None], y), Covariates.from_columns(y, (False, False))
-    assert neighbours.excess(a, a + b / 10, given, covariates, np.zeros((2000, 0))) == (0, 0)
+    assert neighbours.excess(a, a + b / 10, (None, None), given, covariates, np.zeros((2000, 0))) == (0, 0)
     missed = np.sign(np.sin(20 * y[:, 0])) / 3  # a tenth of each variance
-    charged, _ = neighbours.excess(a + missed, b + missed, given, covariates, np.zeros((2000, 0)))
+    charged, _ = neighbours.excess(a + missed, b + missed, (None, None), given, covariates, np.zeros((2000, 0)))
     assert charged == pytest.approx(0.1, abs=2000**-0.5)
 
 

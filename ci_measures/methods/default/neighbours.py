@@ -11,11 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
+from ci_measures.core.arrays import sample_indices
 from ci_measures.core.variables import Variable
 from ci_measures.methods.sample import Sample
 from ci_measures.regression.additive.by_level import MOST_LEVELS
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
+from ci_measures.regression.smoother import Smoother
 
 
 class _Rule(NamedTuple):
@@ -40,9 +42,11 @@ _REPEATING = 0.8  # values per row
 _NEAREST_SHARE = 0.25  # of the pairs; they still show an error that changes too quickly for the others
 _STEEPNESS = 3  # of the step that says on which side of its median a number lies
 _STRETCHES = 16  # of time. Rows of the same or adjacent ones may share noise, so they are never paired
+_OVERLAP_PAIRS = 64  # give their mean entry of a hat matrix to about a tenth
 _DIGITS = 5  # counted from the hundredths
 
 _Pairs = tuple[np.ndarray, np.ndarray]
+_Smoothers = tuple[Smoother | None, Smoother | None]
 
 
 def _last_digits(column: np.ndarray) -> np.ndarray:
@@ -122,8 +126,16 @@ def _independent(pairs: _Pairs, sample: Sample, rule: _Rule) -> tuple[np.ndarray
     return rows[:, kept], np.unique((low * sample.rows + high)[kept], return_inverse=True)[1]
 
 
+def _overlap(smoother: Smoother | None, rows: np.ndarray) -> float:
+    """Return about how far a regression lowers the correlation in these pairs, by fitting each row to its partner."""
+    if smoother is None or not rows.size:
+        return 0.0
+    first, second = smoother.root[rows[:, sample_indices(rows.shape[1], _OVERLAP_PAIRS)]]
+    return float((first * second).sum(axis=1).mean() / (1 - smoother.leverage.mean()))
+
+
 def _likeness(
-    r: np.ndarray, s: np.ndarray, sample: Sample, weights: np.ndarray, pairs: _Pairs, rule: _Rule
+    r: np.ndarray, s: np.ndarray, smoothers: _Smoothers, sample: Sample, weights: np.ndarray, pairs: _Pairs, rule: _Rule
 ) -> tuple[float, float, float]:
     """Return a z-score for the pairs' likeness, and the correlation in them between the sides and within each side.
 
@@ -132,16 +144,17 @@ def _likeness(
     """
     (rows, codes), allowance = _independent(pairs, sample, rule), rule.allowance
     (r_i, r_j), (s_i, s_j) = r[rows], s[rows]
+    overlap = np.mean([_overlap(smoother, rows) for smoother in smoothers])
 
     def mean(products: np.ndarray) -> np.ndarray:
         """Return the mean and its standard error."""
         sums = products if codes is None else np.bincount(codes, products)
         return np.array([sums.sum(), np.linalg.norm(sums)]) / max(len(products), 1)
 
-    alike, error = mean((r_i + s_i) * (r_j + s_j))
+    alike, error = mean((r_i + s_i) * (r_j + s_j) + overlap * (r_i + s_i) ** 2)
     if alike <= allowance * error:  # far from significant, which spares the rest
         return 0.0, 0.0, 0.0
-    crossed = (r_i * s_j + r_j * s_i) / 2
+    crossed = (r_i * s_j + r_j * s_i) / 2 + overlap * r_i * s_i
     between, *within = (mean(products) @ [1, -allowance] for products in (crossed, r_i * r_j, s_i * s_j))
     means, errors = np.reshape([mean(crossed * weight[rows[0]]) for weight in weights.T], (-1, 2)).T
     weighted = np.linalg.norm(means) - np.linalg.norm(errors) - errors.max(initial=0)
@@ -149,7 +162,7 @@ def _likeness(
 
 
 def excess(
-    r: np.ndarray, s: np.ndarray, sample: Sample, covariates: Covariates, weights: np.ndarray
+    r: np.ndarray, s: np.ndarray, smoothers: _Smoothers, sample: Sample, covariates: Covariates, weights: np.ndarray
 ) -> tuple[float, float]:
     """Return the usual and the largest excess in the correlation of the residuals `r` and `s`.
 
@@ -162,7 +175,7 @@ def excess(
         ((_SAME_CODE, pairs) for pairs in _with_one_code(covariates)),
         _within_levels(covariates),
     )
-    rules, found = zip(*((rule, _likeness(r, s, sample, weights, p, rule)) for rule, p in sets), strict=True)
+    rules, found = zip(*((rule, _likeness(r, s, smoothers, sample, weights, p, rule)) for rule, p in sets), strict=True)
     (scores, *correlations), ratios = np.transpose(found), np.array([rule.ratio for rule in rules])
     is_significant = scores > -scipy.special.ndtri([rule.false_alarms / rules.count(rule) for rule in rules])
     between, within = (is_significant * np.array(correlations)).clip(0, 1)

@@ -70,7 +70,7 @@ def estimates(
         linear_share = min(charged / correlation, 1) * (kinds == ("location", "location"))
         return Bias(charged * scale, charged / correlation, worst / correlation, linear_share)
 
-    yield bias(*neighbours.excess(r, s, sample, covariates, weights))
+    yield bias(*neighbours.excess(r, s, (x.smoother, z.smoother), sample, covariates, weights))
     if covariates.columns == 1:
         if min(fit.smoother.leverage.mean() for fit in fits) < 1 / _ROWS_PER_PARAMETER:
             return

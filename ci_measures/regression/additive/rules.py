@@ -22,7 +22,6 @@ _MOST_STEPS, _OUTPUTS = 4, 3  # proposals for one fit, and principal components 
 _MOST_GROWN, _MOST_CONDITIONS = 3, 4  # each step that is grown costs a few passes over every column
 _MOST_STARTS = 3  # of planes, each of which takes some thirty products with the fit's features to turn
 _NOISE_WINDOW = 41  # rows, which give a local variance to about a quarter
-_ROUND_OFF = 1e-12  # equal rows can get scores that differ by less
 _EDGE_ROWS = 4  # a step needs rows on both sides
 _STRETCHES, _STRETCHES_OF_A_PART = 12, 2  # of a score, in each of which one threshold is tried
 
@@ -31,8 +30,7 @@ _Part = tuple[Condition, ...]
 
 def _parts(fit: Fit) -> list[_Part]:
     """Return all of Y, and the parts that the strongest steps mark: as they are, and with a condition off or turned."""
-    pairs = zip(fit.terms, fit.basis.split(fit.coefficients / fit.noise), strict=True)
-    sizes = {t.spec.conditions: np.std(np.asarray(t.values)) * np.linalg.norm(c) for t, c in pairs if t.spec.conditions}
+    sizes = {t.spec.conditions: t.weight * np.var(np.asarray(t.values)) for t in fit.terms if t.spec.conditions}
     parts: list[_Part] = [()]
     for own in sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MOST_GROWN]:
         parts.append(own)
@@ -55,10 +53,11 @@ def _peaks(values: np.ndarray, residuals: np.ndarray, stretches: int) -> Iterato
     # Differences of neighbours measure the local noise, and a jump hardly shows in them.
     noise = scipy.ndimage.uniform_filter1d((np.diff(residuals) ** 2).mean(axis=0) / 2, _NOISE_WINDOW).clip(1)
     sums = np.cumsum(residuals - residuals.mean(axis=1, keepdims=True), axis=1)[:, :-1]
-    jumps = (sums**2).sum(axis=0) * (np.diff(values) > _ROUND_OFF) / noise
+    jumps = (sums**2).sum(axis=0) * (np.diff(values) > 0) / noise
     jumps[:_EDGE_ROWS] = jumps[-_EDGE_ROWS:] = 0
-    is_peak = jumps == scipy.ndimage.maximum_filter1d(jumps, len(values) // stretches + 1)
-    for place in np.flatnonzero(is_peak & (jumps > 0)):
+    peaks = np.flatnonzero((jumps == scipy.ndimage.maximum_filter1d(jumps, len(values) // stretches + 1)) & (jumps > 0))
+    # Near an end, the same sum takes fewer rows, and so a larger jump.
+    for place in peaks[np.argsort(-jumps[peaks] / ((peaks + 1) * (len(values) - peaks - 1)))[:_MOST_STEPS]]:
         yield float(values[place : place + 2].mean()), noise[place]
 
 

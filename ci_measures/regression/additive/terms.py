@@ -35,10 +35,14 @@ FOUND_IN_TARGETS = ("step", "ramp", "cycle")  # so no other regression would reu
 
 def indicated(values: Array, levels: Sequence[float | None]) -> Array:
     """Return the columns, with each that has a level replaced by that level's indicator."""
-    codes = np.array([levels], values.dtype)  # NaN for None
-    if np.isnan(codes).all():
+    if all(level is None for level in levels):
         return values
+    codes = np.array([levels], values.dtype)  # NaN for None
     return namespace(values).where(np.isnan(codes), values, (values == codes).astype(values.dtype))
+
+
+def _weighted_sum(values: Array, weights: Sequence[float], levels: Sequence[float | None]) -> Array:
+    return (indicated(values, levels) * np.array([weights], values.dtype)).sum(axis=1, keepdims=True)
 
 
 class Condition(NamedTuple):
@@ -50,7 +54,7 @@ class Condition(NamedTuple):
     levels: tuple[float | None, ...] = (None,)
 
     def score(self, coordinates: np.ndarray) -> np.ndarray:
-        return _Step(self.threshold, self.weights, self.levels).score(coordinates[:, self.axes])[:, 0]
+        return _weighted_sum(coordinates[:, self.axes], self.weights, self.levels)[:, 0]
 
     def holds(self, coordinates: np.ndarray) -> np.ndarray:
         return self.score(coordinates) > self.threshold
@@ -100,11 +104,9 @@ class _Step(Kernel):
     weights: tuple[float, ...] = eqx.field(static=True, default=(1.0,))
     levels: tuple[float | None, ...] = eqx.field(static=True, default=(None,))
 
-    def score(self, rows: Array) -> Array:
-        return matmul(indicated(rows, self.levels), np.array(self.weights, rows.dtype)[:, None])
-
     def gram(self, a: Left, b: Right) -> Entries:
-        return ((self.score(a) > self.threshold) & (self.score(b) > self.threshold).T).astype(a.dtype)
+        first, second = (_weighted_sum(side, self.weights, self.levels) > self.threshold for side in (a, b))
+        return (first & second.T).astype(a.dtype)
 
 
 class _Cycle(Kernel):
