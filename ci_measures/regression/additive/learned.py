@@ -33,8 +33,6 @@ _MAX_RANK, _FREE_RANK, _ROWS_PER_FEATURE = 900, 300, 4  # no term is added beyon
 # Weights are prior variances, in units of the noise.
 _INTERCEPT_WEIGHT = 100.0  # as good as unpenalised
 _LEVEL_WEIGHT, _ROWS_PER_LEVEL = 0.05, 10  # a few levels cost so little that they are fitted, significant or not
-# With more, not even a linear mean can be learned. A fit that leaves no residual is then safer than a biased one.
-_MOST_COLUMNS_PER_ROW = 0.8
 _RESERVE_SIGNAL = 10  # rows · weight: about what selection would just have missed
 
 _LONG_TAIL = 20  # robust deviations. The warp leaves no room for a curve so far out, so the column's square is a term
@@ -84,11 +82,7 @@ def _first_terms(covariates: Covariates, precise: bool) -> list[Term]:
             terms.append(term(Spec("smooth", (column,), _LEVEL_WIDTH), floor))
         elif few:
             terms.append(term(Spec("smooth", (column,), screening.WIDTHS[0])))
-    rank, rows = sum(own.features.rank for own in terms), len(covariates)
-    if rank < rows / 2 or covariates.columns > _MOST_COLUMNS_PER_ROW * rows:
-        return terms
-    # At a weight of 1 so many features pass through every row, and the weights do not come back down from there.
-    return [dataclasses.replace(own, weight=max(own.floor, 1 / covariates.columns)) for own in terms]
+    return terms
 
 
 def _refit(fit: Fit, terms: Sequence[Term], directions: np.ndarray | None = None) -> Fit:
