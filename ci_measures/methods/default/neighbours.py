@@ -42,7 +42,7 @@ _REPEATING = 0.8  # values per row
 _NEAREST_SHARE = 0.25  # of the pairs; they still show an error that changes too quickly for the others
 _STEEPNESS = 3  # of the step that says on which side of its median a number lies
 _STRETCHES = 16  # of time. Rows of the same or adjacent ones may share noise, so they are never paired
-_OVERLAP_PAIRS = 64  # give their mean entry of a hat matrix to about a tenth
+_OVERLAP_PAIRS = 1000  # bounds the rows of a hat matrix's root that are held at once
 _DIGITS = 5  # counted from the hundredths
 
 _Pairs = tuple[np.ndarray, np.ndarray]
@@ -144,7 +144,8 @@ def _likeness(
     """
     (rows, codes), allowance = _independent(pairs, sample, rule), rule.allowance
     (r_i, r_j), (s_i, s_j) = r[rows], s[rows]
-    overlap = np.mean([_overlap(smoother, rows) for smoother in smoothers])
+    # Rows of one cell share two fitted effects, which would hide their likeness.
+    overlap = np.mean([_overlap(smoother, rows) for smoother in smoothers]) if rule is _SAME_CELL else 0.0
 
     def mean(products: np.ndarray) -> np.ndarray:
         """Return the mean and its standard error."""

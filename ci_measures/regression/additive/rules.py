@@ -20,7 +20,7 @@ _BAR = 4  # for each output and one more, above the 2 log n that the best of n t
 _CHANCE_PER_COLUMN = 1  # a plane gains more by chance, which its leave-out error then pays for
 _MOST_STEPS, _OUTPUTS = 4, 3  # proposals for one fit, and principal components of the residuals
 _MOST_GROWN, _MOST_CONDITIONS = 3, 4  # each step that is grown costs a few passes over every column
-_MOST_STARTS = 3  # of planes, each of which takes some thirty products with the fit's features to turn
+_MOST_STARTS = 3  # of planes, each of which takes some twenty products with the fit's features to turn
 _NOISE_WINDOW = 41  # rows, which give a local variance to about a quarter
 _EDGE_ROWS = 4  # a step needs rows on both sides
 _STRETCHES, _STRETCHES_OF_A_PART = 12, 2  # of a score, in each of which one threshold is tried
@@ -29,7 +29,7 @@ _Part = tuple[Condition, ...]
 
 
 def _parts(fit: Fit) -> list[_Part]:
-    """Return all of Y, and the parts that the strongest steps mark: as they are, and with a condition off or turned."""
+    """Return all of Y, and each strong step's part: as it is, and with one condition dropped or negated."""
     sizes = {t.spec.conditions: t.weight * np.var(np.asarray(t.values)) for t in fit.terms if t.spec.conditions}
     parts: list[_Part] = [()]
     for own in sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MOST_GROWN]:
