@@ -78,3 +78,12 @@ def test_an_exact_lookup_table_leaves_no_plane_to_turn():
     x = (rng.random((12, 10)) < 0.5)[first, second]
     z = rng.random(1500) < np.where(x, 0.7, 0.3)
     assert ci_test(x, z, np.column_stack([first, second, income])).pvalue > 0.05
+
+
+def test_a_plane_gets_no_credit_for_the_rows_that_hold_it_in_place(rng):
+    y = rng.normal(size=(2400, 12))
+    covariates, labels = Covariates.from_columns(y, [False] * 12), 1.0 * (y.sum(axis=1, keepdims=True) > 0)
+    fit = learned.learn(covariates.take(np.arange(400)), labels[:400])
+    on_new_rows = ((fit.basis.weighted_sum(covariates.values[400:], fit.coefficients) - labels[400:]) ** 2).mean()
+    assert (fit.residuals**2).mean() < on_new_rows / 3
+    assert 0.5 < (fit.left_out**2).mean() / on_new_rows < 2

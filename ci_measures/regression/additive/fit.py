@@ -23,7 +23,7 @@ _USEFUL_DEGREES, _FADING_DEGREES = 0.1, 0.02  # a term with fewer is dropped; on
 _ITERATIONS, _SETTLED = 6, 0.25  # of the weights; a change of a quarter hardly moves the fit
 _TANGENT_RIDGE = 1e-6  # the directions' own lengths change no fit
 _MOST_LEVERAGE = 0.95  # of what the terms leave of a row; a linear approximation says no more than "nearly all"
-_LEVERAGE_PER_WEIGHT = 2  # of a step's plane, which follows the noise more closely than a linear term's weight can
+_LEAST_JUMP = 2.7  # deviations of the noise. A plane with a smaller jump holds on to more rows, and so costs as much
 _ERROR_POWER = 1.5  # keeps the few rows at the edge of Y, which must be extrapolated to, from deciding
 _SLOPE_STEP = 1e-3  # a tenth of the narrowest width
 _SLOPE_ROWS = 128
@@ -163,9 +163,24 @@ class Fit:
     @functools.cached_property
     def left_out(self) -> np.ndarray:
         """The residuals if each row, or group, had been left out of the fit, and of the tuning of its directions."""
-        planes = {tuple(np.abs(c.weights)) for term in self.terms for c in term.spec.conditions}
-        optimism = _LEVERAGE_PER_WEIGHT * sum(len(weights) - 1 for weights in planes) / len(self.targets)
-        return self.smoother.left_out(self.residuals) * np.exp(optimism) / (1 - self._tuning_leverage())
+        return self.smoother.left_out(self.residuals) / (1 - self._tuning_leverage()) + self._lost_jumps()
+
+    def _lost_jumps(self) -> np.ndarray | float:
+        """Return the errors of the rows that hold a step's plane in place, about one for each of its free weights.
+
+        Like support vectors, they are the nearest to it, and without them it could as well pass on their other side.
+        """
+        lost, seen = 0.0, set()
+        for term, stop in zip(self.terms, np.cumsum([term.features.rank for term in self.terms]), strict=True):
+            for plane in term.spec.conditions[-1:] if term.spec.kind == "step" else ():
+                if len(plane.axes) > 1 and (weights := tuple(np.abs(plane.weights))) not in seen:
+                    margins = plane.score(self.coordinates) - plane.threshold
+                    is_near = np.abs(margins).argsort().argsort() < len(weights) - 1
+                    jump = self.coefficients[stop - 1]
+                    jump = np.sign(jump) * np.maximum(np.abs(jump), _LEAST_JUMP * self.noise)
+                    lost = lost + np.outer(is_near * np.sign(margins), jump)
+                    seen.add(weights)
+        return lost
 
     def _tuning_leverage(self) -> np.ndarray | float:
         """Return the leverage of the fitted directions, each a linear term on the fit's slope times the columns."""
