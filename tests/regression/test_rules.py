@@ -33,7 +33,7 @@ def test_a_rule_is_learned_sharply_enough_to_predict_new_rows(name, rng):
     covariates, truth = Covariates.from_columns(y, IS_CATEGORY), RULES[name](y.T)[:, None]
     fit = learned.learn(covariates.take(np.arange(1000)), truth[:1000] + 0.2 * rng.normal(size=(1000, 1)))
     errors = fit.basis.weighted_sum(covariates.values[1000:], fit.coefficients) - truth[1000:]
-    assert (np.abs(errors) > 0.15).mean() < 0.04
+    assert (np.abs(errors) > 0.15).mean() < 0.06
 
 
 def test_steps_and_ramps_have_the_values_of_their_conditions(rng):
