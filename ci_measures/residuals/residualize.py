@@ -20,11 +20,10 @@ from ci_measures.core.variables import Variable
 from ci_measures.regression.additive import learned
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit
-from ci_measures.regression.additive.terms import polynomial
 from ci_measures.regression.base import Regression
 from ci_measures.regression.smoother import Smoother
 from ci_measures.residuals import checks, undersmoothing
-from ci_measures.residuals.features import bounded_noise, bumps, has_atom, indicator_count, indicators, shape_features
+from ci_measures.residuals.features import bumps, has_atom, indicator_count, indicators, shape_features
 from ci_measures.residuals.noise import Noise, of_numbers
 from ci_measures.residuals.selection import Selection
 from ci_measures.residuals.whitening import locations_then_shapes
@@ -103,14 +102,6 @@ def _features(noise: Noise, discrete: Variable) -> tuple[np.ndarray, int]:
     return joined_columns([locations, *shapes, *noise.waves]), sum(widths)
 
 
-def _link_features(fit: Fit, selection: Selection, location: int) -> np.ndarray:
-    """Return curves in the fitted means, for categories whose effects add on another scale, as in a logistic model."""
-    if selection.covariates.columns < 2 or not any(selection.covariates.categorical):
-        return np.zeros((len(selection.covariates), 0))
-    means = bounded_noise(selection.predictions(fit, slice(min(location, LEADING_LOCATIONS))))
-    return np.hstack([polynomial(means, degree) for degree in (2, 3)])
-
-
 def _unexplained(fit: Fit, columns: slice = slice(None)) -> np.ndarray:
     return (fit.left_out[:, columns] ** 2).mean(axis=0) / fit.targets[:, columns].var(axis=0).clip(1e-12)
 
@@ -166,18 +157,17 @@ def residualize(
         kernel, degrees = learned.describe(first, y_names), first.smoother.degrees_of_freedom
         return Residuals(noise.values, 0, None, Regression(variable.names, kernel, n, 1.0, degrees), degenerate=True)
     features, location = _features(noise, discrete)
-    rounding = noise.rounding
+    waves = np.hstack([np.zeros((n, 0)), *noise.rounding])
     del noise  # on millions of rows, each copy counts
 
     fit = learned.learn(selection.selected, np.asfortranarray(features[selection.rows]), start=first, search=search)
     centres, scales = (None, None) if raw is None else centre_and_scale(raw)
-    links = np.hstack([_link_features(first or fit, selection, location), *rounding])
-    further = links if raw is None else joined_columns([links, rescaled(raw, centres, scales)])
+    further = waves if raw is None else joined_columns([waves, rescaled(raw, centres, scales)])
     targets = joined_columns([features, further]) if further.size else features
     residuals, smoother, degrees = undersmoothing.residuals(fit, covariates, targets)
-    residuals, links, further = np.hsplit(residuals, np.cumsum([features.shape[1], links.shape[1]]))
-    if links.size:
-        residuals -= links @ ridge.solve(links.T @ links, 1.0, links.T @ residuals)
+    residuals, waves, further = np.hsplit(residuals, np.cumsum([features.shape[1], waves.shape[1]]))
+    if waves.size:
+        residuals -= waves @ ridge.solve(waves.T @ waves, 1.0, waves.T @ residuals)
 
     first_features = [0, *range(location, min(location + _LEADING_SHAPES, features.shape[1]))]
     expected = np.column_stack([(features[:, i] - residuals[:, i]).astype(np.float32) for i in first_features])

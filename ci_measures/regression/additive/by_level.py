@@ -92,7 +92,7 @@ def _columns(fit: Fit, spec: Spec) -> _Axes:
     return tuple(column_of.get(axis, axis) for axis in spec.axes)
 
 
-def _labels(fit: Fit) -> set[int]:
+def label_columns(fit: Fit) -> set[int]:
     """Return the columns that are fitted level by level."""
     covariates = fit.covariates
     labels = {c for c in range(covariates.columns) if covariates.is_category(c) or covariates.levels(c) <= FEW_LEVELS}
@@ -103,7 +103,9 @@ def _many_levels(fit: Fit) -> list[int]:
     """Return the labels that the screen of pairs cannot tell apart, those with the most levels first."""
     covariates = fit.covariates
     most = {True: screening.PAIR_BANDS[-1] + 1, False: FEW_LEVELS}  # it has that many contrasts, or follows a curve
-    labels = [label for label in sorted(_labels(fit)) if covariates.levels(label) > most[covariates.is_category(label)]]
+    labels = [
+        label for label in sorted(label_columns(fit)) if covariates.levels(label) > most[covariates.is_category(label)]
+    ]
     return sorted(labels, key=covariates.levels, reverse=True)[:_MOST_LABELS]
 
 
@@ -114,7 +116,7 @@ def _best(fit: Fit, candidates: Iterable[_Candidate], tried: Container[Spec]) ->
 
 def _extensions(fit: Fit) -> Iterator[_Candidate]:
     """Yield the terms that add one column to a label of many levels, or to an interaction that the fit already has."""
-    covariates, all_labels = fit.covariates, _labels(fit)
+    covariates, all_labels = fit.covariates, label_columns(fit)
     specs = (term.spec for term in fit.terms if not term.spec.conditions)
     parents = [_columns(fit, spec) for spec in specs if 1 < len(spec.axes) < _MOST_COLUMNS]
     parents += [(label,) for label in _many_levels(fit)]

@@ -1,8 +1,8 @@
 """Learning the kernel on Y for one regression.
 
 The kernel starts as linear parts, categories and one wide Gaussian per column. Screens of the residuals then
-propose finer scales, projections, pairs and joint terms. The marginal likelihood weights the terms, and a
-proposal stays only if it lowers the leave-one-out (or leave-one-group-out) error.
+propose finer scales, projections, links, pairs and joint terms. The marginal likelihood weights the terms, and
+a proposal stays only if it lowers the leave-one-out (or leave-one-group-out) error.
 """
 
 import dataclasses
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ci_measures.regression.additive import by_level, patterns, projections, rules, screening
+from ci_measures.regression.additive import by_level, links, patterns, projections, rules, screening
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit
 from ci_measures.regression.additive.terms import (
@@ -161,6 +161,14 @@ def _with_projection(fit: Fit, fixed: int) -> _Candidate:
     return _Candidate(_better(fit, extended, len(fit.covariates.numeric)))
 
 
+def _with_link(fit: Fit) -> _Candidate:
+    """Return the fit with a curve of an index. Its terms keep their weights, and so the leverage of that index."""
+    if not (specs := links.curves(fit)):
+        return _Candidate(fit)
+    held = dataclasses.replace(fit, terms=tuple(dataclasses.replace(t, floor=t.weight) for t in fit.terms))
+    return _Candidate(_better(fit, _with_terms(held, specs), _THRESHOLD_COST))
+
+
 def _screened(screen: Callable[[Fit, Container[Spec]], list[Spec]], fit: Fit, tried: set[Spec]) -> _Candidate:
     """Return the fit with a screen's proposals if they help."""
     specs = screen(fit, tried | {term.spec for term in fit.terms})
@@ -253,7 +261,8 @@ def learn(
             break
         before = fit
         searches = () if start else (rules.cutoffs, patterns.bands, patterns.cycles, by_level.codes)
-        fit = _best_candidate(fit, tried, (screening.along_axes, rules.steps, *searches))
+        link = () if start else (functools.partial(_with_link, fit),)
+        fit = _best_candidate(fit, tried, (screening.along_axes, rules.steps, *searches), *link)
         # An interaction, a projection and a step within another can pass for each other, so they compete.
         screens = [screening.in_pairs, screening.jointly, by_level.interactions, by_level.slopes]
         screens += [rules.steps] if any(term.spec.conditions for term in fit.terms) else []
@@ -307,7 +316,7 @@ def describe(fit: Fit, names: Sequence[str]) -> str:
     parts = []
     for spec in sorted((term.spec for term in fit.terms), key=lambda spec: spec.kind not in ("constant", "linear")):
         axes = ", ".join(labels[axis] for axis in dict.fromkeys(spec.axes))
-        if spec.kind in ("step", "ramp", "product", "cycle", "levels", "slopes"):
+        if spec.kind in ("step", "ramp", "product", "cycle", "link", "levels", "slopes"):
             parts.append(f"{spec.kind}({axes})")
         elif spec.kind != "smooth":
             parts.append(spec.kind)

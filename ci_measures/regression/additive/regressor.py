@@ -43,8 +43,8 @@ class AdditiveFeatures(Module):
 class Additive(KernelRegressor):
     """Ridge regression on a kernel that is learned as a weighted sum of terms, as the default test's is.
 
-    The terms are linear parts, categories, Gaussians at several scales on each column, jumps, projections and
-    interactions. The marginal likelihood weights them (MacKay, 1992), and a term stays only if it lowers the
+    The terms are linear parts, categories, Gaussians at several scales on each column, jumps, projections, links
+    and interactions. The marginal likelihood weights them (MacKay, 1992), and a term stays only if it lowers the
     leave-one-out error. The search steers from Python, so fit it outside `jit`; the result is a pytree.
 
     Attributes:

@@ -29,8 +29,14 @@ _CLASS_BUDGET, _AXIS_BUDGET, _JOINT_BUDGET = 1024, 300, 500  # landmarks of a te
 # On several axes, landmarks grow with the axes, with 1 / width and slowly with the rows, as usable detail does.
 _LANDMARKS_PER_AXIS, _LEAST_FINENESS, _PRECISE_FINENESS, _USUAL_ROWS, _ROW_POWER = 20, 0.6, 1.5, 400, 0.3
 
+_ROUND_OFF = 2  # units in the last place: one each for a subtraction and a division
 _MANY_LEVELS = 32  # from which sparse indicators are the quicker
-FOUND_IN_TARGETS = ("step", "ramp", "cycle")  # so no other regression would reuse their features
+FOUND_IN_TARGETS = ("step", "ramp", "cycle", "link")  # so no other regression would reuse their features
+
+
+def _is_level(values: Array, levels: Array) -> Array:
+    """Return where the two are equal but for round-off, which standardising a code in single precision leaves."""
+    return abs(values - levels) <= _ROUND_OFF * np.finfo(values.dtype).eps * (1 + abs(levels))
 
 
 def indicated(values: Array, levels: Sequence[float | None]) -> Array:
@@ -38,7 +44,7 @@ def indicated(values: Array, levels: Sequence[float | None]) -> Array:
     if all(level is None for level in levels):
         return values
     codes = np.array([levels], values.dtype)  # NaN for None
-    return namespace(values).where(np.isnan(codes), values, (values == codes).astype(values.dtype))
+    return namespace(values).where(np.isnan(codes), values, _is_level(values, codes).astype(values.dtype))
 
 
 def _weighted_sum(values: Array, weights: Sequence[float], levels: Sequence[float | None]) -> Array:
@@ -64,10 +70,11 @@ class Condition(NamedTuple):
 
 
 class Spec(NamedTuple):
-    """Which term: "constant", "linear", "product", "step", "ramp", "cycle", "levels", "slopes" or "smooth".
+    """Which term: "constant", "linear", "product", "step", "ramp", "cycle", "link", "levels", "slopes" or "smooth".
 
     A smooth term or a cycle is a Gaussian, times a delta on categories. Levels are a delta on numbers too. Slopes are a
-    polynomial of the second axis for each level of the first. A ramp is a step times its last axis.
+    polynomial of the second axis for each level of the first. A ramp is a step times its last axis. A link is a
+    Gaussian on a weighted sum.
     """
 
     kind: str
@@ -77,6 +84,7 @@ class Spec(NamedTuple):
     conditions: tuple[Condition, ...] = ()  # a step is 1 where they all hold
     frequency: float = 0.0  # of a cycle
     degree: int = 1  # of the polynomial that has slopes
+    score: Condition | None = None  # a link is a curve of its weighted sum
 
     @property
     def condition_axes(self) -> int:
@@ -85,8 +93,8 @@ class Spec(NamedTuple):
 
     @property
     def smooth_axes(self) -> tuple[int, ...]:
-        some = {"step": (), "ramp": self.axes[-1:], "levels": (), "slopes": self.axes[1:], "cycle": self.axes[:1]}
-        return some.get(self.kind, self.axes)
+        some = {"ramp": self.axes[-1:], "slopes": self.axes[1:], "cycle": self.axes[:1]}
+        return () if self.kind in ("step", "link", "levels") else some.get(self.kind, self.axes)
 
 
 def step(*conditions: Condition, slope: int | None = None) -> Spec:
@@ -109,6 +117,20 @@ class _Step(Kernel):
         return (first & second.T).astype(a.dtype)
 
 
+class _Link(Kernel):
+    """A Gaussian on the weighted sum of a `Condition`."""
+
+    width: Scalar
+    weights: tuple[float, ...] = eqx.field(static=True)
+    levels: tuple[float | None, ...] = eqx.field(static=True)
+
+    def gram(self, a: Left, b: Right) -> Entries:
+        return Gaussian(self.width).gram(*(_weighted_sum(side, self.weights, self.levels) for side in (a, b)))
+
+    def diagonal(self, a: Left) -> Diagonal:
+        return namespace(a).ones(len(a), a.dtype)
+
+
 class _Cycle(Kernel):
     """A Gaussian on the circle that the column winds around."""
 
@@ -129,13 +151,21 @@ def polynomial(values: Array, degree: int) -> Array:
     return values if degree == 1 else (values**2 - 1) / 2**0.5 if degree == 2 else (values**3 - 3 * values) / 6**0.5
 
 
+class _Codes(Delta):
+    """A delta on standardised numbers."""
+
+    def gram(self, a: Left, b: Right) -> Entries:
+        return _is_level(a[:, None, :], b[None, :, :]).all(axis=2).astype(a.dtype)
+
+
 class _Slopes(Kernel):
     """Between rows of one level, the product of their polynomials."""
 
     degree: int = eqx.field(static=True)
 
     def gram(self, a: Left, b: Right) -> Entries:
-        return (a[:, :1] == b[:, 0]) * polynomial(a[:, 1:], self.degree) * polynomial(b[:, 1], self.degree)
+        products = polynomial(a[:, 1:], self.degree) * polynomial(b[:, 1:], self.degree).T
+        return _is_level(a[:, :1], b[:, :1].T).astype(a.dtype) * products
 
 
 @dataclasses.dataclass(frozen=True)
@@ -191,6 +221,9 @@ def _features(spec: Spec, labels: list[int], rows: np.ndarray, precise: bool) ->
         return features, features(rows)
     if spec.conditions:
         return _step_features(spec.conditions, rows)
+    if spec.score is not None:
+        link = _Link(spec.width, spec.score.weights, spec.score.levels)
+        return pivoted_cholesky(link, rows, _PRECISE_TOLERANCE, _AXIS_BUDGET)
     if spec.kind == "slopes":
         levels = design.commonest(rows[:, :1], _CLASS_BUDGET)
         points, scale = np.pad(levels, ((0, 0), (0, 1)), constant_values=2), polynomial(np.array(2), spec.degree)
@@ -203,7 +236,7 @@ def _features(spec: Spec, labels: list[int], rows: np.ndarray, precise: bool) ->
     if not numbers or spec.kind == "levels":
         levels = design.commonest(rows, _CLASS_BUDGET)
         missed = float(not design.indicators(rows, levels).entries.all())
-        features = Landmarks(Delta(), levels, np.eye(len(levels)), missed)
+        features = Landmarks(_Codes() if numbers else Delta(), levels, np.eye(len(levels)), missed)
         return features, _values(features, rows)
     kernel: Kernel = Gaussian(spec.width * np.array(spec.stretch or [1.0]))
     if labels:
