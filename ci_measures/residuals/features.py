@@ -6,9 +6,10 @@ import numpy as np
 
 from ci_measures.core.arrays import fixed_generator, matmul, sample_indices
 from ci_measures.core.scales import robust_scale, standardize
+from ci_measures.core.whitening import Whitening
 from ci_measures.features import pivoted_cholesky, weighted_sum
 from ci_measures.kernels import Gaussian, Kernel
-from ci_measures.residuals.whitening import SMALLEST_SCALE, Whitening, squashed
+from ci_measures.residuals.whitening import SMALLEST_SCALE, squashed
 from ci_measures.system import sharding
 
 LARGE_ENTRIES = 40_000_000  # of an array of features, of which a test holds about ten at once

@@ -1,11 +1,10 @@
-"""Whitening, which the tests and the constraint share."""
-
-from typing import NamedTuple, Self
+"""Bounding and whitening residual features, so that no row or direction outweighs the others."""
 
 import numpy as np
 
 from ci_measures.core import ridge
 from ci_measures.core.arrays import Array, namespace
+from ci_measures.core.whitening import Whitening
 
 SMALLEST_SCALE = 0.1  # an indicator or a residual with a smaller deviation is not magnified further
 # A direction with this share of the mean variance keeps about half its weight.
@@ -17,33 +16,6 @@ _ROWS_PER_LOCATION = 10  # with fewer, removing the locations from the shapes wo
 def squashed(values: Array, bound: float) -> Array:
     """Return the values, bounded smoothly so that no single row can carry a sum."""
     return bound * namespace(values).tanh(values / bound)
-
-
-class Whitening(NamedTuple):
-    """The principal axes of some features, the strongest first."""
-
-    axes: np.ndarray
-    variances: np.ndarray
-
-    @classmethod
-    def fit(cls, moments: np.ndarray, weakest: float, count: int | None = None, floor: float = 1e-12) -> Self:
-        """Keep at most `count` axes, whose variance is above `floor` and above `weakest` times the largest."""
-        variances, axes = np.linalg.eigh(moments)
-        kept = np.flatnonzero(variances > max(weakest * variances[-1], floor))[::-1][:count]
-        return cls(axes[:, kept], variances[kept])
-
-    @property
-    def matrix(self) -> np.ndarray:
-        """The map to uncorrelated components of variance 1."""
-        return self.axes / np.sqrt(self.variances)
-
-    def strengths(self, half: float) -> np.ndarray:
-        """Return variances that even out the strong axes and leave the weak ones weak.
-
-        The strongest gets 1, and one with the share `half` of its variance gets about a half.
-        """
-        shares = self.variances / self.variances[:1]
-        return (1 + half) * shares / (shares + half)
 
 
 def _soft_whitening(moments: np.ndarray, softness: float) -> np.ndarray:

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from ci_measures.residuals.whitening import Whitening, locations_then_shapes
+from ci_measures.core.whitening import Whitening
+from ci_measures.residuals.whitening import locations_then_shapes
 
 
 def test_the_components_are_those_of_the_singular_value_decomposition(rng):

@@ -11,11 +11,12 @@ import numpy as np
 from ci_measures.core import ridge
 from ci_measures.core.arrays import Array, matmul, namespace
 from ci_measures.core.pytree import Module
+from ci_measures.core.whitening import Whitening
 from ci_measures.features import Landmarks
 from ci_measures.kernels import Gaussian
 from ci_measures.penalties.base import FitRows
 from ci_measures.penalties.constraint.encoding import Encoding, landmarks, mean_given
-from ci_measures.residuals.whitening import Whitening, squashed
+from ci_measures.residuals.whitening import squashed
 
 _LANDMARKS = 64  # of each kernel: about twice the components that are kept of it
 _Y_WIDTH, _Y_WIDTH_POWER = 0.6, 0.75  # wider than √columns, or with many columns a feature would be a bump on one row

@@ -166,9 +166,9 @@ class Fit:
         return self.smoother.left_out(self.residuals) / (1 - self._tuning_leverage()) + self._lost_jumps()
 
     def _lost_jumps(self) -> np.ndarray | float:
-        """Return the errors of the rows that hold a step's plane in place, about one for each of its free weights.
+        """Return a step's jump as the error of the rows that are nearest to its plane, one for each free weight.
 
-        Like support vectors, they are the nearest to it, and without them it could as well pass on their other side.
+        The plane is fitted to those rows, as to support vectors. Left out, they could land on its wrong side.
         """
         lost, seen = 0.0, set()
         for term, stop in zip(self.terms, np.cumsum([term.features.rank for term in self.terms]), strict=True):

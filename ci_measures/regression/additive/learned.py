@@ -1,8 +1,8 @@
 """Learning the kernel on Y for one regression.
 
-The kernel starts as linear parts, categories and one wide Gaussian per column. Screens of the residuals then
-propose finer scales, projections, links, pairs and joint terms. The marginal likelihood weights the terms, and
-a proposal stays only if it lowers the leave-one-out (or leave-one-group-out) error.
+The kernel starts as linear parts, categories and, if the columns are few, one wide Gaussian on each. Screens of the
+residuals then propose finer scales, steps, bands, cycles, projections, links, effects by level and interactions. The
+marginal likelihood weights the terms, and a proposal stays only if it lowers the error on rows or groups left out.
 """
 
 import dataclasses
@@ -162,7 +162,7 @@ def _with_projection(fit: Fit, fixed: int) -> _Candidate:
 
 
 def _with_link(fit: Fit) -> _Candidate:
-    """Return the fit with a curve of an index. Its terms keep their weights, and so the leverage of that index."""
+    """Return the fit with a curve of an index. Its terms may not shrink, so that their leverage pays for the index."""
     if not (specs := links.curves(fit)):
         return _Candidate(fit)
     held = dataclasses.replace(fit, terms=tuple(dataclasses.replace(t, floor=t.weight) for t in fit.terms))

@@ -9,6 +9,7 @@ import scipy.fft
 import scipy.ndimage
 
 from ci_measures.core.arrays import matmul
+from ci_measures.core.whitening import Whitening
 from ci_measures.regression.additive.covariates import neighbour_score
 from ci_measures.regression.additive.fit import Fit
 from ci_measures.regression.additive.terms import Spec
@@ -47,9 +48,8 @@ def leading(residuals: np.ndarray, count: int) -> np.ndarray:
     """Return the first principal components, with unit variance."""
     if residuals.shape[1] == 1:
         return residuals
-    values, vectors = np.linalg.eigh(residuals.T @ residuals / len(residuals))
-    kept = np.flatnonzero(values > _NO_VARIANCE * values[-1])[-count:]
-    return matmul(residuals, vectors[:, kept] / np.sqrt(values[kept])) if len(kept) else residuals[:, :1]
+    whitening = Whitening.fit(residuals.T @ residuals / len(residuals), _NO_VARIANCE, count, floor=0.0)
+    return matmul(residuals, whitening.matrix) if whitening.variances.size else residuals[:, :1]
 
 
 def along_axes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
