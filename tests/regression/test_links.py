@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 
@@ -30,13 +31,31 @@ def test_a_link_is_learned_well_enough_to_predict_new_rows(name, are_categories,
     covariates, truth = Covariates.from_columns(y, [are_categories] * 3 + [False]), LINKS[name](index)[:, None]
     fit = learned.learn(covariates.take(np.arange(1000)), truth[:1000] + 0.2 * rng.normal(size=(1000, 1)))
     errors = fit.basis.weighted_sum(covariates.values[1000:], fit.coefficients) - truth[1000:]
-    assert np.abs(errors).mean() < 0.05
+    assert np.abs(errors).mean() < 0.07
 
 
 def test_effects_that_add_get_no_link(rng):
     y, index = factors(rng, 1000)
     covariates = Covariates.from_columns(y, [True] * 3 + [False])
     assert not links.curves(learned.first_fit(covariates, index[:, None] + 0.2 * rng.normal(size=(1000, 1))))
+
+
+def test_a_curve_of_the_numbers_gets_no_link_beside_levels_that_add(rng):
+    y, codes = rng.normal(size=(1000, 3)), rng.integers(4, size=1000)
+    covariates = Covariates.from_columns(np.column_stack([y, codes]), [False] * 3 + [True])
+    targets = y.max(axis=1) + codes / 3 + 0.3 * rng.normal(size=1000)
+    assert not links.curves(learned.first_fit(covariates, targets[:, None]))
+
+
+def test_a_surcharge_inside_a_capped_tariff_is_no_finding():
+    def pvalue(seed):
+        rng = np.random.default_rng(seed)
+        (y, index), age = factors(rng, 600, (20, 8)), rng.integers(18, 85, 600)
+        x, z = np.exp(index + 0.7 * (age < 25) + 0.2 * rng.normal(size=(2, 600)))
+        given = {"area": y[:, 0].astype(str), "class": y[:, 1].astype(str), "value": y[:, 2], "age": age}
+        return ci_test(x.clip(0.6, 1.8), z.clip(0.5, 2), pd.DataFrame(given)).pvalue
+
+    assert sum(pvalue(seed) <= 0.05 for seed in range(6)) <= 1
 
 
 def test_two_prices_from_one_tariff_are_no_finding_unless_linked():

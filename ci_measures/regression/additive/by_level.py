@@ -39,10 +39,10 @@ def _exact(fit: Fit, columns: _Axes) -> _Axes:
     return tuple(fit.covariates.unwarped_of.get(column, column) for column in columns)
 
 
-def _cells(fit: Fit, axes: _Axes) -> Groups:
+def cells_of(fit: Fit, axes: _Axes) -> Groups:
     """Return the groups of rows that are equal along all these axes."""
     last = fit.remember("cells", axes[-1:], lambda: Groups.from_labels(fit.coordinates[:, axes[-1]]))
-    return Groups.from_labels(last.codes + len(last.sizes) * _cells(fit, axes[:-1]).codes) if axes[1:] else last
+    return Groups.from_labels(last.codes + len(last.sizes) * cells_of(fit, axes[:-1]).codes) if axes[1:] else last
 
 
 def _score(cells: Groups, products: np.ndarray, design_effect: float) -> float:
@@ -59,14 +59,14 @@ def _score(cells: Groups, products: np.ndarray, design_effect: float) -> float:
 
 def _effects(fit: Fit, columns: _Axes) -> Iterator[_Candidate]:
     """Yield the term with an effect for each cell of these columns, unless there are too many cells."""
-    cells = _cells(fit, columns)
+    cells = cells_of(fit, columns)
     if len(cells.sizes) <= min(MOST_LEVELS, len(cells.codes) / 2):
         yield _Candidate(Spec("levels", _exact(fit, columns)), cells, np.broadcast_to(1.0, (len(cells.codes), 1)))
 
 
 def _curves(fit: Fit, labels: _Axes, number: int) -> Iterator[_Candidate]:
     """Yield the terms with a curve along the `number` for each cell of the `labels`, at each width."""
-    cells, axes = _cells(fit, labels), tuple(sorted([*labels, number]))
+    cells, axes = cells_of(fit, labels), tuple(sorted([*labels, number]))
     if len(cells.sizes) <= len(cells.codes) / _ROWS_PER_SLOPE:
         for count, width in zip(screening.PAIR_BANDS, screening.PAIR_WIDTHS, strict=False):
             yield _Candidate(Spec("smooth", axes, width), cells, screening.contrasts(fit, number)[:, :count])
@@ -142,7 +142,7 @@ def slopes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     candidates = (
         _Candidate(
             Spec("slopes", (*_exact(fit, (label,)), axis), degree=degree),
-            _cells(fit, (label,)),
+            cells_of(fit, (label,)),
             polynomial(covariates.values[:, [axis]], degree),
         )
         for label in _many_levels(fit)

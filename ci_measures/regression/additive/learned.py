@@ -165,8 +165,9 @@ def _with_link(fit: Fit) -> _Candidate:
     """Return the fit with a curve of an index. Its terms may not shrink, so that their leverage pays for the index."""
     if not (specs := links.curves(fit)):
         return _Candidate(fit)
-    held = dataclasses.replace(fit, terms=tuple(dataclasses.replace(t, floor=t.weight) for t in fit.terms))
-    return _Candidate(_better(fit, _with_terms(held, specs), _THRESHOLD_COST))
+    terms = [dataclasses.replace(term, floor=term.weight) for term in fit.terms if term.spec.kind != "link"]
+    terms += [make_term(spec, fit.covariates, fit.coordinates, fit.precise) for spec in specs]
+    return _Candidate(_better(fit, _refit(fit, terms), _THRESHOLD_COST))
 
 
 def _screened(screen: Callable[[Fit, Container[Spec]], list[Spec]], fit: Fit, tried: set[Spec]) -> _Candidate:
@@ -261,12 +262,13 @@ def learn(
             break
         before = fit
         searches = () if start else (rules.cutoffs, patterns.bands, patterns.cycles, by_level.codes)
-        link = () if start else (functools.partial(_with_link, fit),)
-        fit = _best_candidate(fit, tried, (screening.along_axes, rules.steps, *searches), *link)
-        # An interaction, a projection and a step within another can pass for each other, so they compete.
+        fit = _best_candidate(fit, tried, (screening.along_axes, rules.steps, *searches))
+        # An interaction, a projection, a link and a step within another can pass for each other, so they compete.
+        # While a tree still grows the link waits, since it would blur the tree's edges.
+        link = [] if start or rules.branches(fit) > rules.branches(before) else [functools.partial(_with_link, fit)]
         screens = [screening.in_pairs, screening.jointly, by_level.interactions, by_level.slopes]
         screens += [rules.steps] if any(term.spec.conditions for term in fit.terms) else []
-        fit = _best_candidate(fit, tried, screens, functools.partial(_with_projection, fit, fixed))
+        fit = _best_candidate(fit, tried, screens, functools.partial(_with_projection, fit, fixed), *link)
         if fit is before:
             break
         fit = _polished(fit, fixed)
@@ -315,7 +317,7 @@ def describe(fit: Fit, names: Sequence[str]) -> str:
         labels.append(named if len(large) <= _MOST_SHOWN else f"a projection of {len(large)} columns")
     parts = []
     for spec in sorted((term.spec for term in fit.terms), key=lambda spec: spec.kind not in ("constant", "linear")):
-        axes = ", ".join(labels[axis] for axis in dict.fromkeys(spec.axes))
+        axes = ", ".join(dict.fromkeys(labels[axis] for axis in spec.axes))
         if spec.kind in ("step", "ramp", "product", "cycle", "link", "levels", "slopes"):
             parts.append(f"{spec.kind}({axes})")
         elif spec.kind != "smooth":

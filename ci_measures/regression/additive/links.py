@@ -1,52 +1,83 @@
 """A screen for effects that add on another scale, as a tariff's do on a log scale and a classifier's on a logit scale.
 
-The mean is then a curve, the link, of one index: a weighted sum of the numbers and of the categories' indicators.
-Interactions would need a parameter for every cell to follow it.
+The mean is then a curve, the link, of one index, which is a sum of the fit's own terms. Interactions would need a
+parameter for every cell to follow it.
 """
 
 import numpy as np
 
 from ci_measures.core import ridge
-from ci_measures.regression.additive import projections
-from ci_measures.regression.additive.by_level import label_columns
+from ci_measures.core.arrays import joined_columns
+from ci_measures.regression.additive import by_level
 from ci_measures.regression.additive.fit import Fit
-from ci_measures.regression.additive.screening import WIDTHS, leading, steepest
-from ci_measures.regression.additive.terms import Condition, Spec, indicated, polynomial
+from ci_measures.regression.additive.screening import WIDTHS, leading
+from ci_measures.regression.additive.terms import Index, Spec, Term, polynomial
 
-_MOST_WEIGHTS = 1200  # room for a column with as many levels as can be fitted, and for a few others
-_ROWS_PER_WEIGHT = 2  # with fewer, the index would only memorise the rows
-_LEAST_GAIN = 16  # of a square or a cube of the index, in units of the noise: four standard errors
-_STEPS, _BUMPS = 6, 10  # of Gauss–Newton, and in the curve that it turns the index to suit
-_RIDGE = 1e-3  # for each row, since a category's indicators sum to 1
+_MOST_FEATURES = 1200  # room for a column with as many levels as can be fitted, and for a few others
+_ROWS_PER_FEATURE = 2  # with fewer, the index would only memorise the rows
+_LEAST_GAIN = 12  # in units of the noise, which gains as much once in a thousand times
+_STEPS, _BUMPS, _BUMP_RIDGE = 10, 14, 1e-3  # of Gauss–Newton, and in the curve that it turns the index to suit
+_LOOSENING = 10  # of the terms' weights. Shrinkage of the index would leave both sides the same error
+_WIDTHS = WIDTHS[:4]  # the narrowest follows the corner of a cap
 
 
-def _inputs(fit: Fit) -> list[tuple[int, float | None]]:
-    """Return the axes that the index weighs, and the level of each that is an indicator. Few levels come first."""
-    covariates, numbers = fit.covariates, steepest(fit, fit.covariates.numeric)
-    axes = [*(covariates.unwarped_of[number] for number in numbers), *(a for a in numbers if a in covariates.bent)]
-    inputs: list[tuple[int, float | None]] = [(axis, None) for axis in axes]
-    for label in sorted(sorted(label_columns(fit)), key=covariates.levels):
-        if len(inputs) + covariates.levels(label) <= min(_MOST_WEIGHTS, len(covariates) / _ROWS_PER_WEIGHT):
-            axis = covariates.unwarped_of.get(label, label)
-            inputs += [(axis, level) for level in np.unique(covariates.values[:, axis]).tolist()]
-    return inputs
+def _summands(fit: Fit) -> list[Term]:
+    """Return the terms that the index sums, the smallest first."""
+
+    def is_summed(spec: Spec) -> bool:
+        """Projections move, and with a surface on several numbers the index could follow anything."""
+        is_surface = spec.kind == "smooth" and len(set(spec.axes) & set(fit.covariates.numeric)) > 1
+        return spec.kind not in ("constant", "link") and max(spec.axes) < len(fit.directions) and not is_surface
+
+    terms = sorted((term for term in fit.terms if is_summed(term.spec)), key=lambda term: term.features.rank)
+    ranks = np.cumsum([term.features.rank for term in terms])
+    return terms[: np.searchsorted(ranks, min(_MOST_FEATURES, len(fit.targets) / _ROWS_PER_FEATURE), "right")]
+
+
+def _do_levels_add(fit: Fit, targets: np.ndarray) -> bool:
+    """Return whether the levels' effects are as large at every value of the fitted mean, by Tukey's test.
+
+    Numbers alone get no link. It would take only the easy part of a rough function of them, and so flatten the learning
+    curve that shows the rest.
+    """
+    fitted = targets - fit.smoother.residuals(targets)
+    fitted /= fitted.std() + 1e-12
+    levels = (by_level.cells_of(fit, (column,)) for column in by_level.label_columns(fit))
+    effects = sum((cells.sum(fitted) / cells.sizes[:, None])[cells.codes] for cells in levels)
+    products = np.hstack([effects * polynomial(fitted, degree) for degree in (1, 2)])
+    gains = (leading(fit.unit_residuals, 1).T @ products) ** 2 / fit.unabsorbed(products) / fit.design_effect
+    return bool(gains.max() < _LEAST_GAIN)
+
+
+def _turned(features: np.ndarray, weights: np.ndarray, targets: np.ndarray, noise: float) -> np.ndarray:
+    """Return the weights after a Gauss–Newton step on them and the curve. Their ridge suits a variance `noise`."""
+    index = features @ weights
+    centres, width = np.linspace(index.min(), index.max(), _BUMPS, retstep=True)
+    bumps = np.exp(-0.5 * ((index - centres) / width) ** 2)
+    inverse = ridge.inverse_root(bumps.T @ bumps, _BUMP_RIDGE)
+    root = bumps @ inverse
+    slopes = (bumps * (centres - index) / width**2) @ (inverse @ (root.T @ targets))
+    tangents, residuals = slopes * features, targets - root @ (root.T @ targets)
+    tangents -= root @ (root.T @ tangents)
+    shrinkage = residuals.var() / noise / _LOOSENING
+    step = ridge.solve(tangents.T @ tangents, shrinkage, tangents.T @ residuals - shrinkage * weights)
+    return (weights + step) * index.std() / (features @ (weights + step)).std()
 
 
 def curves(fit: Fit) -> list[Spec]:
-    """Propose curves of an index, if Tukey's test finds the residuals non-additive along the targets' linear trend."""
-    inputs = _inputs(fit) if fit.covariates.columns > 1 else []
-    if all(level is None for _, level in inputs):  # a projection follows an index of numbers alone
+    """Propose curves of an index if the levels' effects do not add, or if the fit has gained terms since its link."""
+    if fit.covariates.columns < 2 or not by_level.label_columns(fit) or not (terms := _summands(fit)):
         return []
-    axes, levels = zip(*inputs, strict=True)
-    y = indicated(fit.coordinates[:, axes], levels)
-    y, targets = y - y.mean(axis=0), leading(fit.targets - fit.targets.mean(axis=0), 1)
-    weights = projections.unit(y, ridge.solve(y.T @ y, _RIDGE * len(y), y.T @ targets))
-    powers = np.hstack([polynomial(y @ weights, degree) for degree in (2, 3)])
-    gains = (leading(fit.unit_residuals, 1).T @ powers) ** 2 / fit.unabsorbed(powers) / fit.design_effect
-    if gains.max() < _LEAST_GAIN:
+    targets = leading(fit.targets - fit.targets.mean(axis=0), 1)
+    earlier = next((term.spec.summed for term in fit.terms if term.spec.summed), None)
+    if earlier.specs >= {term.spec for term in terms} if earlier else _do_levels_add(fit, targets):
         return []
+    scales = np.repeat([term.weight**0.5 for term in terms], [term.features.rank for term in terms])
+    features = joined_columns([term.values[np.arange(len(targets))] for term in terms]) * scales
+    features -= features.mean(axis=0)
+    weights = ridge.solve(features.T @ features, 1.0, features.T @ targets)
+    noise = (targets - features @ weights).var()
     for _ in range(_STEPS):
-        index = y @ weights
-        _, weights = projections.turned(y, weights, targets, np.linspace(index.min(), index.max(), _BUMPS))
-    condition = Condition(axes, 0.0, tuple(weights[:, 0].tolist()), levels)
-    return [Spec("link", axes, width, score=condition) for width in WIDTHS[:2]]
+        weights = _turned(features, weights, targets, noise)
+    index = Index.of(terms, scales[:, None] * weights / (features @ weights).std())
+    return [Spec("link", index.axes, width, summed=index) for width in _WIDTHS]

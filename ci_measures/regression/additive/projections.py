@@ -23,7 +23,7 @@ _CHANCE_PER_COLUMN, _CHANCE_PER_BUMP = 3.0, 1.5  # the sum of squares that a sea
 _FEWEST_FOR_TREND = 3  # columns; on two, a term on the pair follows any curve
 
 
-def unit(y: np.ndarray, directions: np.ndarray) -> np.ndarray:
+def _unit(y: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """Return the directions, scaled so that the projections have unit variance."""
     return directions / ((y @ directions).std(axis=0) + 1e-12)
 
@@ -33,7 +33,7 @@ def _starts(y: np.ndarray, targets: np.ndarray) -> np.ndarray:
     rows, columns = y.shape
     whitening = ridge.inverse_root(y.T @ y / rows, _WHITENING_RIDGE)
     random = fixed_generator().normal(size=(columns, min(_FEWEST_STARTS * 2 ** (columns - 1), _MOST_STARTS)))
-    return unit(y, whitening @ np.hstack([whitening.T @ (y.T @ targets), random]))
+    return _unit(y, whitening @ np.hstack([whitening.T @ (y.T @ targets), random]))
 
 
 def _binned_scores(y: np.ndarray, starts: np.ndarray, residuals: np.ndarray) -> np.ndarray:
@@ -62,27 +62,23 @@ def _gauss_newton(y: np.ndarray, slopes: np.ndarray, residuals: np.ndarray, root
     return (vectors @ (gradient @ vectors / values)).reshape(-1, y.shape[1]).T
 
 
-def turned(y: np.ndarray, direction: np.ndarray, targets: np.ndarray, centres: np.ndarray) -> tuple[float, np.ndarray]:
-    """Return the sum of squares that bumps along the direction explain, and the direction after a Gauss–Newton step."""
-    width = centres[1] - centres[0]
-    offsets = (y @ direction - centres) / width
-    bumps = np.exp(-0.5 * np.minimum(offsets**2, _FARTHEST_SQUARED))
-    inverse = ridge.inverse_root(bumps.T @ bumps, _BUMP_RIDGE)
-    root = bumps @ inverse
-    projected = root.T @ targets
-    slopes = (-offsets * bumps / width) @ (inverse @ projected)
-    step = _gauss_newton(y, slopes[:, None, :], targets - root @ projected, root)
-    return float((projected**2).sum()), unit(y, direction + step)
-
-
 def _descend(y: np.ndarray, direction: np.ndarray, residuals: np.ndarray) -> tuple[float, np.ndarray]:
     """Fit a ridge function and its direction in turn. Returns the sum of squares explained."""
+    centres, width = np.linspace(-_BUMP_RANGE, _BUMP_RANGE, _BUMPS), 2 * _BUMP_RANGE / (_BUMPS - 1)
     best, best_direction = 0.0, direction
     for _ in range(_DESCENT_STEPS):
-        explained, next_direction = turned(y, direction, residuals, np.linspace(-_BUMP_RANGE, _BUMP_RANGE, _BUMPS))
+        offsets = (y @ direction - centres) / width
+        bumps = np.exp(-0.5 * np.minimum(offsets**2, _FARTHEST_SQUARED))
+        inverse = ridge.inverse_root(bumps.T @ bumps, _BUMP_RIDGE)
+        root = bumps @ inverse
+        projected = root.T @ residuals
+        explained = float((projected**2).sum())
         if explained < best * _LEAST_PROGRESS:
             break
-        best, best_direction, direction = explained, direction, next_direction
+        best, best_direction = explained, direction
+        slopes = (-offsets * bumps / width) @ (inverse @ projected)
+        step = _gauss_newton(y, slopes[:, None, :], residuals - root @ projected, root)
+        direction = _unit(y, direction + step)
     return best, best_direction
 
 
@@ -98,7 +94,7 @@ def trend(fit: Fit) -> np.ndarray | None:
         direction = ridge.solve(y.T @ y, _WHITENING_RIDGE * len(y), y.T @ fitted)
         if (explained := float(np.vdot(y @ direction, fitted))) > max(best, 1e-9):
             best, best_direction = explained, np.zeros((covariates.values.shape[1], 1))
-            best_direction[columns] = unit(y, direction)
+            best_direction[columns] = _unit(y, direction)
     return best_direction
 
 
@@ -142,5 +138,5 @@ def refined(fit: Fit) -> np.ndarray:
         y, cells = covariates.values[:, columns], np.ix_(columns, moved)
         step = _gauss_newton(y, slopes @ mixing, fit.unit_residuals @ mixing, fit.smoother.root)
         # Changing a direction's length would only change the term's width.
-        directions[cells] = unit(y, directions[cells] + step)
+        directions[cells] = _unit(y, directions[cells] + step)
     return directions

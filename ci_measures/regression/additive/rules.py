@@ -104,6 +104,11 @@ def _best(fit: Fit, residuals: np.ndarray, noises: dict[Spec, float], chance: fl
     return [spec for spec in sorted(scores, key=scores.__getitem__, reverse=True) if scores[spec] > bar]
 
 
+def branches(fit: Fit) -> int:
+    """Return the number of steps and slopes that lie within another step."""
+    return sum(len(term.spec.conditions) > 1 or term.spec.kind == "ramp" for term in fit.terms)
+
+
 def steps(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     """Propose the best few steps on a column or on a known score, and ramps."""
     residuals = leading(fit.unit_residuals, _OUTPUTS)

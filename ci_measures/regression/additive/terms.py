@@ -44,7 +44,7 @@ def indicated(values: Array, levels: Sequence[float | None]) -> Array:
     if all(level is None for level in levels):
         return values
     codes = np.array([levels], values.dtype)  # NaN for None
-    return namespace(values).where(np.isnan(codes), values, _is_level(values, codes).astype(values.dtype))
+    return namespace(values).where(np.isnan(codes), values, (values == codes).astype(values.dtype))
 
 
 def _weighted_sum(values: Array, weights: Sequence[float], levels: Sequence[float | None]) -> Array:
@@ -74,7 +74,7 @@ class Spec(NamedTuple):
 
     A smooth term or a cycle is a Gaussian, times a delta on categories. Levels are a delta on numbers too. Slopes are a
     polynomial of the second axis for each level of the first. A ramp is a step times its last axis. A link is a
-    Gaussian on a weighted sum.
+    Gaussian on a weighted sum of other terms.
     """
 
     kind: str
@@ -84,7 +84,7 @@ class Spec(NamedTuple):
     conditions: tuple[Condition, ...] = ()  # a step is 1 where they all hold
     frequency: float = 0.0  # of a cycle
     degree: int = 1  # of the polynomial that has slopes
-    score: Condition | None = None  # a link is a curve of its weighted sum
+    summed: "Index | None" = None  # what a link is a curve of
 
     @property
     def condition_axes(self) -> int:
@@ -118,14 +118,14 @@ class _Step(Kernel):
 
 
 class _Link(Kernel):
-    """A Gaussian on the weighted sum of a `Condition`."""
+    """A Gaussian on a weighted sum of other terms."""
 
     width: Scalar
-    weights: tuple[float, ...] = eqx.field(static=True)
-    levels: tuple[float | None, ...] = eqx.field(static=True)
+    basis: "Basis"
+    coefficients: Array
 
     def gram(self, a: Left, b: Right) -> Entries:
-        return Gaussian(self.width).gram(*(_weighted_sum(side, self.weights, self.levels) for side in (a, b)))
+        return Gaussian(self.width).gram(*(self.basis.weighted_sum(side, self.coefficients) for side in (a, b)))
 
     def diagonal(self, a: Left) -> Diagonal:
         return namespace(a).ones(len(a), a.dtype)
@@ -221,9 +221,9 @@ def _features(spec: Spec, labels: list[int], rows: np.ndarray, precise: bool) ->
         return features, features(rows)
     if spec.conditions:
         return _step_features(spec.conditions, rows)
-    if spec.score is not None:
-        link = _Link(spec.width, spec.score.weights, spec.score.levels)
-        return pivoted_cholesky(link, rows, _PRECISE_TOLERANCE, _AXIS_BUDGET)
+    if spec.summed is not None:  # precise features would magnify the index's round-off
+        link = _Link(spec.width, spec.summed.basis, spec.summed.coefficients)
+        return pivoted_cholesky(link, rows, _TOLERANCE, _AXIS_BUDGET)
     if spec.kind == "slopes":
         levels = design.commonest(rows[:, :1], _CLASS_BUDGET)
         points, scale = np.pad(levels, ((0, 0), (0, 1)), constant_values=2), polynomial(np.array(2), spec.degree)
@@ -305,3 +305,20 @@ class Basis(Module):
             _values(features, rows) @ weights if _is_sparse(features, rows) else features.weighted_sum(rows, weights)
             for features, rows, weights in parts
         )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Index:
+    """A weighted sum of the features of some terms, as a function of the coordinates along `axes`."""
+
+    specs: frozenset[Spec]
+    axes: tuple[int, ...]
+    basis: Basis
+    coefficients: np.ndarray
+
+    @classmethod
+    def of(cls, terms: Sequence[Term], coefficients: np.ndarray) -> Self:
+        axes = tuple(sorted({axis for term in terms for axis in term.spec.axes}))
+        places = tuple(tuple(map(axes.index, term.spec.axes)) for term in terms)
+        basis = Basis(np.zeros((len(axes), 0)), tuple(term.features for term in terms), places)
+        return cls(frozenset(term.spec for term in terms), axes, basis, coefficients)
