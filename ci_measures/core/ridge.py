@@ -18,6 +18,8 @@ from ci_measures.core.batching import eigh, sequential_on_cpu
 
 # Round-off in G can make its least eigenvalue about −size · eps of its diagonal, where Cholesky gives NaN.
 _ROUND_OFFS, _SMALLEST_SIZE = 2, 16
+# BLAS's triangular solve starts threads that compete with XLA's, which slows a batch of small tests by about half.
+_LARGEST_BY_PRODUCTS = 128
 
 
 def with_floor(ridge: Any, diagonal: Array) -> Array:
@@ -37,7 +39,14 @@ def inverse_of_lower(triangle: np.ndarray) -> np.ndarray:
 @sequential_on_cpu
 def _inverse_cholesky(matrix: jax.Array) -> jax.Array:
     """Return L⁻ᵀ, for matrix = L Lᵀ."""
-    return solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix), dtype=matrix.dtype), lower=True).T
+    triangle, size = jnp.linalg.cholesky(matrix), len(matrix)
+    if size > _LARGEST_BY_PRODUCTS:
+        return solve_triangular(triangle, jnp.eye(size, dtype=matrix.dtype), lower=True).T
+    # Each round doubles the size of the inverted diagonal blocks: [[A, 0], [C, D]]⁻¹ has the corner −D⁻¹ C A⁻¹.
+    inverse, apart = jnp.diag(1 / triangle.diagonal()), np.bitwise_xor.outer(np.arange(size), np.arange(size))
+    for level in range((size - 1).bit_length()):
+        inverse -= matmul(inverse, matmul(jnp.where(apart >> level == 1, triangle, 0), inverse))
+    return inverse.T
 
 
 @_inverse_cholesky.defjvp
