@@ -14,6 +14,7 @@ from ci_measures.methods.base import Progress
 from ci_measures.methods.default.sides import Condition, both_residuals
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.additive.covariates import Covariates
+from ci_measures.regression.additive.learned import Search
 from ci_measures.residuals.residualize import Residuals
 
 _CACHE_BYTES = 2**29
@@ -61,8 +62,8 @@ class RegressionCache:
     def condition(self, side: Side) -> Condition:
         return self._condition(_key(Side(side.y, side.y, side.groups)))
 
-    def _regress(self, key: _Key) -> Residuals:
-        return self.condition(key.side).residualize(key.side, key.raw)
+    def _regress(self, key: _Key, search: Search) -> Residuals:
+        return self.condition(key.side).residualize(key.side, key.raw, search)
 
 
 class CachingAuto(Auto):
@@ -73,7 +74,7 @@ class CachingAuto(Auto):
     def _residuals(
         self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]
     ) -> tuple[Residuals, Residuals, Covariates]:
-        def regress(_: Condition, side: Side, own_raw: np.ndarray | None) -> Residuals:
-            return self.cache.residuals(_key(side, own_raw))
+        def regress(_: Condition, side: Side, own_raw: np.ndarray | None, search: Search) -> Residuals:
+            return self.cache.residuals(_key(side, own_raw), search)
 
         return both_residuals(sample, progress, self.regressor, seed, raw, self.cache.condition, regress)

@@ -14,6 +14,7 @@ from ci_measures.regression.additive import learned
 from ci_measures.regression.additive.fit import Fit
 from ci_measures.residuals import checks
 from ci_measures.residuals.features import FAR, bounded_noise, calendar_waves, rounding_waves
+from ci_measures.residuals.logarithms import Logarithm
 from ci_measures.residuals.selection import Selection
 
 _WILD_NOISE = 3.0  # times a column's own robust deviation. So large an error comes from many wild values
@@ -29,10 +30,11 @@ class Noise(NamedTuple):
     means: np.ndarray  # that the fit removed from those columns, at the selected rows and on the scale of `values`
     waves: list[np.ndarray]  # the calendar features of any dates
     rounding: list[np.ndarray]  # functions of Y that the noise in rounded numbers follows
+    amounts: list[np.ndarray]  # for each column that is fitted as a logarithm, the fit on the column's own scale
     is_determined: bool  # whether every column of the side is a function of Y
 
 
-def _less_mean(values: np.ndarray, selection: Selection, search: bool) -> tuple[Fit, np.ndarray]:
+def _less_mean(values: np.ndarray, selection: Selection, search: learned.Search) -> tuple[Fit, np.ndarray]:
     selected = values[selection.rows]
     fit = learned.learn(selection.selected, selected, limit=learned.limit_by_deviation, search=search)
     if (is_wild := fit.noise > _WILD_NOISE).any():
@@ -42,6 +44,21 @@ def _less_mean(values: np.ndarray, selection: Selection, search: bool) -> tuple[
     if selection.is_whole:
         return fit, fit.smoother.studentized(fit.residuals) + values - fit.targets
     return fit, values - selection.predictions(fit)
+
+
+def _on_log_scale(
+    values: np.ndarray, fit: Fit, noise: np.ndarray, selection: Selection, search: learned.Search
+) -> tuple[Fit, np.ndarray, list[np.ndarray]]:
+    """Overwrite any `values` that fit better as logarithms. Return the fit and noise after that, and the `amounts`."""
+    left_out = fit.left_out + values[selection.rows] - fit.targets
+    found = (Logarithm.fit(column, errors, selection) for column, errors in zip(values.T, left_out.T, strict=True))
+    if not (logarithms := {index: logarithm for index, logarithm in enumerate(found) if logarithm}):
+        return fit, noise, []
+    for index, logarithm in logarithms.items():
+        values[:, index] = logarithm(values[:, index])
+    fit, noise = _less_mean(values, selection, search)
+    fitted = selection.predictions(fit).clip(values.min(axis=0), values.max(axis=0))
+    return fit, noise, [logarithm.inverse(fitted[:, [index]]) for index, logarithm in logarithms.items()]
 
 
 def _evened(noise: np.ndarray, selection: Selection) -> np.ndarray:
@@ -55,21 +72,22 @@ def _evened(noise: np.ndarray, selection: Selection) -> np.ndarray:
 
 
 def of_numbers(
-    numbers: Variable, selection: Selection, search: bool, dates: Variable | None, rest_is_determined: bool
+    numbers: Variable, selection: Selection, search: learned.Search, dates: Variable | None, rest_is_determined: bool
 ) -> Noise:
     """Return the noise in a side's `numbers`. `rest_is_determined` says whether Y fixes all its other columns."""
     if not numbers.names:
-        return Noise(None, numbers.values, numbers.values[selection.rows], [], [], rest_is_determined)
+        return Noise(None, numbers.values, numbers.values[selection.rows], [], [], [], rest_is_determined)
     values = standardize(numbers.values)
     fit, noise = _less_mean(values, selection, search)
-    is_exact = checks.is_function_of_y(fit, values[selection.rows])
     rounding = list(map(rounding_waves, values.T[:_MOST_ROUNDED], noise.T))
-    del values  # on millions of rows, each copy counts
     seconds = {} if dates is None else dict(zip(dates.names, dates.values.T, strict=True))
     waves = [calendar_waves(seconds[name], noise[:, i]) for i, name in enumerate(numbers.names) if name in seconds]
+    fit, noise, amounts = _on_log_scale(values, fit, noise, selection, search)
+    is_exact = checks.is_function_of_y(fit, values[selection.rows])
+    del values  # on millions of rows, each copy counts
     is_determined = rest_is_determined and bool(is_exact.all())
     # Beside a column with noise, one that seems a function of Y would only add the errors of its fit.
     is_noisy = ~(checks.is_round_off(noise) if is_determined else is_exact)
     means = ((fit.targets - fit.residuals) / robust_scale(noise))[:, is_noisy]
     noise = bounded_noise(_evened(noise[:, is_noisy], selection))
-    return Noise(fit, noise, means * robust_scale(noise), waves, rounding, is_determined)
+    return Noise(fit, noise, means * robust_scale(noise), waves, rounding, amounts, is_determined)

@@ -17,7 +17,7 @@ from ci_measures.core import ridge
 from ci_measures.core.arrays import LazyRows, joined_columns, matmul
 from ci_measures.core.scales import centre_and_scale, normal_scores, rescaled
 from ci_measures.core.variables import Variable
-from ci_measures.regression.additive import learned
+from ci_measures.regression.additive import learned, rules
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit
 from ci_measures.regression.base import Regression
@@ -60,6 +60,7 @@ class Residuals:
     expected: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)))  # of the first features
     feature_fit: FeatureFit | None = None  # None if the side is exactly a function of Y
     raw: np.ndarray | None = None  # the residuals of further targets, in their own units
+    has_cutoff: bool = False  # whether the regression has a step on a weighted sum
 
     @property
     def leading(self) -> list[int] | slice:
@@ -139,7 +140,7 @@ def residualize(
     covariates: Covariates,
     y_names: tuple[str, ...],
     raw: np.ndarray | None = None,
-    search: bool = True,
+    search: learned.Search = learned.Search.FULL,
     dates: Variable | None = None,
 ) -> Residuals:
     """Return one side's residuals at all rows, with the kernel chosen on a sample of them.
@@ -157,7 +158,8 @@ def residualize(
         kernel, degrees = learned.describe(first, y_names), first.smoother.degrees_of_freedom
         return Residuals(noise.values, 0, None, Regression(variable.names, kernel, n, 1.0, degrees), degenerate=True)
     features, location = _features(noise, discrete)
-    waves = np.hstack([np.zeros((n, 0)), *noise.rounding])
+    # Terms that suit a logarithm cannot follow the amount itself, which `raw` holds.
+    waves = np.hstack([np.zeros((n, 0)), *noise.rounding, *(() if raw is None else noise.amounts)])
     del noise  # on millions of rows, each copy counts
 
     fit = learned.learn(selection.selected, np.asfortranarray(features[selection.rows]), start=first, search=search)
@@ -166,8 +168,8 @@ def residualize(
     targets = joined_columns([features, further]) if further.size else features
     residuals, smoother, degrees = undersmoothing.residuals(fit, covariates, targets)
     residuals, waves, further = np.hsplit(residuals, np.cumsum([features.shape[1], waves.shape[1]]))
-    if waves.size:
-        residuals -= waves @ ridge.solve(waves.T @ waves, 1.0, waves.T @ residuals)
+    for part in (residuals, further) if waves.size else ():
+        part -= waves @ ridge.solve(waves.T @ waves, 1.0, waves.T @ part)
 
     first_features = [0, *range(location, min(location + _LEADING_SHAPES, features.shape[1]))]
     expected = np.column_stack([(features[:, i] - residuals[:, i]).astype(np.float32) for i in first_features])
@@ -185,4 +187,5 @@ def residualize(
         expected=expected,
         feature_fit=_feature_fit(fit, y_names, selection.rows, means, whitening),
         raw=None if raw is None else further * scales,
+        has_cutoff=rules.has_cutoff(fit),
     )

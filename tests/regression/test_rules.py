@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 from ci_measures import ci_test
@@ -39,7 +40,7 @@ def test_a_rule_is_learned_sharply_enough_to_predict_new_rows(name, rng):
 def test_steps_and_ramps_have_the_values_of_their_conditions(rng):
     covariates = Covariates.from_columns(table(rng, 200), IS_CATEGORY)
     y = covariates.values
-    plane, below = Condition((0, 1, 4), 0.2, (1.0, -2.0, 0.7), (None, None, 2.0)), Condition((2,), 0.5).negated()
+    plane, below = Condition((0, 1, 4), 0.2, (1.0, -2.0, 0.7), (None, None, (1.5, 2.5))), Condition((2,), 0.5).negated()
     holds = (y[:, 0] - 2 * y[:, 1] + 0.7 * (y[:, 4] == 2) > 0.2) & (y[:, 2] < 0.5)
     for spec, expected in ((step(plane, below), holds), (step(plane, below, slope=0), holds * y[:, 0])):
         np.testing.assert_array_equal(make_term(spec, covariates, y, False).values[:, 0], expected)
@@ -70,6 +71,39 @@ def test_two_decisions_on_one_sum_of_items_are_no_finding_unless_linked():
 
     assert sum(pvalue(seed, 0) <= 0.05 for seed in range(12)) <= 2  # about half, with smooth terms alone
     assert pvalue(0, 0.4) < 0.001
+
+
+def scorecard(rng, rows, regions):
+    """Return a table, and a score of unit variance that gives points for bands of its numbers and for its region."""
+    numbers, region = rng.normal(size=(3, rows)), rng.integers(regions, size=rows)
+    bands = [np.cumsum(rng.uniform(size=4))[np.digitize(number, [-0.9, 0.1, 0.8])] for number in numbers]
+    score = sum(bands) + rng.normal(0, 0.4, regions)[region]
+    given = pd.DataFrame(numbers.T, columns=["age", "income", "debt"]).assign(region=region.astype(str))
+    return given, (score - score.mean()) / score.std()
+
+
+@pytest.mark.parametrize("cutoffs, regions", [([0], 5), ([0], 20), ([-0.8, 0, 0.8], 5)])
+def test_two_outcomes_of_one_scorecard_are_no_finding_unless_linked(cutoffs, regions):
+    def pvalue(seed, link):
+        rng = np.random.default_rng(seed)
+        (given, score), (a, b) = scorecard(rng, 800, regions), 0.2 * rng.normal(size=(2, 800))
+        grade = np.digitize(score, cutoffs)
+        return ci_test(grade + a, grade + b + link * a, given).pvalue
+
+    assert sum(pvalue(seed, 0) <= 0.05 for seed in range(4)) <= 1
+    assert pvalue(0, 0.3) < 0.001
+
+
+def test_a_cutoff_on_one_side_alone_does_not_hide_a_groups_gap():
+    def gap_and_truth(seed):
+        rng = np.random.default_rng(seed)
+        y, is_member = rng.normal(size=(600, 6)), rng.random(600) < 0.5
+        score = y.sum(axis=1) / 6**0.5
+        result = ci_test(1.0 * (score + 0.3 * is_member > 0), np.where(is_member, "in", "out"), y)
+        return abs(result.gaps[0].gap), np.mean((score > -0.3) & (score <= 0))
+
+    gap, truth = np.mean([gap_and_truth(seed) for seed in range(12)], axis=0)
+    assert gap == pytest.approx(truth, rel=0.17)  # a fitted cut-off would hide a quarter
 
 
 def test_an_exact_lookup_table_leaves_no_plane_to_turn():

@@ -1,6 +1,7 @@
 """The default test's two regressions, with any help from a user's regressor."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +13,7 @@ from ci_measures.methods.default import conditions
 from ci_measures.methods.regressions import SideRegression
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.additive.covariates import Covariates
+from ci_measures.regression.additive.learned import Search
 from ci_measures.regression.smoother import principal_components
 from ci_measures.residuals.residualize import LEADING_LOCATIONS, Residuals, residualize
 from ci_measures.system import sharding
@@ -35,7 +37,7 @@ class Condition(NamedTuple):
         y = side.y.varying()
         return cls(Covariates.from_columns(y.values, y.categorical, side.groups), y.names)
 
-    def residualize(self, side: Side, raw: np.ndarray | None = None, search: bool = True) -> Residuals:
+    def residualize(self, side: Side, raw: np.ndarray | None = None, search: Search = Search.FULL) -> Residuals:
         return residualize(side.values.varying(), self.covariates, self.names, raw, search, side.dates)
 
 
@@ -64,7 +66,7 @@ def both_residuals(
     seed: int = 0,
     raw: tuple[Any, Any] = (None, None),
     condition: Callable[[Side], Condition] = Condition.from_side,
-    regress: Callable[[Condition, Side, np.ndarray | None], Residuals] = Condition.residualize,
+    regress: Callable[[Condition, Side, np.ndarray | None, Search], Residuals] = Condition.residualize,
 ) -> tuple[Residuals, Residuals, Covariates]:
     """Return the residuals of X and of Z, and the covariates of the tested rows.
 
@@ -74,22 +76,27 @@ def both_residuals(
     y = conditions.widened(sample.x.take(slice(sample.rows)))
     shared, rng, found = condition(Side(sample.y, y, units)), np.random.default_rng(seed), []
     sides = list(zip(conditions.for_regressions(sample, y), raw, strict=True))
-    jobs = [
-        (shared if not sample.has_extras(side) and side.groups is units else condition(side), side, own_raw)
-        for side, own_raw in sides
-    ]
+    jobs = []
+    for side, own_raw in sides:
+        given = shared if not sample.has_extras(side) and side.groups is units else condition(side)
+        jobs.append(functools.partial(regress, given, side, own_raw))
     # Devices must be sent their work in one order.
     rows = max(len(side.y.values) for side, _ in sides)
     in_turn = sharding.uses_devices(rows) or rows > _SIDE_BY_SIDE_ROWS or not shared.covariates.is_worth_threading
     progress("regressing X on Y")
-    for residuals in (map if in_turn else concurrently)(lambda job: regress(*job), jobs):
+    for residuals in (map if in_turn else concurrently)(lambda job: job(Search.FULL), jobs):
         found.append(residuals)
         if len(found) == 1:
             progress("regressing Z on Y")
-    for index, ((side, own_raw), residuals) in enumerate(zip(sides, found, strict=True)):
+    # A cut-off is fitted to the rows beside it, and so hides their dependence. Only two sides can share its error.
+    search = Search.FULL if all(residuals.has_cutoff for residuals in found) else Search.WITHOUT_CUTOFFS
+    for index, (side, own_raw) in enumerate(sides):
+        if found[index].has_cutoff and search is not Search.FULL:
+            found[index] = jobs[index](search)
+        residuals = found[index]
         if regressor is not None and sample.y.names and not residuals.degenerate:
             widened = _with_predictions(side, regressor, rng)
-            helped = regress(condition(widened), widened, own_raw)
+            helped = regress(condition(widened), widened, own_raw, search)
             if 1 - helped.regression.r_squared < _CLEARLY_BETTER * (1 - residuals.regression.r_squared):
                 found[index] = helped
     return found[0], found[1], shared.covariates

@@ -27,7 +27,7 @@ _LEAST_JUMP = 2.7  # deviations of the noise. A plane with a smaller jump holds 
 _ERROR_POWER = 1.5  # keeps the few rows at the edge of Y, which must be extrapolated to, from deciding
 _SLOPE_STEP = 1e-3  # a tenth of the narrowest width
 _SLOPE_ROWS = 128
-_LEAST_UNABSORBED = 0.5  # rows' worth; less is the error of the subtraction
+LEAST_UNABSORBED = 0.5  # rows' worth; less is the error of the subtraction
 _PRECISE_NOISE = 1e-4  # noise / rows, below which the features must be finer
 
 
@@ -155,7 +155,7 @@ class Fit:
     def unabsorbed(self, features: np.ndarray) -> np.ndarray:
         """Return the sum of squares of each feature that the fit cannot already follow."""
         absorbed = squared_lengths((self.smoother.root.T @ features).T)
-        return (squared_lengths(features.T) - absorbed).clip(_LEAST_UNABSORBED)
+        return (squared_lengths(features.T) - absorbed).clip(LEAST_UNABSORBED)
 
     def order_along(self, axis: int) -> np.ndarray:
         return self.remember("order", [axis], lambda: self.covariates.order_by(self.coordinates[:, axis]))
@@ -169,16 +169,17 @@ class Fit:
         """Return a step's jump as the error of the rows that are nearest to its plane, one for each free weight.
 
         The plane is fitted to those rows, as to support vectors. Left out, they could land on its wrong side.
+        Parallel planes share their weights, so only the largest of their jumps counts.
         """
         lost, seen = 0.0, set()
-        for term, stop in zip(self.terms, np.cumsum([term.features.rank for term in self.terms]), strict=True):
+        jumps = self.coefficients[np.cumsum([term.features.rank for term in self.terms]) - 1]
+        for term, jump in sorted(zip(self.terms, jumps, strict=True), key=lambda pair: -np.abs(pair[1]).sum()):
             for plane in term.spec.conditions[-1:] if term.spec.kind == "step" else ():
                 if len(plane.axes) > 1 and (weights := tuple(np.abs(plane.weights))) not in seen:
                     margins = plane.score(self.coordinates) - plane.threshold
                     is_near = np.abs(margins).argsort().argsort() < len(weights) - 1
-                    jump = self.coefficients[stop - 1]
-                    jump = np.sign(jump) * np.maximum(np.abs(jump), _LEAST_JUMP * self.noise)
-                    lost = lost + np.outer(is_near * np.sign(margins), jump)
+                    size = np.maximum(np.abs(jump), _LEAST_JUMP * self.noise)
+                    lost = lost + np.outer(is_near * np.sign(margins), np.sign(jump) * size)
                     seen.add(weights)
         return lost
 

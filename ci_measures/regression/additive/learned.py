@@ -6,6 +6,7 @@ marginal likelihood weights the terms, and a proposal stays only if it lowers th
 """
 
 import dataclasses
+import enum
 import functools
 import itertools
 from collections.abc import Callable, Container, Sequence
@@ -40,6 +41,7 @@ _LEVEL_WIDTH, _LEVEL_STRETCH = screening.WIDTHS[3], 0.15  # narrow enough to tel
 _ROWS_PER_SMOOTH, _MOST_SMOOTHS = 80, 24  # with more columns, a smooth term must be earned through a screen
 _RESERVE_AXES, _RESERVE_PAIR_COLUMNS = 32, 3  # beyond, reserve terms would use up the degrees of freedom
 _FREE_PARAMETER_COST, _THRESHOLD_COST = 3, 3  # a little above AIC's 2; a threshold or a period is the best of many
+_GAIN_OF_GRADES = 0.15  # in the log of the error. Steps along a smooth curve gain up to half as much by chance
 _MANY_OUTPUTS = 16
 _REFIT_DESIGN_EFFECT = 1.5  # a smaller change hardly moves the weights
 
@@ -50,6 +52,14 @@ _SHOWN_SHARE, _MOST_SHOWN = 0.1, 8  # of a direction's largest weight, for a col
 
 
 _Limit = Callable[[np.ndarray], np.ndarray]  # from residuals to the size beyond which they are outliers
+
+
+class Search(enum.Enum):
+    """Which terms a fit may gain beyond its first ones."""
+
+    NONE = enum.auto()
+    WITHOUT_CUTOFFS = enum.auto()
+    FULL = enum.auto()
 
 
 class _Candidate(NamedTuple):
@@ -231,37 +241,25 @@ def first_fit(covariates: Covariates, targets: np.ndarray) -> Fit:
     return Fit.solve(covariates, np.zeros((covariates.values.shape[1], 0)), _first_terms(covariates, False), targets)
 
 
-def learn(
-    covariates: Covariates,
-    targets: np.ndarray,
-    *,
-    start: Fit | None = None,
-    limit: _Limit | None = None,
-    search: bool = True,
+def _may_have_grades(fit: Fit) -> bool:
+    """Return whether the fit has a cut-off, a link or a finely curved projection, which is how grades show in it."""
+    specs = [term.spec for term in fit.terms]
+    widths = [spec.width for spec in specs if spec.kind == "smooth" and max(spec.axes) >= len(fit.directions)]
+    return rules.has_cutoff(fit) or any(spec.summed for spec in specs) or min(widths, default=1) < screening.WIDTHS[1]
+
+
+def _searched(
+    targets: np.ndarray, start: Fit | None, first: set[Spec], limit: _Limit | None, search: Search, fit: Fit
 ) -> Fit:
-    """Regress `targets` on the covariates. The terms of `start` are kept, at no less than their weights.
-
-    Without `search`, the terms that the search would start from are all that is fitted. With a `limit`, outliers
-    are drawn in.
-    """
-    if start is None:
-        directions, terms = np.zeros((covariates.values.shape[1], 0)), _first_terms(covariates, False)
-    else:
-        directions, terms = start.directions, [dataclasses.replace(t, floor=t.weight) for t in start.terms]
-    fixed, tried = directions.shape[1], {term.spec for term in terms}
-    worst_case = 1.0 if covariates.groups is None else covariates.groups.design_effect(np.ones(len(targets)))
-    fit = Fit.solve(covariates, directions, terms, targets, worst_case, earlier=start)
-    if fit.design_effect < worst_case / _REFIT_DESIGN_EFFECT:
-        fit = _refit(fit, terms)
-    if start is None:
-        fit = _with_trend(fit)
-
+    """Return the fit after rounds of proposals, none of which is among the `first` terms."""
+    fixed, tried = start.directions.shape[1] if start else 0, set(first)
     for _ in range(_ROUNDS):
         fit = _sharpened(_without_outliers(fit, targets, limit) if limit else fit)
-        if not search:
+        if search is Search.NONE:
             break
         before = fit
-        searches = () if start else (rules.cutoffs, patterns.bands, patterns.cycles, by_level.codes)
+        searches = [] if start else [patterns.bands, patterns.cycles, by_level.codes]
+        searches += [rules.cutoffs] if search is Search.FULL and not start else []
         fit = _best_candidate(fit, tried, (screening.along_axes, rules.steps, *searches))
         # An interaction, a projection, a link and a step within another can pass for each other, so they compete.
         # While a tree still grows the link waits, since it would blur the tree's edges.
@@ -273,6 +271,38 @@ def learn(
             break
         fit = _polished(fit, fixed)
     return fit
+
+
+def learn(
+    covariates: Covariates,
+    targets: np.ndarray,
+    *,
+    start: Fit | None = None,
+    limit: _Limit | None = None,
+    search: Search = Search.FULL,
+) -> Fit:
+    """Regress `targets` on the covariates. The terms of `start` are kept, at no less than their weights.
+
+    With a `limit`, outliers are drawn in.
+    """
+    if start is None:
+        directions, terms = np.zeros((covariates.values.shape[1], 0)), _first_terms(covariates, False)
+    else:
+        directions, terms = start.directions, [dataclasses.replace(t, floor=t.weight) for t in start.terms]
+    worst_case = 1.0 if covariates.groups is None else covariates.groups.design_effect(np.ones(len(targets)))
+    fit = Fit.solve(covariates, directions, terms, targets, worst_case, earlier=start)
+    if fit.design_effect < worst_case / _REFIT_DESIGN_EFFECT:
+        fit = _refit(fit, terms)
+    if start is None:
+        fit = _with_trend(fit)
+
+    searched = functools.partial(_searched, targets, start, {term.spec for term in terms}, limit, search)
+    found = searched(fit)
+    # Steps follow even a smooth curve better than the first terms do, so grades must beat the whole search.
+    if search is Search.FULL and not start and _may_have_grades(found) and (specs := rules.grades(fit)):
+        graded = _with_terms(fit, specs)
+        return searched(graded) if graded.error < found.error - _GAIN_OF_GRADES else found
+    return found
 
 
 def with_reserve(fit: Fit, finer: int) -> list[Term]:

@@ -45,7 +45,7 @@ def _do_levels_add(fit: Fit, targets: np.ndarray) -> bool:
     levels = (by_level.cells_of(fit, (column,)) for column in by_level.label_columns(fit))
     effects = sum((cells.sum(fitted) / cells.sizes[:, None])[cells.codes] for cells in levels)
     products = np.hstack([effects * polynomial(fitted, degree) for degree in (1, 2)])
-    gains = (leading(fit.unit_residuals, 1).T @ products) ** 2 / fit.unabsorbed(products) / fit.design_effect
+    gains = (fit.unit_residuals.T @ products) ** 2 / fit.unabsorbed(products) / fit.design_effect
     return bool(gains.max() < _LEAST_GAIN)
 
 

@@ -12,7 +12,7 @@ import scipy.ndimage
 
 from ci_measures.regression.additive import planes
 from ci_measures.regression.additive.by_level import FEW_LEVELS
-from ci_measures.regression.additive.fit import Fit
+from ci_measures.regression.additive.fit import LEAST_UNABSORBED, Fit
 from ci_measures.regression.additive.screening import leading, steepest
 from ci_measures.regression.additive.terms import Condition, Spec, step
 
@@ -22,6 +22,7 @@ _MOST_STEPS, _OUTPUTS = 4, 3  # proposals for one fit, and principal components 
 _MOST_GROWN, _MOST_CONDITIONS = 3, 4  # each step that is grown costs a few passes over every column
 _MOST_STARTS = 3  # of planes, each of which takes some twenty products with the fit's features to turn
 _NOISE_WINDOW = 41  # rows, which give a local variance to about a quarter
+_MOST_GRADES = 6  # cut-offs on one score
 _EDGE_ROWS = 4  # a step needs rows on both sides
 _STRETCHES, _STRETCHES_OF_A_PART = 12, 2  # of a score, in each of which one threshold is tried
 
@@ -87,7 +88,8 @@ def _on_one_score(fit: Fit, part: _Part, is_inside: np.ndarray, residuals: np.nd
             yield step(*part, slope=covariates.unwarped_of[column]), 1.0
         elif covariates.levels(column) <= FEW_LEVELS:
             for level in np.unique(covariates.values[is_inside, column]).tolist():
-                yield from ((spec, 1.0) for spec in _sides(part, Condition((column,), 0.5, levels=(level,))))
+                is_level = Condition((column,), 0.5, bins=((level - 0.5, level + 0.5),))
+                yield from ((spec, 1.0) for spec in _sides(part, is_level))
 
 
 def _best(fit: Fit, residuals: np.ndarray, noises: dict[Spec, float], chance: float = 0.0) -> list[Spec]:
@@ -98,7 +100,8 @@ def _best(fit: Fit, residuals: np.ndarray, noises: dict[Spec, float], chance: fl
     features = np.array([np.all(list(map(holds, spec.conditions)), axis=0) for spec in noises], float)
     for feature, spec in zip(features, noises, strict=True):
         feature *= fit.coordinates[:, spec.axes[-1]] if spec.kind == "ramp" else 1
-    gains = ((features @ residuals) ** 2).sum(axis=1) / fit.unabsorbed(features.T) / fit.design_effect
+    sizes = fit.unabsorbed(features.T)  # at its floor for a step that the fit already has
+    gains = ((features @ residuals) ** 2).sum(axis=1) / sizes / fit.design_effect * (sizes > LEAST_UNABSORBED)
     bar = 2 * np.log(len(residuals) * max(len(fit.covariates.numeric), 1)) + _BAR * (residuals.shape[1] + 1) + chance
     scores = dict(zip(noises, gains / list(noises.values()), strict=True))
     return [spec for spec in sorted(scores, key=scores.__getitem__, reverse=True) if scores[spec] > bar]
@@ -107,6 +110,11 @@ def _best(fit: Fit, residuals: np.ndarray, noises: dict[Spec, float], chance: fl
 def branches(fit: Fit) -> int:
     """Return the number of steps and slopes that lie within another step."""
     return sum(len(term.spec.conditions) > 1 or term.spec.kind == "ramp" for term in fit.terms)
+
+
+def has_cutoff(fit: Fit) -> bool:
+    """Return whether the fit has a step on a weighted sum."""
+    return any(len(condition.axes) > 1 for term in fit.terms for condition in term.spec.conditions)
 
 
 def steps(fit: Fit, tried: Container[Spec]) -> list[Spec]:
@@ -120,6 +128,18 @@ def cutoffs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     """Propose the best step on a new weighted sum of columns."""
     starts = [(start, part, rows) for part, rows in _part_rows(fit) for start in planes.starts(fit, rows)]
     starts = sorted(starts, key=lambda entry: -entry[0].gain)[:_MOST_STARTS]
-    found = (spec for start, part, rows in starts for spec in _sides(part, planes.annealed(fit, rows, start)))
+    found = (spec for start, part, rows in starts for spec in _sides(part, *planes.annealed(fit, rows, start)))
     noises = {spec: 1.0 for spec in found if spec not in tried}
     return _best(fit, leading(fit.unit_residuals, 1), noises, _CHANCE_PER_COLUMN * fit.covariates.columns)[:1]
+
+
+def grades(fit: Fit) -> list[Spec]:
+    """Propose several steps on one weighted sum of columns, as when a score is cut into grades.
+
+    They are sought beside the constant alone. Other terms would take the grades' rise, which shows the score best.
+    """
+    constant = [term for term in fit.terms if term.spec.kind == "constant"]
+    bare = Fit.solve(fit.covariates, fit.directions, constant, fit.targets, fit.design_effect)
+    rows = np.ones(len(fit.targets), bool)
+    start = max(planes.starts(bare, rows), key=lambda found: found.gain, default=None)
+    return list(map(step, planes.annealed(bare, rows, start, _MOST_GRADES))) if start else []

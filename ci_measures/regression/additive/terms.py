@@ -39,28 +39,31 @@ def _is_level(values: Array, levels: Array) -> Array:
     return abs(values - levels) <= _ROUND_OFF * np.finfo(values.dtype).eps * (1 + abs(levels))
 
 
-def indicated(values: Array, levels: Sequence[float | None]) -> Array:
-    """Return the columns, with each that has a level replaced by that level's indicator."""
-    if all(level is None for level in levels):
+Bin = tuple[float, float] | None  # the values between two ends, or None for a number as it is
+
+
+def indicated(values: Array, bins: Sequence[Bin]) -> Array:
+    """Return the columns, with each that has a bin replaced by that bin's indicator."""
+    if not any(bins):
         return values
-    codes = np.array([levels], values.dtype)  # NaN for None
-    return namespace(values).where(np.isnan(codes), values, (values == codes).astype(values.dtype))
+    low, high = np.array([ends or (np.nan, np.nan) for ends in bins], values.dtype).T[:, None]
+    return namespace(values).where(np.isnan(low), values, ((low < values) & (values < high)).astype(values.dtype))
 
 
-def _weighted_sum(values: Array, weights: Sequence[float], levels: Sequence[float | None]) -> Array:
-    return (indicated(values, levels) * np.array([weights], values.dtype)).sum(axis=1, keepdims=True)
+def _weighted_sum(values: Array, weights: Sequence[float], bins: Sequence[Bin]) -> Array:
+    return (indicated(values, bins) * np.array([weights], values.dtype)).sum(axis=1, keepdims=True)
 
 
 class Condition(NamedTuple):
-    """That a weighted sum is above a threshold. An axis with a level counts as that level's indicator."""
+    """That a weighted sum is above a threshold. An axis with a bin counts as that bin's indicator."""
 
     axes: tuple[int, ...]
     threshold: float
     weights: tuple[float, ...] = (1.0,)
-    levels: tuple[float | None, ...] = (None,)
+    bins: tuple[Bin, ...] = (None,)
 
     def score(self, coordinates: np.ndarray) -> np.ndarray:
-        return _weighted_sum(coordinates[:, self.axes], self.weights, self.levels)[:, 0]
+        return _weighted_sum(coordinates[:, self.axes], self.weights, self.bins)[:, 0]
 
     def holds(self, coordinates: np.ndarray) -> np.ndarray:
         return self.score(coordinates) > self.threshold
@@ -110,10 +113,10 @@ class _Step(Kernel):
 
     threshold: Scalar
     weights: tuple[float, ...] = eqx.field(static=True, default=(1.0,))
-    levels: tuple[float | None, ...] = eqx.field(static=True, default=(None,))
+    bins: tuple[Bin, ...] = eqx.field(static=True, default=(None,))
 
     def gram(self, a: Left, b: Right) -> Entries:
-        first, second = (_weighted_sum(side, self.weights, self.levels) > self.threshold for side in (a, b))
+        first, second = (_weighted_sum(side, self.weights, self.bins) > self.threshold for side in (a, b))
         return (first & second.T).astype(a.dtype)
 
 
@@ -203,7 +206,7 @@ def _step_features(conditions: Sequence[Condition], rows: np.ndarray) -> tuple[L
     margins = np.min([condition.score(rows) - condition.threshold for condition in own], axis=0)
     point = rows[[margins.argmax()]]  # so far inside that single precision leaves it there
     point[:, rest] = 1
-    kernels = [_Step(c.threshold, c.weights, c.levels).on(c.axes) for c in own]
+    kernels = [_Step(c.threshold, c.weights, c.bins).on(c.axes) for c in own]
     kernels += [Linear().on(axis) for axis in rest.tolist()]
     features = Landmarks(functools.reduce(operator.mul, kernels), point, np.ones((1, 1)), 0.0)
     return features, features(rows)
