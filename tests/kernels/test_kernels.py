@@ -2,20 +2,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from example_kernels import ALL, RADIAL
 from scipy.spatial.distance import cdist
 from scipy.special import gamma, kv
 
-from ci_measures import features
 from ci_measures import kernels as k
-
-RADIAL = [k.Gaussian(0.7), k.Laplace(0.7), k.Matern(0.7), k.Matern(0.7, nu=2.5), k.InverseMultiquadric(0.7)]
-ALL = [
-    *RADIAL,
-    k.Linear(),
-    k.Polynomial(3),
-    k.Delta(),
-    2.0 * k.Gaussian([1.0]).on(0) * k.Laplace().on([1]) + k.Linear(),
-]
 
 
 def matern(nu):
@@ -95,30 +86,3 @@ def test_default_bandwidth_survives_ties_units_and_outliers(rng):
 def test_bad_kernels_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
-
-
-@pytest.mark.parametrize("tolerance", [1e-3, 1e-6, 0])
-@pytest.mark.parametrize("kernel", ALL)
-def test_a_factor_meets_its_tolerance(kernel, tolerance, rng):
-    rows = rng.normal(size=(150, 2))
-    factor = features.factorize(kernel, rows, tolerance)(rows)
-    assert np.abs(factor @ factor.T - kernel(rows)).max() <= max(tolerance, 1e-8) * kernel(rows).max()
-
-
-def test_the_tolerance_holds_on_rows_outside_the_pool(rng):
-    rows = rng.standard_t(3, size=(40_000, 1))
-    feature_map = features.factorize(k.Gaussian(), rows)
-    assert feature_map.rank < 200
-    assert (1 - (feature_map(rows) ** 2).sum(axis=1)).max() <= 1.01e-6
-
-
-def test_a_rank_beyond_the_limit_is_refused_not_truncated(rng):
-    with pytest.raises(ValueError, match="more than 2048 features"):
-        features.factorize(k.Gaussian(), rng.normal(size=(9000, 10)))
-
-
-@pytest.mark.parametrize("kernel", RADIAL)
-def test_random_features_approach_the_kernel(kernel, rng):
-    rows = rng.normal(size=(40, 2))
-    factor = features.random_fourier(kernel, rows, 40_000, seed=0)(rows)
-    np.testing.assert_allclose(factor @ factor.T, kernel(rows), atol=0.03)

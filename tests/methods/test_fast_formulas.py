@@ -1,7 +1,5 @@
 """The shortcuts that make the default test quick, against the plain formulas."""
 
-import threading
-
 import numpy as np
 import pytest
 import threadpoolctl
@@ -12,7 +10,6 @@ from ci_measures.core.arrays import row_products
 from ci_measures.methods import nulls
 from ci_measures.regression import design
 from ci_measures.regression.smoother import Groups, Smoother
-from ci_measures.system import threads
 
 ROWS, LEVELS = 120, 9
 
@@ -80,30 +77,6 @@ def test_a_tall_gaussian_gram_loses_no_digits(bandwidth, offset, rng):
 def test_row_products_keep_leading_axes(rng):
     a, b = rng.normal(size=(4, 5, 2)), rng.normal(size=(4, 5, 3))
     np.testing.assert_allclose(row_products(a, b), np.einsum("uri,urj->urij", a, b).reshape(4, 5, 6))
-
-
-@pytest.fixture
-def three_cores():
-    with threadpoolctl.threadpool_limits(3):
-        yield
-
-
-def test_nested_tasks_keep_their_order_and_raise_their_errors(three_cores):
-    used = set()
-
-    def inner(pair):
-        used.add(threading.get_ident())
-        return pair[0] / pair[1]
-
-    def outer(first):
-        return list(threads.concurrently(inner, [(first, first + i) for i in range(40)]))
-
-    before = threadpoolctl.threadpool_info()
-    assert list(threads.concurrently(outer, range(1, 6))) == [[i / (i + j) for j in range(40)] for i in range(1, 6)]
-    assert len(used) <= 3 and threading.get_ident() not in used
-    with pytest.raises(ZeroDivisionError):
-        list(threads.concurrently(outer, [1, -20]))
-    assert threadpoolctl.threadpool_info() == before
 
 
 def test_threads_change_no_result(rng):
