@@ -94,10 +94,10 @@ def decide(result: Result, comparison: Comparison, margin: float, is_linear: boo
         return verdict("beyond", effect_text)
     if small:
         return verdict("inconclusive", _too_small(small), _rows_needed(result.rows, measures, small, margin))
+    if not is_tested and not comparison.is_stratified:
+        return verdict("inconclusive", "Y fits X or Z exactly, so these rows cannot show a dependence")
     if comparison.obstacle:
         return verdict("inconclusive", comparison.obstacle)
-    if not is_tested and not comparison.is_stratified:
-        return verdict("inconclusive", "X or Z does not vary given Y, so these rows cannot show a dependence")
     if has_effect and is_linear:
         return verdict("inconclusive", "this test's effect size measures linear dependence alone; use the default test")
     widest = max(measures, key=lambda measure: measure.most)

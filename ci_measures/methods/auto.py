@@ -16,7 +16,7 @@ from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
 from ci_measures.methods.default import blocks, gaps, shared_error, statistic
 from ci_measures.methods.default.sides import both_residuals, leading_pairs
 from ci_measures.methods.default.weights import all_weights
-from ci_measures.methods.report import RawResiduals, Report, degenerate, untested
+from ci_measures.methods.report import RawResiduals, Report, degenerate, separated, untested
 from ci_measures.methods.sample import Sample, as_matrices
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.kernel_ridge import from_options
@@ -87,7 +87,8 @@ class Auto(BuiltIn):
         if tested is None and len(covariates.numeric) >= rows:
             return untested(f"Degenerate: {covariates.columns:,} conditioning columns can fit any {rows:,} rows", rows)
         if tested is None:
-            return degenerate((x if x.degenerate else z).regression.target, sample.rows)
+            side = x if x.degenerate else z
+            return (separated if side.cutoffs.size else degenerate)(side.regression.target, sample.rows)
         found, bias = tested
         degrees = min((side.regression.degrees_of_freedom or 0.0) * rows / side.regression.rows for side in (x, z))
         features = x.for_effect(), z.for_effect()

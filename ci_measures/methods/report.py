@@ -55,10 +55,18 @@ class Report(NamedTuple):
     leading_residuals: Sequence[tuple[np.ndarray, np.ndarray]] = ()  # of X and Z: their locations, then their shapes
 
 
-def untested(reason: str, rows: int) -> Report:
-    effect, note = Effect(0.0, (0.0, 0.0), np.zeros(rows)), f"{reason}, so there is nothing to test."
+def untested(reason: str, rows: int, largest_effect: float = 0.0) -> Report:
+    effect, note = Effect(0.0, (0.0, largest_effect), np.zeros(rows)), f"{reason}, so there is nothing to test."
     return Report(0.0, 1.0, NO_NULL, np.zeros(0), 0, Kernels("none", "none", None), effect, notes=(note,))
 
 
 def degenerate(names: tuple[str, ...], rows: int) -> Report:
     return untested(f"Degenerate: {', '.join(names)} is a function of the conditioning columns", rows)
+
+
+def separated(names: tuple[str, ...], rows: int) -> Report:
+    """Return the report for a side that a cut-off fits exactly, which it can also do by memorising a few rows."""
+    cause = f"a cut-off on a score of the conditioning columns fits every row of {', '.join(names)}"
+    advice = "That may hide dependence beside the cut-off: give the real score as `given` if you have it"
+    report = untested(f"Degenerate: {cause}", rows, largest_effect=1.0)
+    return report._replace(notes=(f"{report.notes[0]} {advice}.",))

@@ -55,12 +55,12 @@ class Residuals:
     smoother: Smoother | None  # None where there are so many rows that no row has leverage
     regression: Regression
     degenerate: bool
+    cutoffs: np.ndarray  # for each of the regression's steps on a weighted sum, whether each row is above it
     approximations: tuple[str, ...] = ()
     events: np.ndarray | None = None  # for one discrete column, the rows without its commonest value
     expected: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)))  # of the first features
     feature_fit: FeatureFit | None = None  # None if the side is exactly a function of Y
     raw: np.ndarray | None = None  # the residuals of further targets, in their own units
-    has_cutoff: bool = False  # whether the regression has a step on a weighted sum
 
     @property
     def leading(self) -> list[int] | slice:
@@ -112,6 +112,11 @@ def _events(column: np.ndarray) -> np.ndarray:
     return np.flatnonzero(column != values[counts.argmax()])
 
 
+def _cutoffs(fit: Fit, covariates: Covariates) -> np.ndarray:
+    above = [plane.holds(covariates.values) for plane in rules.planes_of(fit)]
+    return np.array(above, bool).reshape(-1, len(covariates)).T
+
+
 def _approximations(variable: Variable, selection: Selection, has_leverage: bool) -> Iterator[str]:
     if not selection.is_whole:
         chosen, n = len(selection.rows), len(selection.covariates)
@@ -156,7 +161,8 @@ def residualize(
     first, means, is_determined, continuous = noise.fit, noise.means, noise.is_determined, noise.values.shape[1]
     if first is not None and not continuous and not discrete.names:
         kernel, degrees = learned.describe(first, y_names), first.smoother.degrees_of_freedom
-        return Residuals(noise.values, 0, None, Regression(variable.names, kernel, n, 1.0, degrees), degenerate=True)
+        regression = Regression(variable.names, kernel, n, 1.0, degrees)
+        return Residuals(noise.values, 0, None, regression, degenerate=True, cutoffs=_cutoffs(first, covariates))
     features, location = _features(noise, discrete)
     # Terms that suit a logarithm cannot follow the amount itself, which `raw` holds.
     waves = np.hstack([np.zeros((n, 0)), *noise.rounding, *(() if raw is None else noise.amounts)])
@@ -187,5 +193,5 @@ def residualize(
         expected=expected,
         feature_fit=_feature_fit(fit, y_names, selection.rows, means, whitening),
         raw=None if raw is None else further * scales,
-        has_cutoff=rules.has_cutoff(fit),
+        cutoffs=_cutoffs(fit, covariates),
     )

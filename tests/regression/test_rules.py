@@ -106,6 +106,23 @@ def test_a_cutoff_on_one_side_alone_does_not_hide_a_groups_gap():
     assert gap == pytest.approx(truth, rel=0.17)  # a fitted cut-off would hide a quarter
 
 
+def test_a_group_that_follows_the_score_does_not_let_a_cutoff_memorise_a_biased_rule():
+    def pvalue(seed):
+        rng = np.random.default_rng(seed)
+        is_member = rng.random(600) < 0.3
+        y = rng.normal(size=(600, 3)) - 0.6 * is_member[:, None]
+        return ci_test(y.sum(axis=1) - 0.4 * is_member > 0, np.where(is_member, "in", "out"), y).pvalue
+
+    assert max(map(pvalue, range(8))) < 0.1
+
+
+def test_decisions_that_a_cutoff_separates_are_not_called_independent(rng):
+    y = rng.normal(size=(300, 4))
+    result = ci_test(y.sum(axis=1) > 0, y.sum(axis=1) > 0, y)
+    assert (result.pvalue, result.effect_interval, result.verdict) == (1, (0, 1), "inconclusive")
+    assert "may hide dependence" in result.warnings[0] and "fits X or Z exactly" in result.reason
+
+
 def test_an_exact_lookup_table_leaves_no_plane_to_turn():
     rng = np.random.default_rng(0)
     first, second, income = rng.integers(12, size=1500), rng.integers(10, size=1500), rng.lognormal(10, 0.5, 1500)

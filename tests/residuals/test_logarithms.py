@@ -43,6 +43,13 @@ def test_two_products_of_the_same_columns_are_a_finding_only_if_linked():
     assert max(pvalue(seed, 0.25) for seed in range(2)) < 0.01
 
 
+def test_a_gaps_interval_reaches_further_on_the_side_of_a_long_tail(rng):
+    y, is_member = rng.normal(size=300), np.arange(300) < 45
+    gaps = ci_test(rng.lognormal(0, 1.5, 300) * (1 + 2 * is_member), np.where(is_member, "in", "out"), y).gaps
+    (gap,) = (gap for gap in gaps if gap.group == "in")
+    assert gap.interval[1] - gap.gap > 1.1 * (gap.gap - gap.interval[0]) > 0
+
+
 def test_a_gap_in_an_amount_stays_in_its_units_and_stays_precise(rng):
     y, is_member = rng.normal(size=(1000, 3)), rng.random(1000) < 0.5
     base = 40_000 * np.exp(y.sum(axis=1) / 3)

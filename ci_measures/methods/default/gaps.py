@@ -78,8 +78,12 @@ def measure(
         errors, shares = noise - shifts[:, group, None] * gap, by_unit(weight**2)[:, 0]
         # A small group's own scatter can be small by chance, so the scatter of all rows is a floor.
         rows_worth = shares.sum() ** 2 / (shares @ shares)
-        own = (by_unit(weight * errors) ** 2).sum(axis=0) * rows_worth / max(rows_worth - 1, 1)
+        terms = by_unit(weight * errors)
+        own = (terms**2).sum(axis=0) * rows_worth / max(rows_worth - 1, 1)
         variance = inflation * np.maximum(own, shares.sum() * (errors**2).mean(axis=0))
         quantile = scipy.special.stdtrit(max(rows_worth - 1, 2), 1 - (1 - _COVERAGE) / (2 * intervals))
-        found[:, group] = (gap + np.outer([0, -1, 1], quantile * np.sqrt(variance))) * sizes
+        # A sample that misses a long tail understates both the gap and its variance (Johnson, 1978).
+        skew = (2 * quantile**2 + 1) / 6 * (terms**2 * terms).sum(axis=0) / (variance**1.5 + 1e-300)
+        reach = np.stack([np.zeros_like(skew), skew.clip(max=0) - quantile, skew.clip(min=0) + quantile])
+        found[:, group] = (gap + reach * np.sqrt(variance)) * sizes
     return found

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +24,9 @@ _LARGEST_TARGET = 20  # robust deviations; least squares cannot recover from a w
 _OFFERED_PREDICTIONS = 4  # principal components; each is one more column for the learner to search
 # Of the leave-out error without them. Rough predictions can displace the learner's finer terms, and leave a bias.
 _CLEARLY_BETTER = 0.9
+_SAME_CUTOFF = (
+    0.7  # a correlation of two steps. Fits of one cut-off reach it even where a fifth of the labels are wrong
+)
 
 
 class Condition(NamedTuple):
@@ -59,6 +62,16 @@ def _with_predictions(side: Side, regressor: Any, rng: np.random.Generator) -> S
     return with_predictions_in_y(side, predictions, type(regressor).__name__)
 
 
+def _share_a_cutoff(found: Sequence[Residuals], rows: int) -> bool:
+    """Return whether the two sides have cut-offs that divide the tested rows alike.
+
+    A cut-off is fitted to the rows beside it, and so hides their dependence. That price is worth paying only where both
+    sides jump, since smooth fits would share their error there.
+    """
+    x, z = (side.cutoffs[:rows] - side.cutoffs[:rows].mean(axis=0) for side in found)
+    return bool((np.abs(x.T @ z) > _SAME_CUTOFF * np.outer(*(np.linalg.norm(v, axis=0) for v in (x, z)))).any())
+
+
 def both_residuals(
     sample: Sample,
     progress: Callable[[str], object] = str,
@@ -88,10 +101,9 @@ def both_residuals(
         found.append(residuals)
         if len(found) == 1:
             progress("regressing Z on Y")
-    # A cut-off is fitted to the rows beside it, and so hides their dependence. Only two sides can share its error.
-    search = Search.FULL if all(residuals.has_cutoff for residuals in found) else Search.WITHOUT_CUTOFFS
+    search = Search.FULL if _share_a_cutoff(found, sample.rows) else Search.WITHOUT_CUTOFFS
     for index, (side, own_raw) in enumerate(sides):
-        if found[index].has_cutoff and search is not Search.FULL:
+        if found[index].cutoffs.size and search is not Search.FULL:
             found[index] = jobs[index](search)
         residuals = found[index]
         if regressor is not None and sample.y.names and not residuals.degenerate:

@@ -245,7 +245,9 @@ def _may_have_grades(fit: Fit) -> bool:
     """Return whether the fit has a cut-off, a link or a finely curved projection, which is how grades show in it."""
     specs = [term.spec for term in fit.terms]
     widths = [spec.width for spec in specs if spec.kind == "smooth" and max(spec.axes) >= len(fit.directions)]
-    return rules.has_cutoff(fit) or any(spec.summed for spec in specs) or min(widths, default=1) < screening.WIDTHS[1]
+    return (
+        any([*rules.planes_of(fit), *(spec.summed for spec in specs)]) or min(widths, default=1) < screening.WIDTHS[1]
+    )
 
 
 def _searched(

@@ -44,8 +44,7 @@ def _scores(fit: Fit) -> Iterator[tuple[Condition, np.ndarray]]:
     """Yield each number, and each weighted sum that a step already has, with the rows in its order."""
     for axis in steepest(fit, fit.covariates.numeric):
         yield Condition((axis,), 0.0), fit.order_along(axis)
-    sums = (c._replace(threshold=0.0) for term in fit.terms for c in term.spec.conditions if len(c.axes) > 1)
-    for condition in dict.fromkeys(sums):
+    for condition in dict.fromkeys(plane._replace(threshold=0.0) for plane in planes_of(fit)):
         yield condition, fit.covariates.order_by(condition.score(fit.coordinates))
 
 
@@ -112,9 +111,9 @@ def branches(fit: Fit) -> int:
     return sum(len(term.spec.conditions) > 1 or term.spec.kind == "ramp" for term in fit.terms)
 
 
-def has_cutoff(fit: Fit) -> bool:
-    """Return whether the fit has a step on a weighted sum."""
-    return any(len(condition.axes) > 1 for term in fit.terms for condition in term.spec.conditions)
+def planes_of(fit: Fit) -> list[Condition]:
+    """Return the fit's conditions on weighted sums, each once."""
+    return list(dict.fromkeys(c for term in fit.terms for c in term.spec.conditions if len(c.axes) > 1))
 
 
 def steps(fit: Fit, tried: Container[Spec]) -> list[Spec]:
