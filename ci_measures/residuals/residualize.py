@@ -17,6 +17,7 @@ from ci_measures.core import ridge
 from ci_measures.core.arrays import LazyRows, joined_columns, matmul
 from ci_measures.core.scales import centre_and_scale, normal_scores, rescaled
 from ci_measures.core.variables import Variable
+from ci_measures.features import row_blocks
 from ci_measures.regression.additive import learned, rules
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit
@@ -113,8 +114,12 @@ def _events(column: np.ndarray) -> np.ndarray:
 
 
 def _cutoffs(fit: Fit, covariates: Covariates) -> np.ndarray:
-    above = [plane.holds(covariates.values) for plane in rules.planes_of(fit)]
-    return np.array(above, bool).reshape(-1, len(covariates)).T
+    planes = rules.planes_of(fit)
+    above = np.empty((len(covariates), len(planes)), bool)
+    for column, plane in zip(above.T, planes, strict=True):
+        for rows in row_blocks(len(covariates), len(plane.axes)):
+            column[rows] = plane.holds(covariates.values[rows])
+    return above
 
 
 def _approximations(variable: Variable, selection: Selection, has_leverage: bool) -> Iterator[str]:

@@ -54,11 +54,28 @@ def test_the_unabsorbed_sum_of_squares_is_that_of_the_hat_matrix(rng):
 
 
 def test_a_fitted_rule_can_be_saved_and_jitted(rng, tmp_path):
-    y = rng.normal(size=(500, 4))
-    truth = RULES["score_and_a_limit"](y.T)[:, None]
-    storage.save(Additive().fit(y, truth + 0.1 * rng.normal(size=truth.shape)), tmp_path / "mean.npz")
+    y = table(rng, 500)
+    truth = RULES["tree"](y.T)[:, None]
+    storage.save(
+        Additive().fit(y, truth + 0.1 * rng.normal(size=truth.shape), labels=IS_CATEGORY), tmp_path / "mean.npz"
+    )
     predictions = jax.jit(lambda mean, rows: mean(rows))(storage.load(tmp_path / "mean.npz"), y)
     assert (np.abs(np.asarray(predictions) - truth) > 0.1).mean() < 0.02
+
+
+def test_a_cutoff_has_the_same_values_under_jit(rng):
+    covariates = Covariates.from_columns(table(rng, 200), IS_CATEGORY)
+    plane = Condition((0, 1, 1, 4), 0.2, (1.0, -2.0, 1.0, 0.7), (None, None, (0.3, np.inf), (1.5, np.inf)))
+    term = make_term(step(plane), covariates, covariates.values, False)
+    rows = covariates.values[:, plane.axes].astype(np.float32)
+    np.testing.assert_array_equal(jax.jit(lambda features, rows: features(rows))(term.features, rows), term.values)
+
+
+def test_the_regressor_does_not_memorise_noisy_labels(rng):
+    y = rng.normal(size=(3000, 4))
+    chance = 1 / (1 + np.exp(-2 * y.sum(axis=1, keepdims=True)))
+    mean = Additive().fit(y[:600], 1.0 * (rng.random((600, 1)) < chance[:600]))
+    assert ((mean(y[600:]) - chance[600:]) ** 2).mean() < 0.015
 
 
 def test_two_decisions_on_one_sum_of_items_are_no_finding_unless_linked():

@@ -24,9 +24,7 @@ _LARGEST_TARGET = 20  # robust deviations; least squares cannot recover from a w
 _OFFERED_PREDICTIONS = 4  # principal components; each is one more column for the learner to search
 # Of the leave-out error without them. Rough predictions can displace the learner's finer terms, and leave a bias.
 _CLEARLY_BETTER = 0.9
-_SAME_CUTOFF = (
-    0.7  # a correlation of two steps. Fits of one cut-off reach it even where a fifth of the labels are wrong
-)
+_SAME_CUTOFF = 0.7  # a correlation of two steps, which fits of one cut-off seldom miss even on noisy labels
 
 
 class Condition(NamedTuple):
