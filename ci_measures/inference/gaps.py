@@ -71,6 +71,7 @@ def named(gaps: np.ndarray | None, query: Query) -> tuple[Gap, ...]:
         for target, (gap, low, high) in zip(targets, row, strict=True):
             if target is not None and group[2]:
                 values = (None, None) if np.isnan(high - low) else (gap, (low, high))
-                certainty = -1.0 if values[0] is None else round(abs(low + high) / (high - low + 1e-300), 6)
+                # The gaps of two groups mirror each other only to about six digits. Rounded, the smaller comes first.
+                certainty = -1.0 if values[0] is None else round(abs(low + high) / (high - low + 1e-300), 2)
                 found.append(((-certainty, group[2], group[:2]), Gap(*group, target, *values)))
     return tuple(gap for _, gap in sorted(found, key=lambda item: item[0]))
