@@ -7,7 +7,7 @@ from conftest import ROOT
 
 PACKAGE, PAGE = ROOT / "ci_measures", (ROOT / "docs/development.md").read_text()
 LAYERS = re.findall(r"^\| `(\w+)(?:/|\.py)` \|", PAGE, re.MULTILINE)
-EXCEPTIONS = {("training/__init__.py", "runs")}
+EXCEPTIONS = {("training/__init__.py", "runs"), ("penalties/storage.py", "records")}
 
 
 def imported_layers(path):

@@ -15,12 +15,12 @@ from ci_measures.methods import effect, row_order, running
 from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
 from ci_measures.methods.default import blocks, gaps, shared_error, statistic
 from ci_measures.methods.default.sides import both_residuals, leading_pairs
-from ci_measures.methods.default.weights import all_weights
 from ci_measures.methods.report import RawResiduals, Report, degenerate, separated, untested
 from ci_measures.methods.sample import Sample, as_matrices
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.kernel_ridge import from_options
 from ci_measures.residuals.residualize import Residuals
+from ci_measures.residuals.weights import all_weights
 
 
 class Auto(BuiltIn):

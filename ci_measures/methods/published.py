@@ -24,7 +24,6 @@ from ci_measures.methods import diagnostics, effect, row_order, split_rule
 from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
 from ci_measures.methods.default.conditions import is_given_time
 from ci_measures.methods.default.sides import Condition
-from ci_measures.methods.default.weights import y_weights
 from ci_measures.methods.regressions import SideFit, SideRegression
 from ci_measures.methods.report import Kernels, Report, degenerate, untested
 from ci_measures.methods.rng import KeyGenerator, Rng
@@ -35,6 +34,7 @@ from ci_measures.regression import kernel_ridge
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import subset
 from ci_measures.residuals.checks import is_step_function
+from ci_measures.residuals.weights import y_weights
 
 _CLIP = 20  # in robust standard deviations, since one outlier can ruin least squares
 _NEIGHBOUR_ROWS = 256  # that a direct call checks: enough for a mean cosine, and cheap compared with the test

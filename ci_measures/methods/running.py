@@ -7,9 +7,9 @@ import numpy as np
 from ci_measures.methods import effect, row_order
 from ci_measures.methods.base import BuiltIn, Method, Outcome, Progress
 from ci_measures.methods.default.sides import both_residuals, leading_pairs
-from ci_measures.methods.default.weights import y_weights
 from ci_measures.methods.report import Kernels, Report, untested
 from ci_measures.methods.sample import Sample
+from ci_measures.residuals.weights import y_weights
 from ci_measures.system.threads import blas_threads
 
 

@@ -3,7 +3,7 @@
 import abc
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,21 +11,18 @@ import numpy as np
 from jaxtyping import Float
 
 from ci_measures.core import checks, integers
-from ci_measures.core.arrays import Array, Scalar, as_rows, is_traced, safe_sqrt, to_device, to_host
+from ci_measures.core.arrays import Array, Scalar, as_rows, is_traced, safe_sqrt
 from ci_measures.core.pytree import Module
 from ci_measures.estimators import BatchSmoother, Gram, kernel_gram
 from ci_measures.features import TOLERANCE, Landmarks, feature_map
 from ci_measures.kernels import Gaussian, Kernel, validity
 from ci_measures.kernels.base import as_float
-from ci_measures.kernels.defaults import default_kernel, widened
 from ci_measures.penalties import storage
 from ci_measures.penalties.held_fixed import held_fixed
 from ci_measures.penalties.padding import EVERY_ROW, MIN_BATCH_ROWS, RealRows
-from ci_measures.regression.base import ConditionalMean
-from ci_measures.regression.foreign import fit_any
+from ci_measures.regression.fit_rows import FitRows
 
 Labels: TypeAlias = Sequence[bool] | bool | None
-_Tree = TypeVar("_Tree")
 
 LIGHT_RIDGE = 0.01  # rows · ridge. It is small, so that the regression removes nearly all of the mean given Y
 _DENSE_BATCH = 512  # up to this many rows, a dense solve is as quick as a low-rank one
@@ -60,29 +57,6 @@ class Penalty(storage.Storable):
           mask: False for rows of padding, which may hold anything. With under four real rows the penalty is 0.
             A subclass of your own need not take it.
         """
-
-
-class FitRows(NamedTuple):
-    """Checked rows of Z or Y to fit on. They are NumPy arrays in float64, or JAX arrays if the fit may be traced."""
-
-    values: Array
-    categorical: list[bool]
-
-    def default_kernel(self, width: float = 1.0) -> Kernel:
-        return widened(default_kernel(self.values, self.categorical), width)
-
-    def with_same_arrays(self, tree: _Tree) -> _Tree:
-        """Return `tree` with NumPy arrays if these rows are NumPy's, and with JAX arrays otherwise."""
-        if isinstance(self.values, jax.Array):
-            return to_device(tree)
-        if is_traced(tree):
-            raise ValueError("a kernel or the ridge is traced: give a static rank=, or fit outside jit, grad and vmap")
-        return to_host(tree)
-
-    def regress(self, regressor: Any, targets: Any) -> Any:
-        """Return the fitted E[targets | these rows]. It is padded, so that runs on other rows share a compilation."""
-        mean = fit_any(self.with_same_arrays(regressor), self.values, targets, self.categorical)
-        return mean.padded() if isinstance(mean, ConditionalMean) else mean
 
 
 def _guess_labels(name: str, matrix: np.ndarray) -> list[bool]:

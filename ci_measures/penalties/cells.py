@@ -11,7 +11,8 @@ from scipy.cluster.vq import kmeans2
 from ci_measures.core import checks
 from ci_measures.core.arrays import Array, as_rows, namespace, sample_indices
 from ci_measures.core.pytree import Module
-from ci_measures.penalties.base import FitRows, Labels, checked_pair
+from ci_measures.penalties.base import Labels, checked_pair
+from ci_measures.regression.fit_rows import FitRows
 
 _RANKS = 256  # a continuous column is replaced by its position among this many quantiles
 _FEW_VALUES = 10  # a column with at most this many values holds codes or grades, so each value is a class

@@ -14,7 +14,8 @@ from scipy.spatial import KDTree
 
 from ci_measures.core import checks, ridge
 from ci_measures.core.arrays import sample_indices
-from ci_measures.penalties.base import FitRows, Labels, checked_rows
+from ci_measures.penalties.base import Labels, checked_rows
+from ci_measures.regression.fit_rows import FitRows
 
 _FEWEST_KNOWN = 10
 _FITTED_ROWS = 1500  # the regression decomposes their Gram matrix. Any other labelled row can still be a donor

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -16,14 +16,19 @@ import numpy as np
 
 from ci_measures.core.arrays import is_key
 from ci_measures.core.pytree import Module
-from ci_measures.regression.base import ConditionalMean
 from ci_measures.system.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 RECORDS: dict[str, Any] = {}  # the library's named tuples that may be saved, by name
-# The library's fields that an earlier release saved under another name. `records/migrations.py` is above this layer.
-RENAMED_FIELDS = {"unrest": "squared_violation_mean", "patience": "averaging_rate"}
+_Build = Callable[[str, dict[str, Any]], Any]  # from the name of one of the library's classes, and its fields
+
+
+def migrations() -> Any:
+    """Return the module of migrations. It lies above this layer and loads pandas, so only earlier files import it."""
+    from ci_measures.records import migrations
+
+    return migrations
 
 
 class Unsavable(ValueError):
@@ -92,14 +97,10 @@ def _encode(node: Any, arrays: dict[str, Any]) -> Any:
     return record if _origin(cls) is None else {**record, "origin": _origin(cls)}
 
 
-def _instance(name: str, origin: str | None, fields: dict[str, Any]) -> Any:
+def instance(name: str, fields: dict[str, Any], origin: str | None = None) -> Any:
     """Return an object of the named class. A field that the file lacks keeps its default."""
-    if origin is None:
-        fields = {RENAMED_FIELDS.get(key, key): value for key, value in fields.items()}
-        if name == "MeanGiven":  # an earlier release's class, which was merged into `ConditionalMean`
-            return ConditionalMean(**vars(fields["rest"]) | {"intercept": fields["intercept"]})
-        if name in RECORDS:
-            return RECORDS[name](**fields)
+    if origin is None and name in RECORDS:
+        return RECORDS[name](**fields)
     # This skips `__init__`, as JAX does when it rebuilds a pytree, since its arguments need not be the fields.
     module: Any = object.__new__(_find(name, origin, fields))
     vars(module).update(
@@ -108,10 +109,10 @@ def _instance(name: str, origin: str | None, fields: dict[str, Any]) -> Any:
     return module
 
 
-def _decode(node: Any, arrays: Any) -> Any:
+def _decode(node: Any, arrays: Any, build: _Build) -> Any:
     """Return the tree that `_encode` turned into these JSON values and arrays."""
     if isinstance(node, list):
-        return tuple(_decode(item, arrays) for item in node)
+        return tuple(_decode(item, arrays, build) for item in node)
     if not isinstance(node, dict):
         return node
     if "array" in node:
@@ -120,11 +121,11 @@ def _decode(node: Any, arrays: Any) -> Any:
     if "key" in node:
         return jax.random.wrap_key_data(arrays[node["key"]], impl=node["generator"])
     if "list" in node:
-        return list(_decode(node["list"], arrays))
+        return list(_decode(node["list"], arrays, build))
     if "dict" in node:
-        return {key: _decode(value, arrays) for key, value in node["dict"].items()}
-    fields = {key: _decode(value, arrays) for key, value in node["fields"].items()}
-    return _instance(node["class"], node.get("origin"), fields)
+        return {key: _decode(value, arrays, build) for key, value in node["dict"].items()}
+    fields = {key: _decode(value, arrays, build) for key, value in node["fields"].items()}
+    return instance(node["class"], fields, node["origin"]) if "origin" in node else build(node["class"], fields)
 
 
 def write(tree: Any, file: BinaryIO) -> None:
@@ -137,13 +138,13 @@ def read(file: BinaryIO, name: object) -> Any:
     try:
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             header = json.loads(str(arrays["header"]))
-            if header["format_version"] <= FORMAT_VERSION:
-                return _decode(header["tree"], arrays)
+            if (version := header["format_version"]) <= FORMAT_VERSION:
+                return _decode(header["tree"], arrays, instance if version == FORMAT_VERSION else migrations().instance)
     except _NotDefined as error:
         raise ValueError(f"{name} holds a {error}: import or define that class before loading") from None
     except (AttributeError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise ValueError(f"{name} is not a saved penalty or constraint, or is damaged ({error})") from error
-    raise ValueError(f"{name} has format version {header['format_version']}: upgrade ci-measures to open it")
+    raise ValueError(f"{name} has format version {version}: upgrade ci-measures to open it")
 
 
 def save(tree: Any, path: str | os.PathLike[str]) -> None:

@@ -1,7 +1,4 @@
-"""Migrates what earlier releases stored. The fields that a config.json lacks show which release wrote it.
-
-Only the renamed fields and classes of a saved penalty or constraint are elsewhere, in `penalties/storage.py`.
-"""
+"""Migrates what earlier releases stored. The fields that a config.json lacks show which release wrote it."""
 
 import contextlib
 import inspect
@@ -11,17 +8,24 @@ from pathlib import Path
 from typing import Any
 
 import chardet
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
+from ci_measures.core.warp import Warp
 from ci_measures.data import revisions, schema
 from ci_measures.data.tables import columns, layout, notation, rows, text_types
 from ci_measures.data.tasks import copies, examples
-from ci_measures.penalties import CirceConstraint
+from ci_measures.penalties import CirceConstraint, storage
+from ci_measures.penalties.constraint.step import ConstraintState
 from ci_measures.system import overrides
 from ci_measures.system.files import read_json
 
+_RENAMED_FIELDS = {"unrest": "squared_violation_mean", "patience": "averaging_rate"}
+# Powers of two, which round nothing. Divided by these, no value reaches a limit that `Warp` has and asinh had not.
+_BEFORE_ASINH, _AFTER_ASINH = 2.0**20, 2.0**6
 _RENAMED_LEAVES = {"constraint__multipliers__squared_violation_mean": "constraint__multipliers__unrest"}
 _NEWER_LEAVES = ("constraint__calls__", "constraint__held_out_calls__")  # the starts of their names
 
@@ -174,9 +178,34 @@ def as_begun(wanted: ConfigDict, workdir: Path) -> Iterator[ConfigDict]:
         yield wanted
 
 
-def torch_state(constraint: CirceConstraint, state: Any) -> tuple[CirceConstraint, Any, int | None]:
-    """Return the constraint, its completed state and the features' columns, from an earlier `state_dict`."""
-    if state is None:
+def _warped_encoding(origins: Any, knees: Any, bent: Any, **others: Any) -> dict[str, Any]:
+    """Return the fields of an `Encoding` whose warp is the asinh((value − origin) / knee) that it once had."""
+    zeros, ones = jnp.zeros_like(origins), jnp.ones_like(origins)
+    before, after = jnp.stack([origins, _BEFORE_ASINH * knees]), jnp.stack([zeros, _AFTER_ASINH * ones])
+    warp = Warp(before, jnp.stack([ones, zeros, ones / _BEFORE_ASINH]), after, (False,) * len(origins))
+    return others | {"warp": warp, "bent": jax.tree.map(lambda moment: moment / _AFTER_ASINH, bent)}
+
+
+def instance(name: str, fields: dict[str, Any]) -> Any:
+    """Return what a class and its fields stand for, in a saved penalty, constraint or state of format 1.
+
+    A state that lacks some fields stays a dict, since only its constraint knows their shapes.
+    """
+    fields = {_RENAMED_FIELDS.get(key, key): value for key, value in fields.items()}
+    if name == "MeanGiven":
+        return storage.instance("ConditionalMean", vars(fields["rest"]) | {"intercept": fields["intercept"]})
+    if name == "ConstraintState" and "calls" not in fields:
+        return fields
+    return storage.instance(name, _warped_encoding(**fields) if name == "Encoding" and "knees" in fields else fields)
+
+
+def constraint_state(constraint: CirceConstraint, fields: dict[str, Any]) -> ConstraintState:
+    """Return the state with these stored fields, and with the others as they start."""
+    return constraint.init(np.zeros((1, len(fields["moments"].variance))))._replace(**fields)
+
+
+def torch_state(constraint: CirceConstraint, fields: Any) -> tuple[CirceConstraint, Any, int | None]:
+    """Return the constraint, its state and the features' columns, from an earlier `state_dict`."""
+    if fields is None:
         return constraint, None, None
-    columns, fields = len(state.moments.variance), {k: v for k, v in state._asdict().items() if v is not None}
-    return constraint, constraint.init(np.zeros((1, columns)))._replace(**fields), columns
+    return constraint, constraint_state(constraint, fields), len(fields["moments"].variance)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ci_measures.core.arrays import fixed_generator, matmul, sample_indices
+from ci_measures.core.arrays import Array, fixed_generator, matmul, namespace, sample_indices
 from ci_measures.core.scales import robust_scale, standardize
 from ci_measures.core.whitening import Whitening
 from ci_measures.features import pivoted_cholesky, weighted_sum
@@ -24,8 +24,7 @@ _SAMPLE_ROWS, _LANDMARK_ROWS = 8192, 4096
 # More features would see finer dependence, but each one dilutes the plain kinds. They grow with the columns.
 MOST_FEATURES, _FEWEST_SHAPES = 16, 4
 _LANDMARKS_PER_COLUMN, _SHAPE_LANDMARKS, _TOLERANCE = 12, 64, 1e-3
-_SHAPE_WIDTH = 0.8  # times √columns: it tells spread from location
-_RESOLVED_COLUMNS, _MOST_BUMPS = 4, 64  # the shapes of four columns still hold each one's square
+SHAPE_WIDTH = 0.8  # times √columns: it tells spread from location
 _STEP_QUANTILE, _ON_GRID = 0.25, 0.01  # of the gaps between values, so that a few off the grid do not hide its step
 _HARMONICS = 3  # the shapes are too smooth to follow more
 _PERIODS = 86_400 * np.array([0.5, 1, 3.5, 7, 365.25 / 12, 365.25])  # with the halves, waves can follow a weekend
@@ -46,14 +45,13 @@ def shape_features(location: np.ndarray, widths: Sequence[int]) -> np.ndarray:
     """
     width = location.shape[1]
     count, landmarks = min(_FEWEST_SHAPES + 2 * width, MOST_FEATURES), _LANDMARKS_PER_COLUMN * (1 + width)
-    kernel = Gaussian(_SHAPE_WIDTH * np.sqrt(len(widths) * np.repeat(widths, widths)))
+    kernel = Gaussian(SHAPE_WIDTH * np.sqrt(len(widths) * np.repeat(widths, widths)))
     return leading_features(kernel, location, count, min(landmarks, _SHAPE_LANDMARKS))
 
 
-def bumps(numbers: np.ndarray) -> np.ndarray:
-    """Return a Gaussian bump on each of many numbers, since a joint kernel on them hardly resolves any one."""
-    count = numbers.shape[1] if numbers.shape[1] > _RESOLVED_COLUMNS else 0
-    return np.exp(-0.5 * numbers[:, : min(count, _MOST_BUMPS)] ** 2)
+def bumps(numbers: Array) -> Array:
+    """Return a Gaussian bump on each number, since a joint kernel on many of them hardly resolves any one."""
+    return namespace(numbers).exp(-0.5 * numbers**2)
 
 
 def rounding_waves(values: np.ndarray, noise: np.ndarray) -> np.ndarray:

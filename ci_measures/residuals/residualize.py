@@ -17,6 +17,7 @@ from ci_measures.core import ridge
 from ci_measures.core.arrays import LazyRows, joined_columns, matmul
 from ci_measures.core.scales import centre_and_scale, normal_scores, rescaled
 from ci_measures.core.variables import Variable
+from ci_measures.core.whitening import Whitening
 from ci_measures.features import row_blocks
 from ci_measures.regression.additive import learned, rules
 from ci_measures.regression.additive.covariates import Covariates
@@ -31,7 +32,11 @@ from ci_measures.residuals.whitening import locations_then_shapes
 
 _SHAPE_WEIGHT = 0.6  # in the effect size, so that for normal data it stays near the partial correlation
 LEADING_LOCATIONS, _LEADING_SHAPES = 4, 2
+_RESOLVED_COLUMNS, _MOST_BUMPS = 4, 64  # the shapes of four columns still hold each one's square
 _NO_VARIANCE = 1e-10
+# A direction with this share of the mean variance keeps about half its weight.
+_LOCATION_SOFTNESS, _SHAPE_SOFTNESS = 0.5, 1.0
+_WEAKEST = 1e-3  # of that variance; a weaker direction is round-off or the fit's own error
 
 
 class FeatureFit(NamedTuple):
@@ -96,11 +101,13 @@ def _features(noise: Noise, discrete: Variable) -> tuple[np.ndarray, int]:
     is_label = np.array(discrete.categorical, bool)
     scores = [normal_scores(column)[:, None] for column in discrete.values.T[~is_label]]
     labels = list(map(indicators, discrete.values.T[is_label]))
-    widths = [1] * (noise.values.shape[1] + len(scores)) + [part.shape[1] for part in labels]
+    numbers = noise.values.shape[1] + len(scores)
+    widths = [1] * numbers + [part.shape[1] for part in labels]
     locations = joined_columns([noise.values, *scores, *labels])
     if noise.fit is None and discrete.categorical == (True,):  # one category's indicators say all there is to say
         return locations, sum(widths)
-    shapes = shape_features(locations, widths), bumps(locations[:, : noise.values.shape[1] + len(scores)])
+    unresolved = min(numbers, _MOST_BUMPS) if numbers > _RESOLVED_COLUMNS else 0
+    shapes = shape_features(locations, widths), bumps(locations[:, :unresolved])
     return joined_columns([locations, *shapes, *noise.waves]), sum(widths)
 
 
@@ -131,6 +138,12 @@ def _approximations(variable: Variable, selection: Selection, has_leverage: bool
             yield f"the levels of {name} share {count} random features, which costs some power"
     if not has_leverage:
         yield "leverage is not corrected for: it is the degrees of freedom over the rows"
+
+
+def _soft_whitening(softness: float, moments: np.ndarray) -> np.ndarray:
+    half = softness * np.trace(moments) / len(moments)
+    whitening = Whitening.fit(moments, 0.0, floor=_WEAKEST * max(half, 1e-12))
+    return whitening.matrix * np.sqrt(whitening.strengths(half / whitening.variances.max(initial=1e-12)))
 
 
 def _feature_fit(
@@ -186,7 +199,8 @@ def residualize(
     expected = np.column_stack([(features[:, i] - residuals[:, i]).astype(np.float32) for i in first_features])
     del features, targets
     unexplained = np.append(_unexplained(first) if first else [], _unexplained(fit, slice(continuous, location)))
-    whitening, whitened_location = locations_then_shapes(residuals, location)
+    of_locations, of_shapes = (functools.partial(_soft_whitening, s) for s in (_LOCATION_SOFTNESS, _SHAPE_SOFTNESS))
+    whitening, whitened_location = locations_then_shapes(residuals, location, of_locations, of_shapes)
     return Residuals(
         matmul(residuals, whitening),
         whitened_location,

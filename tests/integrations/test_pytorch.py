@@ -15,6 +15,7 @@ import pytest
 
 import ci_measures as cim
 from ci_measures.penalties import storage
+from ci_measures.records import migrations
 
 torch = pytest.importorskip("torch")
 
@@ -200,7 +201,7 @@ def test_a_state_dict_of_the_first_release_loads(fitted):
     again.load_state_dict(module.state_dict())
     assert float(again.constraint.controller.averaging_rate) == pytest.approx(0.075)
     assert float(again.state.multipliers.squared_violation_mean) == pytest.approx(0.01567439, rel=1e-5)
-    constraint, state = storage.read(io.BytesIO(stored), "the fixture")
+    constraint, state, _ = migrations.torch_state(*storage.read(io.BytesIO(stored), "the fixture"))
     y = np.linspace(-1, 1, 24)
     z = np.cos(7 * y) + np.sin(40 * y)
     assert again(z + y, z=z, y=y).item() == pytest.approx(float(constraint(z + y, state, z=z, y=y)[0]), rel=1e-4)

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -12,6 +13,7 @@ from ci_measures.cli.main import main
 from ci_measures.data.schema import Schema
 from ci_measures.data.tables import columns, files
 from ci_measures.records import migrations
+from ci_measures.residuals.encoding import Standardizer
 from ci_measures.runs.config import completed
 from ci_measures.training import checkpoints, predict, step, train_and_evaluate
 from ci_measures.training.scoring import report
@@ -41,6 +43,16 @@ def test_renamed_fields_keep_their_saved_values():
     state = constraint.load_state(STORED / "v1-ConstraintState.npz")
     assert constraint.controller.averaging_rate.item() == np.float32(0.05)  # the default is a float, and no array
     assert state.multipliers.squared_violation_mean == np.float32(0.010429655)
+
+
+def test_an_earlier_encoding_bends_long_tails_as_it_did():
+    values = np.array([[-1e12, 0.5], [-3.0, 7.0], [2.0, 1e9], [40.0, -2.0]])
+    origins, knees, centre, scale = np.array([[2.0, -2.0], [1e-3, 5.0], [1.0, 0.5], [4.0, 0.7]])
+    standardizer = Standardizer(jnp.array(centre), jnp.array(scale))
+    fields = {"origins": jnp.array(origins), "knees": jnp.array(knees), "bent": standardizer, "straight": standardizer}
+    fields |= {"levels": jnp.zeros(0), "number_columns": (0, 1), "level_columns": ()}
+    expected = ((np.arcsinh((values - origins) / knees) - centre) / scale).clip(-10, 10)
+    np.testing.assert_allclose(migrations.instance("Encoding", fields)(jnp.array(values)), expected, rtol=1e-5)
 
 
 def test_a_renamed_leaf_keeps_its_value_in_a_checkpoint():

@@ -17,13 +17,13 @@ from ci_measures.methods import nulls, tails
 from ci_measures.methods.default import rare, shared_error
 from ci_measures.methods.default.shared_error import Bias, Estimates, Kinds
 from ci_measures.methods.default.sides import Condition
-from ci_measures.methods.default.weights import Weights, y_weights
 from ci_measures.methods.report import Kernels
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.methods.validity import SUSPECT_PVALUE
 from ci_measures.regression.groups import Groups
 from ci_measures.residuals.features import LARGE_ENTRIES, indicator_count
 from ci_measures.residuals.residualize import Residuals
+from ci_measures.residuals.weights import Weights, y_weights
 from ci_measures.system.threads import in_threads
 
 # (features of one side, of the other, weights along Y): its share of the level.

@@ -16,12 +16,13 @@ from ci_measures.core.arrays import Array, is_traced, to_device
 from ci_measures.penalties import base, storage
 from ci_measures.penalties.constraint import covariance, sampling, step
 from ci_measures.penalties.constraint.covariance import Moments, Pool
-from ci_measures.penalties.constraint.encoding import Encoding, default_regressor, share_explained
 from ci_measures.penalties.constraint.multipliers import Controller, Multipliers
 from ci_measures.penalties.constraint.sampling import Sampling
-from ci_measures.penalties.constraint.sides import YSide, ZSide
 from ci_measures.penalties.constraint.step import Calls, ConstraintState
 from ci_measures.regression import Regressor, kernel_ridge
+from ci_measures.regression.fit_rows import FitRows
+from ci_measures.residuals.encoding import Encoding, default_regressor, share_explained
+from ci_measures.residuals.fitted import YSide, ZSide
 
 _MOST_MULTIPLIERS = 2**26  # three copies in single precision are 0.8 GB
 _MOST_COLUMNS = 4096  # each batch factorises their covariance
@@ -36,7 +37,7 @@ class OverlapWarning(UserWarning):
     """Z nearly determines Y, so a model can use Z as a shortcut and still be independent of it given Y."""
 
 
-def overlap_warning(y: base.FitRows, z: base.FitRows, y_name: str = "y", z_name: str = "z") -> str | None:
+def overlap_warning(y: FitRows, z: FitRows, y_name: str = "y", z_name: str = "z") -> str | None:
     """Return a warning if Z nearly determines Y, and None otherwise."""
     share = share_explained(y, z)
     if share < _OVERLAP_THRESHOLD:
@@ -47,13 +48,11 @@ def overlap_warning(y: base.FitRows, z: base.FitRows, y_name: str = "y", z_name:
     )
 
 
-def _rows_for(
-    criterion: str, z: base.FitRows, y: base.FitRows, weights: np.ndarray
-) -> tuple[base.FitRows, base.FitRows, np.ndarray]:
+def _rows_for(criterion: str, z: FitRows, y: FitRows, weights: np.ndarray) -> tuple[FitRows, FitRows, np.ndarray]:
     """Return Z, Y and a column of weights, on the rows that the criterion applies to."""
     applies = weights > 0
     if criterion == "demographic_parity":
-        y = base.FitRows(np.zeros((len(y.values), 1)), [False])
+        y = FitRows(np.zeros((len(y.values), 1)), [False])
     if criterion == "equal_opportunity":
         if (classes := len(np.unique(y.values[:, 0]))) != 2:
             raise ValueError(f"equal_opportunity needs two classes in y, the larger being positive; got {classes:,}")
@@ -194,18 +193,10 @@ class CirceConstraint(storage.Storable):
                 f"{columns:,} columns of features need {count:,} multipliers, and the limit is {_MOST_MULTIPLIERS:,}: "
                 "constrain the prediction or a narrower layer"
             )
-        moments = [Moments.zeros(self._constrained_columns(columns), self.y_side.basis_size) for _ in range(2)]
-        state = ConstraintState(Multipliers.zeros(shape), moments[0], moments[1], jnp.zeros(()), jnp.zeros(()))
-        return self._with_call_records(state)
-
-    def _with_call_records(self, state: ConstraintState) -> ConstraintState:
-        """Return the state with empty records of calls if it has none, as when an earlier release stored it."""
-        if state.calls is not None:
-            return state
-        shape, basis = self._shape(len(state.moments.variance)), self.y_side.basis_size
-        cells = self.y_side.encoding.cell_count, self.z_side.noise.encoding.cell_count
-        calls = [Calls(Sampling.zeros(cells, basis, *shape[1:]), Pool.zeros(shape, basis)) for _ in range(2)]
-        return state._replace(calls=calls[0], held_out_calls=calls[1])
+        basis, cells = self.y_side.basis_size, (self.y_side.encoding.cell_count, self.z_side.noise.encoding.cell_count)
+        moments = (Moments.zeros(self._constrained_columns(columns), basis) for _ in range(2))
+        calls = (Calls(Sampling.zeros(cells, basis, *shape[1:]), Pool.zeros(shape, basis)) for _ in range(2))
+        return ConstraintState._make([Multipliers.zeros(shape), *moments, jnp.zeros(()), jnp.zeros(()), *calls])
 
     def __call__(
         self,
@@ -237,7 +228,7 @@ class CirceConstraint(storage.Storable):
             raise ValueError("held_out must be a tuple (features, z, y), or (features, z, y, weights)")
         batch = self._batch(state, features, z, y, weights, mask)
         held_out_batch = None if held_out is None else self._batch(state, *held_out)
-        return step.term_and_state(self, self._with_call_records(state), batch, held_out_batch)
+        return step.term_and_state(self, state, batch, held_out_batch)
 
     def save_state(self, path: str | os.PathLike[str], state: ConstraintState) -> None:
         """Write a state to an `.npz` archive. It is valid only with this fitted constraint, so save both.
@@ -258,9 +249,10 @@ class CirceConstraint(storage.Storable):
         saved = storage.load(path)
         if not isinstance(saved, tuple):
             raise ValueError(f"{path} holds a {type(saved).__name__}, not a constraint's state")
-        if saved[1] != self._fingerprint():
+        state, fingerprint = saved
+        if fingerprint != self._fingerprint():
             raise ValueError(f"{path} is the state of another constraint: load the one that was saved beside it")
-        return self._with_call_records(saved[0])
+        return state if isinstance(state, ConstraintState) else storage.migrations().constraint_state(self, state)
 
     def _fingerprint(self) -> str:
         """Return a digest of the fitted features, which the entries of a state refer to."""

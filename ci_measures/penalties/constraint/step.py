@@ -37,8 +37,8 @@ class ConstraintState(NamedTuple):
     held_out_moments: Moments
     held_out_excess: jax.Array  # how far the held-out rows' covariance exceeds the training rows', along Λ
     dependence: jax.Array  # the running effect size on the training batches
-    calls: Any = None  # a `Calls`. An earlier release's state has None
-    held_out_calls: Any = None
+    calls: Calls
+    held_out_calls: Calls
 
     @property
     def memorisation(self) -> jax.Array:

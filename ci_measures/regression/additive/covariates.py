@@ -10,8 +10,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ci_measures.core.arrays import fixed_generator, joined_columns
+from ci_measures.core.warp import Warp
 from ci_measures.features import row_blocks
-from ci_measures.regression.additive.warp import Warp
 from ci_measures.regression.groups import Groups, subset
 
 _T = TypeVar("_T")

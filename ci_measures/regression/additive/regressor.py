@@ -6,10 +6,10 @@ from jaxtyping import Float
 
 from ci_measures.core.arrays import Array, is_traced, sample_indices, to_device, to_host
 from ci_measures.core.pytree import Module
+from ci_measures.core.warp import Warp
 from ci_measures.regression.additive import learned
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.terms import Basis
-from ci_measures.regression.additive.warp import Warp
 from ci_measures.regression.base import ConditionalMean, KernelRegressor, Problem
 from ci_measures.regression.groups import subset
 from ci_measures.regression.smoother import principal_components

@@ -8,8 +8,8 @@ import numpy as np
 from ci_measures.data.tasks.frames import column_names
 from ci_measures.data.tasks.task import Task
 from ci_measures.methods.sample import MIN_ROWS
-from ci_measures.penalties.base import FitRows
 from ci_measures.penalties.constraint.circe import overlap_warning
+from ci_measures.regression.fit_rows import FitRows
 from ci_measures.training.metrics import Curves
 from ci_measures.training.scoring import intervals
 from ci_measures.training.scoring.evaluation import row_weights, squared_errors

@@ -7,32 +7,16 @@ import numpy as np
 
 from ci_measures.core.arrays import Array, namespace, sample_indices
 from ci_measures.core.pytree import Module
-from ci_measures.core.scales import normal_scores, robust_scale, trimmed_moments
-from ci_measures.features import TOLERANCE, Landmarks, feature_map
-from ci_measures.kernels import Gaussian, Kernel
-from ci_measures.penalties.base import FitRows
+from ci_measures.core.scales import trimmed_moments
+from ci_measures.core.warp import Warp
+from ci_measures.kernels import Gaussian
 from ci_measures.regression import LeaveOneOut
+from ci_measures.regression.fit_rows import FitRows
 
 _FARTHEST = 10.0  # standardised values are clipped here
-_NORMAL_ENOUGH = 0.9  # a column that correlates this well with its normal scores suits a single bandwidth
-_NORMALITY_SLACK = 0.01  # a milder transform is preferred if its correlation is this near the best
-# asinh(value / knee) is linear below the knee and logarithmic above. The first of these leaves a column linear.
-_KNEES = 10.0 ** np.array([4, 0.5, 0, -0.5, -1, -2, -3])  # in robust standard deviations
 _REGRESSION_WIDTHS = 2.0 ** np.arange(3, -5, -1)  # the widest are nearly linear, and so extrapolate
 _REGRESSION_RANK = 256  # in addition to one feature for each column. It bounds the cost of a batch
-_SAMPLE_ROWS = 8192  # enough to choose a transform, or to measure an R²
-
-
-def _asinh_parameters(column: np.ndarray) -> tuple[float, float]:
-    """Return the origin and knee of the mildest asinh((value − origin) / knee) that makes `column` nearly normal."""
-    median, scale = np.median(column), robust_scale(column[:, None])[0]
-    candidates = [(origin, knee * scale) for knee in _KNEES for origin in (median, column.min(), column.max())]
-    if np.ptp(column) == 0:
-        return candidates[0]
-    scores = normal_scores(column)
-    transformed = (np.arcsinh((column - origin) / knee) for origin, knee in candidates)
-    normality = np.array([np.corrcoef(values, scores)[0, 1] for values in transformed])
-    return candidates[np.argmax(normality >= min(_NORMAL_ENOUGH, normality.max() - _NORMALITY_SLACK))]
+_SAMPLE_ROWS = 8192  # enough to measure an R²
 
 
 class Standardizer(Module):
@@ -52,11 +36,10 @@ class Standardizer(Module):
 
 
 class Encoding(Module):
-    """Maps rows to standardised numbers, whose long tails asinh has compressed, and one indicator for each class."""
+    """Maps rows to standardised numbers, without long tails, and one indicator for each class."""
 
-    origins: Array
-    knees: Array
-    bent: Standardizer  # of the numbers after asinh
+    warp: Warp
+    bent: Standardizer  # of the warped numbers, so that a column of mostly one value has a variance of 1 too
     straight: Standardizer  # of the numbers as they are
     levels: Array  # the class labels of all columns
     number_columns: tuple[int, ...] = eqx.field(static=True)
@@ -66,13 +49,11 @@ class Encoding(Module):
     def fit(cls, rows: FitRows) -> Self:
         labels, numbers = np.flatnonzero(rows.categorical), np.flatnonzero(np.logical_not(rows.categorical))
         values = rows.values[:, numbers]
-        sample = values[sample_indices(len(values), _SAMPLE_ROWS)]
-        origins, knees = np.reshape([_asinh_parameters(column) for column in sample.T], (-1, 2)).T
+        warp = Warp.fit(values, [False] * len(numbers))
         levels = [(int(column), level) for column in labels for level in np.unique(rows.values[:, column])]
         return cls(
-            origins,
-            knees,
-            Standardizer.fit(np.arcsinh((values - origins) / knees)),
+            warp,
+            Standardizer.fit(warp(values)[:, : len(numbers)]),
             Standardizer.fit(values),
             np.array([level for _, level in levels]),
             tuple(numbers.tolist()),
@@ -88,7 +69,7 @@ class Encoding(Module):
         return self.numbers + len(set(self.level_columns))
 
     def standardized(self, rows: Array) -> Array:
-        """Return the numbers standardised, without asinh."""
+        """Return the numbers standardised, but not warped."""
         return self.straight(rows[:, np.array(self.number_columns, int)])
 
     @property
@@ -100,15 +81,9 @@ class Encoding(Module):
         return self(rows)[:, self.numbers :] if self.level_columns else namespace(rows).ones_like(rows[:, :1])
 
     def __call__(self, rows: Array) -> Array:
-        xp = namespace(rows)
-        numbers = (rows[:, np.array(self.number_columns, int)] - self.origins[None]) / self.knees[None]
+        numbers = self.warp(rows[:, np.array(self.number_columns, int)])[:, : self.numbers]
         indicators = rows[:, np.array(self.level_columns, int)] == self.levels[None]
-        return xp.concatenate([self.bent(xp.arcsinh(numbers)), indicators.astype(rows.dtype)], axis=1)
-
-
-def landmarks(kernel: Kernel, rows: np.ndarray, rank: int) -> Landmarks:
-    """Return at most `rank` Nyström features of `kernel`, padded so that runs on other rows share a compilation."""
-    return feature_map(kernel, rows, TOLERANCE, rank).padded()
+        return namespace(rows).concatenate([self.bent(numbers), indicators.astype(rows.dtype)], axis=1)
 
 
 def default_regressor(encoded: np.ndarray, columns: int) -> LeaveOneOut:

@@ -1,4 +1,4 @@
-"""The features of Z and of Y in C = E[φ(X) ⊗ (ψ(Z) − μ(Y)) ⊗ χ(Y)], which are fitted once before training.
+"""The features of Z and of Y in the constraint's C = E[φ(X) ⊗ (ψ(Z) − μ(Y)) ⊗ χ(Y)], fitted once before training.
 
 Each side's features are uncorrelated. The simplest ones have the largest variance, so the constraint removes
 the simplest dependence first, and most exactly.
@@ -12,15 +12,15 @@ from ci_measures.core import ridge
 from ci_measures.core.arrays import Array, matmul, namespace
 from ci_measures.core.pytree import Module
 from ci_measures.core.whitening import Whitening
-from ci_measures.features import Landmarks
+from ci_measures.features import TOLERANCE, Landmarks, feature_map
 from ci_measures.kernels import Gaussian
-from ci_measures.penalties.base import FitRows
-from ci_measures.penalties.constraint.encoding import Encoding, landmarks, mean_given
-from ci_measures.residuals.whitening import squashed
+from ci_measures.regression.fit_rows import FitRows
+from ci_measures.residuals.encoding import Encoding, mean_given
+from ci_measures.residuals.features import SHAPE_WIDTH, bumps
+from ci_measures.residuals.whitening import locations_then_shapes, squashed
 
 _LANDMARKS = 64  # of each kernel: about twice the components that are kept of it
 _Y_WIDTH, _Y_WIDTH_POWER = 0.6, 0.75  # wider than √columns, or with many columns a feature would be a bump on one row
-_Z_WIDTH = 0.8  # times √columns, as in `ci_test`
 _NUMBER_SCALE = 0.3  # gives a number about the variance of a smooth feature or an indicator
 # More features would see finer dependence, but each costs multipliers and adds noise. They grow with the columns.
 _FEWEST_WEIGHTS, _WEIGHTS_PER_COLUMN = 6, 2
@@ -36,10 +36,19 @@ _NO_VARIANCE = 1e-6  # a component with less variance than this is round-off
 _PADDING = 4  # feature counts are padded to a multiple of this, so that runs on other rows share a compilation
 
 
-def _whitening(values: np.ndarray, min_variance: float, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Return the map to the leading principal components at variance 1, and a weight for each component."""
-    whitening = Whitening.fit(values.T @ values / len(values), min_variance, count, _NO_VARIANCE)
-    return whitening.matrix, whitening.strengths(_HALF_STRENGTH)
+def _whitening(values: np.ndarray, min_variance: float, count: int | None = None) -> Whitening:
+    return Whitening.fit(values.T @ values / len(values), min_variance, count, _NO_VARIANCE)
+
+
+def _softly(moments: np.ndarray, min_variance: float, count: int | None = None, variance: float = 1.0) -> np.ndarray:
+    """Return the map to the leading principal components, the strongest of which gets this `variance`."""
+    whitening = Whitening.fit(moments, min_variance, count, _NO_VARIANCE)
+    return whitening.matrix * np.sqrt(variance * whitening.strengths(_HALF_STRENGTH))
+
+
+def _landmarks(width: float, rows: np.ndarray) -> Landmarks:
+    """Return a Gaussian kernel's Nyström features, padded so that runs on other rows share a compilation."""
+    return feature_map(Gaussian(width), rows, TOLERANCE, _LANDMARKS).padded()
 
 
 def _padded(matrix: np.ndarray, after: int = 0) -> np.ndarray:
@@ -54,7 +63,7 @@ def _with_constant(values: Array) -> Array:
 
 
 def _y_terms(encoding: Encoding, smooth: Landmarks, y: Array) -> Array:
-    """Return Gaussian kernel features of Y, its encoding, and its numbers without asinh."""
+    """Return Gaussian kernel features of Y, its encoding, and its numbers unwarped."""
     encoded = encoding(y)
     return namespace(y).concatenate([smooth(encoded), encoded, encoding.standardized(y)], axis=1)
 
@@ -74,18 +83,18 @@ class YSide(Module):
     def fit(cls, y: FitRows, encoding: Encoding, weights: np.ndarray) -> Self:
         """Return both sets, fitted on the rows, whose `weights` are a column with mean 1."""
         encoded, columns, numbers = encoding(y.values), encoding.columns, encoding.numbers
-        smooth = landmarks(Gaussian(_Y_WIDTH * columns**_Y_WIDTH_POWER), encoded, _LANDMARKS)
+        smooth = _landmarks(_Y_WIDTH * columns**_Y_WIDTH_POWER, encoded)
         terms = _y_terms(encoding, smooth, y.values)
         centre = (weights * terms).mean(axis=0, keepdims=True)
         weighted = np.sqrt(weights) * (terms - centre)
-        to_basis = _whitening(weighted, _MIN_BASIS_VARIANCE)[0]
+        to_basis = _whitening(weighted, _MIN_BASIS_VARIANCE).matrix
 
         classes = encoded.shape[1] - numbers
         term_scales = np.repeat([1.0, _NUMBER_SCALE, 1.0, 0.0], [smooth.rank, numbers, classes, numbers])
         count = _FEWEST_WEIGHTS + _WEIGHTS_PER_COLUMN * columns + classes
-        to_weights, strengths = _whitening(weighted * term_scales, _MIN_VARIANCE, count)
-        scales = _padded(np.sqrt(_Y_VARIANCE * strengths)[None], after=1)
-        to_weights = _padded(term_scales[:, None] * to_weights, after=1)
+        whitening = _whitening(weighted * term_scales, _MIN_VARIANCE, count)
+        scales = _padded(np.sqrt(_Y_VARIANCE * whitening.strengths(_HALF_STRENGTH))[None], after=1)
+        to_weights = _padded(term_scales[:, None] * whitening.matrix, after=1)
         return cls(encoding, smooth, centre, _padded(to_basis, after=1), to_weights, scales, 1.0 + to_basis.shape[1])
 
     @property
@@ -123,13 +132,9 @@ class ZNoise(Module):
 
 
 def _z_terms(encoding: Encoding, smooth: Landmarks, noise: Array) -> Array:
-    """Return Z's noise, Gaussian kernel features of all its columns, and a Gaussian bump on each number.
-
-    With many columns the joint kernel hardly resolves any one of them, so each number has its own bump.
-    """
-    xp = namespace(noise)
-    bumps = xp.exp(-0.5 * noise[:, : encoding.numbers] ** 2) / encoding.columns**0.5
-    return xp.concatenate([noise, smooth(noise), bumps], axis=1)
+    """Return Z's noise, Gaussian kernel features of all its columns, and a bump on each number."""
+    each = bumps(noise[:, : encoding.numbers]) / encoding.columns**0.5
+    return namespace(noise).concatenate([noise, smooth(noise), each], axis=1)
 
 
 class ZSide(Module):
@@ -149,25 +154,21 @@ class ZSide(Module):
         encoded_y, basis = y_side.encoding(y.values), y_side(y.values)[0]
         noise = ZNoise.fit(z, encoding, encoded_y, regressor)
         values, columns = noise(z.values, encoded_y), noise.encoding.columns
-        smooth = landmarks(Gaussian(_Z_WIDTH * columns**0.5), values, _LANDMARKS)
+        smooth = _landmarks(SHAPE_WIDTH * columns**0.5, values)
         terms = _z_terms(noise.encoding, smooth, values)
         mean = mean_given(regressor, encoded_y, terms)
         residuals, basis = np.sqrt(weights) * (terms - mean(encoded_y)), np.sqrt(weights) * basis
         residuals -= basis @ ridge.solve(basis.T @ basis, 1.0, basis.T @ residuals)
-        linear, nonlinear = np.hsplit(residuals, [values.shape[1]])
-
-        scales = linear.std(axis=0).clip(_MIN_INDICATOR_SCALE)
-        to_linear, linear_strengths = _whitening(linear / scales, _MIN_VARIANCE**2)
-        to_linear /= scales[:, None]
-        # The non-linear features are made uncorrelated with the linear ones before they are whitened.
-        overlap = to_linear @ ((linear @ to_linear).T @ nonlinear / len(nonlinear))
         count = min(_FEWEST_SHAPES + _SHAPES_PER_COLUMN * columns, _MOST_SHARED_SHAPES + columns)
-        to_nonlinear, nonlinear_strengths = _whitening(nonlinear - linear @ overlap, _MIN_VARIANCE, count)
-        to_features = np.block(
-            [[to_linear, -overlap @ to_nonlinear], [np.zeros((len(to_nonlinear), to_linear.shape[1])), to_nonlinear]]
+        to_features, linear = locations_then_shapes(
+            residuals,
+            values.shape[1],
+            lambda moments: _softly(moments, _MIN_VARIANCE**2),
+            lambda moments: _softly(moments, _MIN_VARIANCE, count, _Z_SHAPE_VARIANCE),
+            _MIN_INDICATOR_SCALE,
         )
-        to_features *= np.sqrt(np.concatenate([linear_strengths, _Z_SHAPE_VARIANCE * nonlinear_strengths]))
-        return cls(noise, smooth, mean, _padded(to_features), max((linear_strengths**2).sum(), 1.0) ** 0.25)
+        variances = ((residuals @ to_features[:, :linear]) ** 2).mean(axis=0)
+        return cls(noise, smooth, mean, _padded(to_features), max((variances**2).sum(), 1.0) ** 0.25)
 
     def __call__(self, z: Array, encoded_y: Array) -> Array:
         terms = _z_terms(self.noise.encoding, self.smooth, self.noise(z, encoded_y))

@@ -1,4 +1,4 @@
-"""The smooth map that puts the conditioning columns on one scale."""
+"""The smooth map that puts columns on one scale, by compressing their long tails with asinh."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -36,7 +36,7 @@ def _unskewed(values: Array, bends: Array) -> Array:
 
 
 class Warp(Module):
-    """Gives the columns without skew or far tails (class labels as they are), then the numbers just standardised.
+    """Returns the columns without skew or far tails (class labels as they are), then the numbers just standardised.
 
     The map is smooth. Ranks are not: their jitter would swamp a relation that has little noise.
     """
