@@ -19,7 +19,6 @@ from ci_measures.methods.report import Report
 from ci_measures.methods.sample import Sample
 from ci_measures.regression import Additive
 from ci_measures.regression.additive.covariates import Covariates
-from ci_measures.regression.additive.learned import Search
 from ci_measures.residuals.residualize import Residuals
 
 FEWEST_COLUMNS = 16  # with fewer, a search costs little more than this test
@@ -52,8 +51,8 @@ class FirstPass(Auto):
         target, column = conditions.for_regressions(sample, conditions.widened(sample.x))
         target = with_predictions_in_y(target, self.predict_without(column.values.names[0]), "the fit on all columns")
         of_target, of_column = Condition.from_side(target), Condition.from_side(column)
-        x = of_target.residualize(target, raw[0], Search.NONE)
-        return x, of_column.residualize(column, raw[1], Search.NONE), of_column.covariates
+        x = of_target.residualize(target, raw[0], search=False)
+        return x, of_column.residualize(column, raw[1], search=False), of_column.covariates
 
     def _report(self, sample: Sample, seed: int, progress: Progress) -> Report:
         report = super()._report(sample, seed, progress)

@@ -11,10 +11,9 @@ import numpy as np
 from ci_measures.core.variables import Variable
 from ci_measures.methods import Auto
 from ci_measures.methods.base import Progress
-from ci_measures.methods.default.sides import Condition, both_residuals
+from ci_measures.methods.default.sides import Condition, Regressions, both_residuals
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.additive.covariates import Covariates
-from ci_measures.regression.additive.learned import Search
 from ci_measures.residuals.residualize import Residuals
 
 _CACHE_BYTES = 2**29
@@ -62,8 +61,8 @@ class RegressionCache:
     def condition(self, side: Side) -> Condition:
         return self._condition(_key(Side(side.y, side.y, side.groups)))
 
-    def _regress(self, key: _Key, search: Search) -> Residuals:
-        return self.condition(key.side).residualize(key.side, key.raw, search)
+    def _regress(self, key: _Key) -> Residuals:
+        return self.condition(key.side).residualize(key.side, key.raw)
 
 
 class CachingAuto(Auto):
@@ -74,7 +73,7 @@ class CachingAuto(Auto):
     def _residuals(
         self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]
     ) -> tuple[Residuals, Residuals, Covariates]:
-        def regress(_: Condition, side: Side, own_raw: np.ndarray | None, search: Search) -> Residuals:
-            return self.cache.residuals(_key(side, own_raw), search)
+        def regress(_: Condition, side: Side, own_raw: np.ndarray | None) -> Residuals:
+            return self.cache.residuals(_key(side, own_raw))
 
-        return both_residuals(sample, progress, self.regressor, seed, raw, self.cache.condition, regress)
+        return both_residuals(sample, progress, self.regressor, seed, raw, Regressions(self.cache.condition, regress))

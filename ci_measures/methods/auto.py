@@ -88,7 +88,7 @@ class Auto(BuiltIn):
             return untested(f"Degenerate: {covariates.columns:,} conditioning columns can fit any {rows:,} rows", rows)
         if tested is None:
             side = x if x.degenerate else z
-            return (separated if side.cutoffs.size else degenerate)(side.regression.target, sample.rows)
+            return (separated if side.cutoff_error else degenerate)(side.regression.target, sample.rows)
         found, bias = tested
         degrees = min((side.regression.degrees_of_freedom or 0.0) * rows / side.regression.rows for side in (x, z))
         features = x.for_effect(), z.for_effect()

@@ -34,12 +34,12 @@ class Noise(NamedTuple):
     is_determined: bool  # whether every column of the side is a function of Y
 
 
-def _less_mean(values: np.ndarray, selection: Selection, search: learned.Search) -> tuple[Fit, np.ndarray]:
+def _less_mean(values: np.ndarray, selection: Selection, search: bool) -> tuple[Fit, np.ndarray]:
     selected = values[selection.rows]
-    fit = learned.learn(selection.selected, selected, limit=learned.limit_by_deviation, search=search)
+    fit = learned.learn(selection.selected, selected, robust=True, search=search)
     if (is_wild := fit.noise > _WILD_NOISE).any():
         clipped = np.where(is_wild, selected.clip(-FAR, FAR), selected)
-        other = learned.learn(selection.selected, clipped, limit=learned.limit_by_median, search=search)
+        other = learned.learn(selection.selected, clipped, robust=True, search=search)
         fit = min(fit, other, key=lambda found: np.median(np.abs(found.residuals[:, is_wild])))
     if selection.is_whole:
         return fit, fit.smoother.studentized(fit.residuals) + values - fit.targets
@@ -47,7 +47,7 @@ def _less_mean(values: np.ndarray, selection: Selection, search: learned.Search)
 
 
 def _on_log_scale(
-    values: np.ndarray, fit: Fit, noise: np.ndarray, selection: Selection, search: learned.Search
+    values: np.ndarray, fit: Fit, noise: np.ndarray, selection: Selection, search: bool
 ) -> tuple[Fit, np.ndarray, list[np.ndarray]]:
     """Overwrite any `values` that fit better as logarithms. Return the fit and noise after that, and the `amounts`."""
     left_out = fit.left_out + values[selection.rows] - fit.targets
@@ -72,7 +72,7 @@ def _evened(noise: np.ndarray, selection: Selection) -> np.ndarray:
 
 
 def of_numbers(
-    numbers: Variable, selection: Selection, search: learned.Search, dates: Variable | None, rest_is_determined: bool
+    numbers: Variable, selection: Selection, search: bool, dates: Variable | None, rest_is_determined: bool
 ) -> Noise:
     """Return the noise in a side's `numbers`. `rest_is_determined` says whether Y fixes all its other columns."""
     if not numbers.names:

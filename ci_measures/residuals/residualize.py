@@ -18,8 +18,7 @@ from ci_measures.core.arrays import LazyRows, joined_columns, matmul
 from ci_measures.core.scales import centre_and_scale, normal_scores, rescaled
 from ci_measures.core.variables import Variable
 from ci_measures.core.whitening import Whitening
-from ci_measures.features import row_blocks
-from ci_measures.regression.additive import learned, rules
+from ci_measures.regression.additive import learned
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import Fit
 from ci_measures.regression.base import Regression
@@ -61,12 +60,12 @@ class Residuals:
     smoother: Smoother | None  # None where there are so many rows that no row has leverage
     regression: Regression
     degenerate: bool
-    cutoffs: np.ndarray  # for each of the regression's steps on a weighted sum, whether each row is above it
     approximations: tuple[str, ...] = ()
     events: np.ndarray | None = None  # for one discrete column, the rows without its commonest value
     expected: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)))  # of the first features
     feature_fit: FeatureFit | None = None  # None if the side is exactly a function of Y
     raw: np.ndarray | None = None  # the residuals of further targets, in their own units
+    cutoff_error: float = 0.0  # the correlation that a cut-off can fake, if one was fitted to both sides
 
     @property
     def leading(self) -> list[int] | slice:
@@ -120,15 +119,6 @@ def _events(column: np.ndarray) -> np.ndarray:
     return np.flatnonzero(column != values[counts.argmax()])
 
 
-def _cutoffs(fit: Fit, covariates: Covariates) -> np.ndarray:
-    planes = rules.planes_of(fit)
-    above = np.empty((len(covariates), len(planes)), bool)
-    for column, plane in zip(above.T, planes, strict=True):
-        for rows in row_blocks(len(covariates), len(plane.axes)):
-            column[rows] = plane.holds(covariates.values[rows])
-    return above
-
-
 def _approximations(variable: Variable, selection: Selection, has_leverage: bool) -> Iterator[str]:
     if not selection.is_whole:
         chosen, n = len(selection.rows), len(selection.covariates)
@@ -163,7 +153,7 @@ def residualize(
     covariates: Covariates,
     y_names: tuple[str, ...],
     raw: np.ndarray | None = None,
-    search: learned.Search = learned.Search.FULL,
+    search: bool = True,
     dates: Variable | None = None,
 ) -> Residuals:
     """Return one side's residuals at all rows, with the kernel chosen on a sample of them.
@@ -180,7 +170,7 @@ def residualize(
     if first is not None and not continuous and not discrete.names:
         kernel, degrees = learned.describe(first, y_names), first.smoother.degrees_of_freedom
         regression = Regression(variable.names, kernel, n, 1.0, degrees)
-        return Residuals(noise.values, 0, None, regression, degenerate=True, cutoffs=_cutoffs(first, covariates))
+        return Residuals(noise.values, 0, None, regression, degenerate=True)
     features, location = _features(noise, discrete)
     # Terms that suit a logarithm cannot follow the amount itself, which `raw` holds.
     waves = np.hstack([np.zeros((n, 0)), *noise.rounding, *(() if raw is None else noise.amounts)])
@@ -212,5 +202,4 @@ def residualize(
         expected=expected,
         feature_fit=_feature_fit(fit, y_names, selection.rows, means, whitening),
         raw=None if raw is None else further * scales,
-        cutoffs=_cutoffs(fit, covariates),
     )

@@ -141,9 +141,9 @@ def test_a_small_table_is_charged_too():
 
 
 def test_the_groups_gaps_take_the_charge(rng):
-    x, z, y = laws.HOSTILE["largest"](rng, 600, False)
+    x, z, y = laws.HOSTILE["shells"](rng, 600, False)
     result = ci_test(x > np.median(x), z > np.median(z), y)
     assert result.pvalue > 0.05 and is_charged(result)
     for gap in (*result.gaps, *result.cells):
         near, far = sorted(map(abs, gap.interval))
-        assert near < 0.05 and abs(gap.gap) < far / 2  # uncharged, the near end is 0.13
+        assert near < 0.05 and abs(gap.gap) < far / 2

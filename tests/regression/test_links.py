@@ -30,7 +30,7 @@ def test_a_link_is_learned_well_enough_to_predict_new_rows(name, are_categories,
     y, index = factors(rng, 2000)
     covariates, truth = Covariates.from_columns(y, [are_categories] * 3 + [False]), LINKS[name](index)[:, None]
     targets = truth[:1000] + 0.2 * rng.normal(size=(1000, 1))
-    fit = learned.learn(covariates.take(np.arange(1000)), targets, search=learned.Search.WITHOUT_CUTOFFS)
+    fit = learned.learn(covariates.take(np.arange(1000)), targets)
     errors = fit.basis.weighted_sum(covariates.values[1000:], fit.coefficients) - truth[1000:]
     assert np.abs(errors).mean() < 0.07
 

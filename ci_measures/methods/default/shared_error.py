@@ -42,7 +42,7 @@ def largest(biases: Iterable[Bias]) -> Bias:
     return Bias(*map(max, zip(Bias(), *biases, strict=True)))
 
 
-def _most_correlated(x: Residuals, z: Residuals, kinds: Kinds, rows: int) -> tuple[np.ndarray, np.ndarray]:
+def most_correlated(x: Residuals, z: Residuals, kinds: Kinds, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Return each side's combination of those kinds of feature, such that the two have the largest covariance."""
     of_x, of_z = (np.eye(side.values.shape[1])[:, side.columns(kind)] for side, kind in zip((x, z), kinds, strict=True))
     left, _, right = np.linalg.svd(of_x.T @ (x.values[:rows].T @ z.values[:rows]) @ of_z, full_matrices=False)
@@ -61,7 +61,7 @@ def estimates(
     """Yield estimates of the bias along the two sides' most correlated features of those kinds, the quickest first."""
     assert x.feature_fit is not None and z.feature_fit is not None
     n = len(covariates)
-    left, right = _most_correlated(x, z, kinds, n)
+    left, right = most_correlated(x, z, kinds, n)
     r, s = x.values[:n] @ left, z.values[:n] @ right
     fits, scale = [x.feature_fit.along(left), z.feature_fit.along(right)], r.std() * s.std()
 
@@ -70,6 +70,8 @@ def estimates(
         linear_share = min(charged / correlation, 1) * (kinds == ("location", "location"))
         return Bias(charged * scale, charged / correlation, worst / correlation, linear_share)
 
+    if x.cutoff_error:
+        yield bias(x.cutoff_error, x.cutoff_error)
     yield bias(*neighbours.excess(r, s, (x.smoother, z.smoother), sample, covariates, weights))
     if covariates.columns == 1:
         if min(fit.smoother.leverage.mean() for fit in fits) < 1 / _ROWS_PER_PARAMETER:
@@ -77,5 +79,6 @@ def estimates(
         yield bias(0.0, 1.0)
     curve = learning_curve.excess(fits, r, s, covariates, groups)
     yield bias(curve.charged, curve.largest)
-    if curve.is_falling:  # otherwise the learners seldom find anything, and they take longer than the rest of the test
+    # The learners take longer than the rest of the test, and seldom find anything unless the fits have missed some.
+    if curve.is_falling or x.cutoff_error:
         yield bias(*other_learners.excess(fits, r, s, groups))

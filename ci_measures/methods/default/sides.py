@@ -1,19 +1,18 @@
 """The default test's two regressions, with any help from a user's regressor."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ci_measures.core.scales import standardize
 from ci_measures.core.variables import Variable
-from ci_measures.methods.default import conditions
+from ci_measures.methods.base import Progress
+from ci_measures.methods.default import conditions, shared_cutoff
 from ci_measures.methods.regressions import SideRegression
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.additive.covariates import Covariates
-from ci_measures.regression.additive.learned import Search
 from ci_measures.regression.smoother import principal_components
 from ci_measures.residuals.residualize import LEADING_LOCATIONS, Residuals, residualize
 from ci_measures.system import sharding
@@ -24,7 +23,9 @@ _LARGEST_TARGET = 20  # robust deviations; least squares cannot recover from a w
 _OFFERED_PREDICTIONS = 4  # principal components; each is one more column for the learner to search
 # Of the leave-out error without them. Rough predictions can displace the learner's finer terms, and leave a bias.
 _CLEARLY_BETTER = 0.9
-_SAME_CUTOFF = 0.7  # a correlation of two steps, which fits of one cut-off seldom miss even on noisy labels
+_MOST_SCORES = 3  # with shared cut-offs, as in a rule that approves on either of two scores. Each costs a refit
+
+_Raw = tuple[Any, Any]  # for each side, any columns whose residuals are wanted in their own units, for the groups' gaps
 
 
 class Condition(NamedTuple):
@@ -38,7 +39,7 @@ class Condition(NamedTuple):
         y = side.y.varying()
         return cls(Covariates.from_columns(y.values, y.categorical, side.groups), y.names)
 
-    def residualize(self, side: Side, raw: np.ndarray | None = None, search: Search = Search.FULL) -> Residuals:
+    def residualize(self, side: Side, raw: np.ndarray | None = None, search: bool = True) -> Residuals:
         return residualize(side.values.varying(), self.covariates, self.names, raw, search, side.dates)
 
 
@@ -60,56 +61,56 @@ def _with_predictions(side: Side, regressor: Any, rng: np.random.Generator) -> S
     return with_predictions_in_y(side, predictions, type(regressor).__name__)
 
 
-def _share_a_cutoff(found: Sequence[Residuals], rows: int) -> bool:
-    """Return whether the two sides have cut-offs that divide the tested rows alike.
+class Regressions(NamedTuple):
+    """How a Y is prepared, and how a side is regressed on it. Many tests on one table put caches here."""
 
-    A cut-off is fitted to the rows beside it, and so hides their dependence. That price is worth paying only where both
-    sides jump, since smooth fits would share their error there.
-    """
-    x, z = (side.cutoffs[:rows] - side.cutoffs[:rows].mean(axis=0) for side in found)
-    return bool((np.abs(x.T @ z) > _SAME_CUTOFF * np.outer(*(np.linalg.norm(v, axis=0) for v in (x, z)))).any())
+    condition: Callable[[Side], Condition] = Condition.from_side
+    regress: Callable[[Condition, Side, np.ndarray | None], Residuals] = Condition.residualize
+
+    def of_both(self, sample: Sample, raw: _Raw, progress: Progress) -> tuple[list[Side], list[Residuals], Covariates]:
+        """Return X and Z as they were regressed, their residuals, and the covariates of the tested rows."""
+        units = sample.groups if sample.timeline is None else None
+        y = conditions.widened(sample.x.take(slice(sample.rows)))
+        shared, sides = self.condition(Side(sample.y, y, units)), conditions.for_regressions(sample, y)
+        given = [self.condition(s) if sample.has_extras(s) or s.groups is not units else shared for s in sides]
+        # Devices must be sent their work in one order.
+        rows = max(len(side.y.values) for side in sides)
+        in_turn = sharding.uses_devices(rows) or rows > _SIDE_BY_SIDE_ROWS or not shared.covariates.is_worth_threading
+        progress("regressing X on Y")
+        jobs = list(zip(given, sides, raw, strict=True))
+        both = iter((map if in_turn else concurrently)(lambda job: self.regress(*job), jobs))
+        x = next(both)
+        progress("regressing Z on Y")
+        return sides, [x, *both], shared.covariates
+
+    def with_help(self, side: Side, raw: np.ndarray | None, own: Residuals, regressor: Any, rng: Any) -> Residuals:
+        """Return the side's residuals given the regressor's predictions too, if they beat its `own`."""
+        widened = _with_predictions(side, regressor, rng)
+        helped = self.regress(self.condition(widened), widened, raw)
+        return helped if 1 - helped.regression.r_squared < _CLEARLY_BETTER * (1 - own.regression.r_squared) else own
 
 
 def both_residuals(
     sample: Sample,
-    progress: Callable[[str], object] = str,
+    progress: Progress = str,
     regressor: Any = None,
     seed: int = 0,
-    raw: tuple[Any, Any] = (None, None),
-    condition: Callable[[Side], Condition] = Condition.from_side,
-    regress: Callable[[Condition, Side, np.ndarray | None, Search], Residuals] = Condition.residualize,
+    raw: _Raw = (None, None),
+    regressions: Regressions | None = None,
 ) -> tuple[Residuals, Residuals, Covariates]:
-    """Return the residuals of X and of Z, and the covariates of the tested rows.
-
-    `raw` holds, for each side, any columns whose residuals are also wanted in their own units, for the groups' gaps.
-    """
-    units = sample.groups if sample.timeline is None else None
-    y = conditions.widened(sample.x.take(slice(sample.rows)))
-    shared, rng, found = condition(Side(sample.y, y, units)), np.random.default_rng(seed), []
-    sides = list(zip(conditions.for_regressions(sample, y), raw, strict=True))
-    jobs = []
-    for side, own_raw in sides:
-        given = shared if not sample.has_extras(side) and side.groups is units else condition(side)
-        jobs.append(functools.partial(regress, given, side, own_raw))
-    # Devices must be sent their work in one order.
-    rows = max(len(side.y.values) for side, _ in sides)
-    in_turn = sharding.uses_devices(rows) or rows > _SIDE_BY_SIDE_ROWS or not shared.covariates.is_worth_threading
-    progress("regressing X on Y")
-    for residuals in (map if in_turn else concurrently)(lambda job: job(Search.FULL), jobs):
-        found.append(residuals)
-        if len(found) == 1:
-            progress("regressing Z on Y")
-    search = Search.FULL if _share_a_cutoff(found, sample.rows) else Search.WITHOUT_CUTOFFS
-    for index, (side, own_raw) in enumerate(sides):
-        if found[index].cutoffs.size and search is not Search.FULL:
-            found[index] = jobs[index](search)
-        residuals = found[index]
-        if regressor is not None and sample.y.names and not residuals.degenerate:
-            widened = _with_predictions(side, regressor, rng)
-            helped = regress(condition(widened), widened, own_raw, search)
-            if 1 - helped.regression.r_squared < _CLEARLY_BETTER * (1 - residuals.regression.r_squared):
-                found[index] = helped
-    return found[0], found[1], shared.covariates
+    """Return the residuals of X and of Z, and the covariates of the tested rows."""
+    regressions, rng, error = regressions or Regressions(), np.random.default_rng(seed), 0.0
+    sides, found, covariates = regressions.of_both(sample, raw, progress)
+    for index in range(_MOST_SCORES):
+        if not (cutoff := shared_cutoff.find(sample, *found)):
+            break
+        sample, error = cutoff.added_to(sample, f"shared cut-off[{index}]"), error + cutoff.error(sample.rows)
+        sides, found, _ = regressions.of_both(sample, raw, str)
+    for index, side in enumerate(sides):
+        if regressor is not None and sample.y.names and not found[index].degenerate:
+            found[index] = regressions.with_help(side, raw[index], found[index], regressor, rng)
+    x, z = (dataclasses.replace(side, cutoff_error=error) if error else side for side in found)
+    return x, z, covariates
 
 
 def leading_pairs(x: Residuals, z: Residuals, rows: int) -> list[tuple[np.ndarray, np.ndarray]]:

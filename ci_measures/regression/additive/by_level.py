@@ -78,12 +78,15 @@ def _scored(fit: Fit, candidates: Iterable[_Candidate], tried: Container[Spec], 
     return {c.spec: _score(c.cells, row_products(c.functions, residuals), fit.design_effect) for c in fresh}
 
 
+def coded_columns(fit: Fit, tried: Container[Spec] = ()) -> list[int]:
+    """Return the numbers whose values repeat and each have an effect that the fit misses, as postcodes do."""
+    columns = (column for column in fit.covariates.numeric if 2 < fit.covariates.levels(column) <= MOST_LEVELS)
+    return [c for c in columns if max(_scored(fit, _effects(fit, (c,)), tried, 1).values(), default=0) > _CODES_SCORE]
+
+
 def codes(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """Propose an effect for each value of a number whose values repeat, as postcodes do."""
-    covariates = fit.covariates
-    columns = [column for column in covariates.numeric if 2 < covariates.levels(column) <= MOST_LEVELS]
-    scores = _scored(fit, (found for column in columns for found in _effects(fit, (column,))), tried, 1)
-    return [spec for spec, score in scores.items() if score > _CODES_SCORE]
+    """Propose an effect for each value of the `coded_columns`."""
+    return [Spec("levels", _exact(fit, (column,))) for column in coded_columns(fit, tried)]
 
 
 def _columns(fit: Fit, spec: Spec) -> _Axes:

@@ -23,7 +23,6 @@ _USEFUL_DEGREES, _FADING_DEGREES = 0.1, 0.02  # a term with fewer is dropped; on
 _ITERATIONS, _SETTLED = 6, 0.25  # of the weights; a change of a quarter hardly moves the fit
 _TANGENT_RIDGE = 1e-6  # the directions' own lengths change no fit
 _MOST_LEVERAGE = 0.95  # of what the terms leave of a row; a linear approximation says no more than "nearly all"
-_LEAST_JUMP = 2.7  # deviations of the noise. A plane with a smaller jump holds on to more rows, and so costs as much
 _ERROR_POWER = 1.5  # keeps the few rows at the edge of Y, which must be extrapolated to, from deciding
 _SLOPE_STEP = 1e-3  # a tenth of the narrowest width
 _SLOPE_ROWS = 128
@@ -163,25 +162,7 @@ class Fit:
     @functools.cached_property
     def left_out(self) -> np.ndarray:
         """The residuals if each row, or group, had been left out of the fit, and of the tuning of its directions."""
-        return self.smoother.left_out(self.residuals) / (1 - self._tuning_leverage()) + self._lost_jumps()
-
-    def _lost_jumps(self) -> np.ndarray | float:
-        """Return a step's jump as the error of the rows that are nearest to its plane, one for each free weight.
-
-        The plane is fitted to those rows, as to support vectors. Left out, they could land on its wrong side.
-        Parallel planes share their weights, so only the largest of their jumps counts.
-        """
-        lost, seen = 0.0, set()
-        jumps = self.coefficients[np.cumsum([term.features.rank for term in self.terms]) - 1]
-        for term, jump in sorted(zip(self.terms, jumps, strict=True), key=lambda pair: -np.abs(pair[1]).sum()):
-            for plane in term.spec.conditions[-1:] if term.spec.kind == "step" else ():
-                if len(plane.axes) > 1 and (weights := tuple(np.abs(plane.weights))) not in seen:
-                    margins = plane.score(self.coordinates) - plane.threshold
-                    is_near = np.abs(margins).argsort().argsort() < len(weights) - 1
-                    size = np.maximum(np.abs(jump), _LEAST_JUMP * self.noise)
-                    lost = lost + np.outer(is_near * np.sign(margins), np.sign(jump) * size)
-                    seen.add(weights)
-        return lost
+        return self.smoother.left_out(self.residuals) / (1 - self._tuning_leverage())
 
     def _tuning_leverage(self) -> np.ndarray | float:
         """Return the leverage of the fitted directions, each a linear term on the fit's slope times the columns."""
@@ -243,7 +224,7 @@ class Fit:
             if moved and term.spec.kind == "linear":
                 slopes[wanted] += coefficients[np.isin(own, moved), None]
             elif moved:
-                shifts = np.equal.outer(moved, own) & (np.arange(len(own)) >= term.spec.condition_axes)
+                shifts = np.equal.outer(moved, own) & (np.arange(len(own)) >= len(term.spec.conditions))
                 there = here[:, own] + _SLOPE_STEP * shifts[:, None]
                 values = term.features.weighted_sum(there.reshape(-1, len(own)), coefficients)
                 change = values.reshape(len(moved), len(here), -1) - term.values[rows] @ coefficients

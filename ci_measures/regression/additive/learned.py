@@ -6,7 +6,6 @@ marginal likelihood weights the terms, and a proposal stays only if it lowers th
 """
 
 import dataclasses
-import enum
 import functools
 import itertools
 from collections.abc import Callable, Container, Sequence
@@ -41,7 +40,6 @@ _LEVEL_WIDTH, _LEVEL_STRETCH = screening.WIDTHS[3], 0.15  # narrow enough to tel
 _ROWS_PER_SMOOTH, _MOST_SMOOTHS = 80, 24  # with more columns, a smooth term must be earned through a screen
 _RESERVE_AXES, _RESERVE_PAIR_COLUMNS = 32, 3  # beyond, reserve terms would use up the degrees of freedom
 _FREE_PARAMETER_COST, _THRESHOLD_COST = 3, 3  # a little above AIC's 2; a threshold or a period is the best of many
-_GAIN_OF_GRADES = 0.15  # in the log of the error. Steps along a smooth curve gain up to half as much by chance
 _MANY_OUTPUTS = 16
 _REFIT_DESIGN_EFFECT = 1.5  # a smaller change hardly moves the weights
 
@@ -49,17 +47,6 @@ _HUBER_LIMIT, _HUBER_ROUNDS = 5, 5  # deviations: normal noise is left alone
 _LIMIT_ROUNDS, _LIMIT_SETTLED, _TARGETS_SETTLED = 100, 0.95, 0.5
 _EDGE_LEVERAGE = 0.5
 _SHOWN_SHARE, _MOST_SHOWN = 0.1, 8  # of a direction's largest weight, for a column to be named in its description
-
-
-_Limit = Callable[[np.ndarray], np.ndarray]  # from residuals to the size beyond which they are outliers
-
-
-class Search(enum.Enum):
-    """Which terms a fit may gain beyond its first ones."""
-
-    NONE = enum.auto()
-    WITHOUT_CUTOFFS = enum.auto()
-    FULL = enum.auto()
 
 
 class _Candidate(NamedTuple):
@@ -203,7 +190,7 @@ def _sharpened(fit: Fit) -> Fit:
     return _refit(fit, [make_term(t.spec, fit.covariates, fit.coordinates, True, t.weight, t.floor) for t in fit.terms])
 
 
-def limit_by_deviation(residuals: np.ndarray) -> np.ndarray:
+def _huber_limit(residuals: np.ndarray) -> np.ndarray:
     """Return Huber's limit from the clipped residuals' deviation. Outliers in over 4% of the rows lie within it."""
     limit = np.abs(residuals).max(axis=0)
     for _ in range(_LIMIT_ROUNDS):
@@ -213,18 +200,13 @@ def limit_by_deviation(residuals: np.ndarray) -> np.ndarray:
     return limit
 
 
-def limit_by_median(residuals: np.ndarray) -> np.ndarray:
-    """Return a limit that withstands many outliers, but takes any noisy minority of the rows for outliers too."""
-    return _HUBER_LIMIT * np.median(np.abs(residuals), axis=0)
-
-
-def _without_outliers(fit: Fit, targets: np.ndarray, limit_of: _Limit) -> Fit:
+def _without_outliers(fit: Fit, targets: np.ndarray) -> Fit:
     """Refit on Huber's pseudo-observations, so that a few wild values cannot flatten the fit."""
     for _ in range(_HUBER_ROUNDS):
         fitted = fit.targets - fit.residuals
         centre = np.median(targets - fitted, axis=0)
         residuals = targets - fitted - centre
-        limit = limit_of(residuals)
+        limit = _huber_limit(residuals)
         # At the edge of Y, a large residual is more likely a curve that the fit has yet to follow.
         edge = fit.smoother.leverage[:, None] > _EDGE_LEVERAGE
         cleaned = np.where(edge | (np.abs(residuals) <= limit), targets, fitted + centre + np.sign(residuals) * limit)
@@ -241,51 +223,24 @@ def first_fit(covariates: Covariates, targets: np.ndarray) -> Fit:
     return Fit.solve(covariates, np.zeros((covariates.values.shape[1], 0)), _first_terms(covariates, False), targets)
 
 
-def _may_have_grades(fit: Fit) -> bool:
-    """Return whether the fit has a cut-off, a link or a finely curved projection, which is how grades show in it."""
-    specs = [term.spec for term in fit.terms]
-    widths = [spec.width for spec in specs if spec.kind == "smooth" and max(spec.axes) >= len(fit.directions)]
-    return (
-        any([*rules.planes_of(fit), *(spec.summed for spec in specs)]) or min(widths, default=1) < screening.WIDTHS[1]
-    )
-
-
-def _searched(
-    targets: np.ndarray, start: Fit | None, first: set[Spec], limit: _Limit | None, search: Search, fit: Fit
-) -> Fit:
-    """Return the fit after rounds of proposals, none of which is among the `first` terms."""
-    fixed, tried = start.directions.shape[1] if start else 0, set(first)
-    for _ in range(_ROUNDS):
-        fit = _sharpened(_without_outliers(fit, targets, limit) if limit else fit)
-        if search is Search.NONE:
-            break
-        before = fit
-        searches = [] if start else [patterns.bands, patterns.cycles, by_level.codes]
-        searches += [rules.cutoffs] if search is Search.FULL and not start else []
-        fit = _best_candidate(fit, tried, (screening.along_axes, rules.steps, *searches))
-        # An interaction, a projection, a link and a step within another can pass for each other, so they compete.
-        # While a tree still grows the link waits, since it would blur the tree's edges.
-        link = [] if start or rules.branches(fit) > rules.branches(before) else [functools.partial(_with_link, fit)]
-        screens = [screening.in_pairs, screening.jointly, by_level.interactions, by_level.slopes]
-        screens += [rules.steps] if any(term.spec.conditions for term in fit.terms) else []
-        fit = _best_candidate(fit, tried, screens, functools.partial(_with_projection, fit, fixed), *link)
-        if fit is before:
-            break
-        fit = _polished(fit, fixed)
-    return fit
+def _after_one_round(fit: Fit, tried: set[Spec], fixed: int, is_first: bool) -> Fit:
+    """Return the fit with the best proposals of one round. Only a side's first regression gets the slower screens."""
+    before, searches = fit, [patterns.bands, patterns.cycles, by_level.codes] if is_first else []
+    fit = _best_candidate(fit, tried, (screening.along_axes, rules.steps, *searches))
+    # An interaction, a projection, a link and a step within another can pass for each other, so they compete.
+    link = [functools.partial(_with_link, fit)] if is_first else []
+    screens = [screening.in_pairs, screening.jointly, by_level.interactions, by_level.slopes]
+    screens += [rules.steps] if any(term.spec.conditions for term in fit.terms) else []
+    fit = _best_candidate(fit, tried, screens, functools.partial(_with_projection, fit, fixed), *link)
+    return fit if fit is before else _polished(fit, fixed)
 
 
 def learn(
-    covariates: Covariates,
-    targets: np.ndarray,
-    *,
-    start: Fit | None = None,
-    limit: _Limit | None = None,
-    search: Search = Search.FULL,
+    covariates: Covariates, targets: np.ndarray, *, start: Fit | None = None, robust: bool = False, search: bool = True
 ) -> Fit:
     """Regress `targets` on the covariates. The terms of `start` are kept, at no less than their weights.
 
-    With a `limit`, outliers are drawn in.
+    If `robust`, outliers are drawn in. Without `search`, no terms are added to the first ones.
     """
     if start is None:
         directions, terms = np.zeros((covariates.values.shape[1], 0)), _first_terms(covariates, False)
@@ -298,13 +253,12 @@ def learn(
     if start is None:
         fit = _with_trend(fit)
 
-    searched = functools.partial(_searched, targets, start, {term.spec for term in terms}, limit, search)
-    found = searched(fit)
-    # Steps follow even a smooth curve better than the first terms do, so grades must beat the whole search.
-    if search is Search.FULL and not start and _may_have_grades(found) and (specs := rules.grades(fit)):
-        graded = _with_terms(fit, specs)
-        return searched(graded) if graded.error < found.error - _GAIN_OF_GRADES else found
-    return found
+    fixed, tried = start.directions.shape[1] if start else 0, {term.spec for term in terms}
+    for _ in range(_ROUNDS):
+        before = fit = _sharpened(_without_outliers(fit, targets) if robust else fit)
+        if not search or (fit := _after_one_round(fit, tried, fixed, is_first=start is None)) is before:
+            break
+    return fit
 
 
 def with_reserve(fit: Fit, finer: int) -> list[Term]:

@@ -48,7 +48,7 @@ def bands(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     for axis in covariates.numeric if len(covariates.numeric) <= _MOST_AXES else ():
         order = fit.order_along(axis)
         edges = _edges(fit.coordinates[order, axis], residuals[order])
-        specs = [spec for edge in edges.tolist() if (spec := step(Condition((axis,), edge))) not in tried]
+        specs = [spec for edge in edges.tolist() if (spec := step(Condition(axis, edge))) not in tried]
         if max(len(best), _FEWEST_EDGES - 1) < len(specs) <= _MOST_EDGES:
             best = specs
     return best

@@ -64,8 +64,7 @@ class Additive(KernelRegressor):
         leading = principal_components(targets, _SELECTION_TARGETS)
         variances = leading.var(axis=0)
         kept = variances >= _WEAKEST_TARGET * variances.max()
-        search = learned.Search.WITHOUT_CUTOFFS  # a cut-off memorises the rows beside it, and predicts new ones worse
-        fit = learned.learn(covariates, leading[:, kept] / np.sqrt(variances[kept] + 1e-300), search=search)
+        fit = learned.learn(covariates, leading[:, kept] / np.sqrt(variances[kept] + 1e-300))
         weights = np.repeat([term.weight for term in fit.terms], [term.features.rank for term in fit.terms])
         words = learned.describe(fit, [f"y[{column}]" for column in range(covariates.columns)])
         features = AdditiveFeatures(warp, fit.basis, np.sqrt(weights / fit.design_effect), words)

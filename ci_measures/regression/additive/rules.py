@@ -10,21 +10,17 @@ from collections.abc import Container, Iterator
 import numpy as np
 import scipy.ndimage
 
-from ci_measures.regression.additive import planes
 from ci_measures.regression.additive.by_level import FEW_LEVELS
 from ci_measures.regression.additive.fit import LEAST_UNABSORBED, Fit
 from ci_measures.regression.additive.screening import leading, steepest
 from ci_measures.regression.additive.terms import Condition, Spec, step
 
 _BAR = 4  # for each output and one more, above the 2 log n that the best of n thresholds gains by chance
-_CHANCE_PER_COLUMN = 1  # a plane gains more by chance, which its leave-out error then pays for
 _MOST_STEPS, _OUTPUTS = 4, 3  # proposals for one fit, and principal components of the residuals
 _MOST_GROWN, _MOST_CONDITIONS = 3, 4  # each step that is grown costs a few passes over every column
-_MOST_STARTS = 3  # of planes, each of which takes some twenty products with the fit's features to turn
 _NOISE_WINDOW = 41  # rows, which give a local variance to about a quarter
-_MOST_GRADES = 6  # cut-offs on one score
 _EDGE_ROWS = 4  # a step needs rows on both sides
-_STRETCHES, _STRETCHES_OF_A_PART = 12, 2  # of a score, in each of which one threshold is tried
+_STRETCHES, _STRETCHES_OF_A_PART = 12, 2  # of a column, in each of which one threshold is tried
 
 _Part = tuple[Condition, ...]
 
@@ -38,14 +34,6 @@ def _parts(fit: Fit) -> list[_Part]:
         for index, condition in enumerate(own):
             parts += [own[:index] + changed + own[index + 1 :] for changed in ((), (condition.negated(),))]
     return [part for part in dict.fromkeys(parts) if len(part) < _MOST_CONDITIONS]
-
-
-def _scores(fit: Fit) -> Iterator[tuple[Condition, np.ndarray]]:
-    """Yield each number, and each weighted sum that a step already has, with the rows in its order."""
-    for axis in steepest(fit, fit.covariates.numeric):
-        yield Condition((axis,), 0.0), fit.order_along(axis)
-    for condition in dict.fromkeys(plane._replace(threshold=0.0) for plane in planes_of(fit)):
-        yield condition, fit.covariates.order_by(condition.score(fit.coordinates))
 
 
 def _peaks(values: np.ndarray, residuals: np.ndarray, stretches: int) -> Iterator[tuple[float, float]]:
@@ -74,24 +62,24 @@ def _sides(part: _Part, condition: Condition) -> list[Spec]:
     return [step(*part, condition), step(*part, condition.negated())][: 2 if part else 1]
 
 
-def _on_one_score(fit: Fit, part: _Part, is_inside: np.ndarray, residuals: np.ndarray) -> Iterator[tuple[Spec, float]]:
-    """Yield the part's steps that need no new plane, and its ramps, each with the noise variance around it."""
+def _within(fit: Fit, part: _Part, is_inside: np.ndarray, residuals: np.ndarray) -> Iterator[tuple[Spec, float]]:
+    """Yield the part's steps and ramps, each with the noise variance around it."""
     covariates = fit.covariates
-    for score, order in _scores(fit):
-        order = order[is_inside[order]]
-        values, stretches = score.score(fit.coordinates)[order], _STRETCHES_OF_A_PART if part else _STRETCHES
+    for axis in steepest(fit, covariates.numeric):
+        order = fit.order_along(axis)[is_inside[fit.order_along(axis)]]
+        values, stretches = fit.coordinates[order, axis], _STRETCHES_OF_A_PART if part else _STRETCHES
         for threshold, noise in _peaks(values, residuals.T.take(order, axis=1), stretches):
-            yield from ((spec, noise) for spec in _sides(part, score._replace(threshold=threshold)))
+            yield from ((spec, noise) for spec in _sides(part, Condition(axis, threshold)))
     for column in steepest(fit, list(range(covariates.columns))) if part else ():
         if not covariates.is_category(column):
             yield step(*part, slope=covariates.unwarped_of[column]), 1.0
         elif covariates.levels(column) <= FEW_LEVELS:
             for level in np.unique(covariates.values[is_inside, column]).tolist():
-                is_level = Condition((column,), 0.5, bins=((level - 0.5, level + 0.5),))
+                is_level = Condition(column, level - 0.5, level + 0.5)
                 yield from ((spec, 1.0) for spec in _sides(part, is_level))
 
 
-def _best(fit: Fit, residuals: np.ndarray, noises: dict[Spec, float], chance: float = 0.0) -> list[Spec]:
+def _best(fit: Fit, residuals: np.ndarray, noises: dict[Spec, float]) -> list[Spec]:
     """Return the steps that explain more than chance would, the best first."""
     if not noises:
         return []
@@ -101,44 +89,13 @@ def _best(fit: Fit, residuals: np.ndarray, noises: dict[Spec, float], chance: fl
         feature *= fit.coordinates[:, spec.axes[-1]] if spec.kind == "ramp" else 1
     sizes = fit.unabsorbed(features.T)  # at its floor for a step that the fit already has
     gains = ((features @ residuals) ** 2).sum(axis=1) / sizes / fit.design_effect * (sizes > LEAST_UNABSORBED)
-    bar = 2 * np.log(len(residuals) * max(len(fit.covariates.numeric), 1)) + _BAR * (residuals.shape[1] + 1) + chance
+    bar = 2 * np.log(len(residuals) * max(len(fit.covariates.numeric), 1)) + _BAR * (residuals.shape[1] + 1)
     scores = dict(zip(noises, gains / list(noises.values()), strict=True))
     return [spec for spec in sorted(scores, key=scores.__getitem__, reverse=True) if scores[spec] > bar]
 
 
-def branches(fit: Fit) -> int:
-    """Return the number of steps and slopes that lie within another step."""
-    return sum(len(term.spec.conditions) > 1 or term.spec.kind == "ramp" for term in fit.terms)
-
-
-def planes_of(fit: Fit) -> list[Condition]:
-    """Return the fit's conditions on weighted sums, each once."""
-    return list(dict.fromkeys(c for term in fit.terms for c in term.spec.conditions if len(c.axes) > 1))
-
-
 def steps(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """Propose the best few steps on a column or on a known score, and ramps."""
+    """Propose the best few steps and ramps."""
     residuals = leading(fit.unit_residuals, _OUTPUTS)
-    found = (pair for part, is_inside in _part_rows(fit) for pair in _on_one_score(fit, part, is_inside, residuals))
+    found = (pair for part, is_inside in _part_rows(fit) for pair in _within(fit, part, is_inside, residuals))
     return _best(fit, residuals, {spec: noise for spec, noise in found if spec not in tried})[:_MOST_STEPS]
-
-
-def cutoffs(fit: Fit, tried: Container[Spec]) -> list[Spec]:
-    """Propose the best step on a new weighted sum of columns."""
-    starts = [(start, part, rows) for part, rows in _part_rows(fit) for start in planes.starts(fit, rows)]
-    starts = sorted(starts, key=lambda entry: -entry[0].gain)[:_MOST_STARTS]
-    found = (spec for start, part, rows in starts for spec in _sides(part, *planes.annealed(fit, rows, start)))
-    noises = {spec: 1.0 for spec in found if spec not in tried}
-    return _best(fit, leading(fit.unit_residuals, 1), noises, _CHANCE_PER_COLUMN * fit.covariates.columns)[:1]
-
-
-def grades(fit: Fit) -> list[Spec]:
-    """Propose several steps on one weighted sum of columns, as when a score is cut into grades.
-
-    They are sought beside the constant alone. Other terms would take the grades' rise, which shows the score best.
-    """
-    constant = [term for term in fit.terms if term.spec.kind == "constant"]
-    bare = Fit.solve(fit.covariates, fit.directions, constant, fit.targets, fit.design_effect)
-    rows = np.ones(len(fit.targets), bool)
-    start = max(planes.starts(bare, rows), key=lambda found: found.gain, default=None)
-    return list(map(step, planes.annealed(bare, rows, start, _MOST_GRADES))) if start else []

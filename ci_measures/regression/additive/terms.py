@@ -39,37 +39,23 @@ def _is_level(values: Array, levels: Array) -> Array:
     return abs(values - levels) <= _ROUND_OFF * np.finfo(values.dtype).eps * (1 + abs(levels))
 
 
-Bin = tuple[float, float] | None  # the values between two ends, or None for a number as it is
-
-
-def indicated(values: Array, bins: Sequence[Bin]) -> Array:
-    """Return the columns, with each that has a bin replaced by that bin's indicator."""
-    if not any(bins):
-        return values
-    low, high = np.array([ends or (np.nan, np.nan) for ends in bins], values.dtype).T[:, None]
-    return namespace(values).where(np.isnan(low), values, ((low < values) & (values < high)).astype(values.dtype))
-
-
-def _weighted_sum(values: Array, weights: Sequence[float], bins: Sequence[Bin]) -> Array:
-    return (indicated(values, bins) * np.array([weights], values.dtype)).sum(axis=1, keepdims=True)
-
-
 class Condition(NamedTuple):
-    """That a weighted sum is above a threshold. An axis with a bin counts as that bin's indicator."""
+    """That the value along an axis lies between two ends, or else that it does not."""
 
-    axes: tuple[int, ...]
-    threshold: float
-    weights: tuple[float, ...] = (1.0,)
-    bins: tuple[Bin, ...] = (None,)
+    axis: int
+    low: float
+    high: float = np.inf
+    is_between: bool = True
 
-    def score(self, coordinates: np.ndarray) -> np.ndarray:
-        return _weighted_sum(coordinates[:, self.axes], self.weights, self.bins)[:, 0]
+    def margins(self, values: Array) -> Array:
+        """Return how far each value is from the nearer end, which is positive where the condition holds."""
+        return (1 if self.is_between else -1) * namespace(values).minimum(values - self.low, self.high - values)
 
     def holds(self, coordinates: np.ndarray) -> np.ndarray:
-        return self.score(coordinates) > self.threshold
+        return self.margins(coordinates[:, self.axis]) > 0
 
     def negated(self) -> Self:
-        return self._replace(threshold=-self.threshold, weights=tuple(-weight for weight in self.weights))
+        return self._replace(is_between=not self.is_between)
 
 
 class Spec(NamedTuple):
@@ -90,11 +76,6 @@ class Spec(NamedTuple):
     summed: "Index | None" = None  # what a link is a curve of
 
     @property
-    def condition_axes(self) -> int:
-        """The number of its first axes that are its conditions'."""
-        return sum(len(condition.axes) for condition in self.conditions)
-
-    @property
     def smooth_axes(self) -> tuple[int, ...]:
         some = {"ramp": self.axes[-1:], "slopes": self.axes[1:], "cycle": self.axes[:1]}
         return () if self.kind in ("step", "link", "levels") else some.get(self.kind, self.axes)
@@ -102,7 +83,7 @@ class Spec(NamedTuple):
 
 def step(*conditions: Condition, slope: int | None = None) -> Spec:
     """Return the term that is 1, or the value along the axis `slope`, where all the conditions hold, and else 0."""
-    axes = tuple(axis for condition in conditions for axis in condition.axes)
+    axes = tuple(condition.axis for condition in conditions)
     if slope is None:
         return Spec("step", axes, conditions=conditions)
     return Spec("ramp", (*axes, slope), conditions=conditions)
@@ -112,11 +93,11 @@ class _Step(Kernel):
     """1 between two rows that both meet a `Condition`."""
 
     threshold: Scalar
-    weights: tuple[float, ...] = eqx.field(static=True, default=(1.0,))
-    bins: tuple[Bin, ...] = eqx.field(static=True, default=(None,))
+    high: Scalar = np.inf
+    is_between: bool = eqx.field(static=True, default=True)
 
     def gram(self, a: Left, b: Right) -> Entries:
-        first, second = (_weighted_sum(side, self.weights, self.bins) > self.threshold for side in (a, b))
+        first, second = (Condition(0, self.threshold, self.high, self.is_between).margins(side) > 0 for side in (a, b))
         return (first & second.T).astype(a.dtype)
 
 
@@ -201,13 +182,11 @@ def in_design_order(terms: Sequence[Term]) -> list[Term]:
 
 def _step_features(conditions: Sequence[Condition], rows: np.ndarray) -> tuple[Landmarks, Design]:
     """Return the map of a step, whose one landmark meets all its conditions. Any further column is a ramp's."""
-    *places, rest = np.split(np.arange(rows.shape[1]), np.cumsum([len(condition.axes) for condition in conditions]))
-    own = [c._replace(axes=tuple(axes.tolist())) for c, axes in zip(conditions, places, strict=True)]
-    margins = np.min([condition.score(rows) - condition.threshold for condition in own], axis=0)
+    margins = np.min([condition.margins(column) for condition, column in zip(conditions, rows.T, strict=False)], axis=0)
     point = rows[[margins.argmax()]]  # so far inside that single precision leaves it there
-    point[:, rest] = 1
-    kernels = [_Step(c.threshold, c.weights, c.bins).on(c.axes) for c in own]
-    kernels += [Linear().on(axis) for axis in rest.tolist()]
+    point[:, len(conditions) :] = 1
+    kernels = [_Step(*condition[1:]).on(place) for place, condition in enumerate(conditions)]
+    kernels += [Linear().on(place) for place in range(len(conditions), rows.shape[1])]
     features = Landmarks(functools.reduce(operator.mul, kernels), point, np.ones((1, 1)), 0.0)
     return features, features(rows)
 

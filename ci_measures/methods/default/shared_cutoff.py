@@ -1,0 +1,126 @@
+"""A cut-off on a score that X and Z both follow, as two decisions from one scorecard do.
+
+Smooth fits miss such a jump on both sides alike. So would two separate searches for it, since neither can place the
+rows beside it. It is therefore fitted once, to the sum of the two sides. Least squares then fits that sum at least as
+well as the true cut-off does, so that its error seldom adds covariance. What error remains is charged.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ci_measures.core import ridge
+from ci_measures.core.scales import standardize
+from ci_measures.core.variables import Variable
+from ci_measures.core.warp import Warp
+from ci_measures.features import row_blocks
+from ci_measures.methods.default.shared_error import most_correlated
+from ci_measures.methods.sample import Sample, Side
+from ci_measures.regression.additive import cutoffs
+from ci_measures.regression.additive.covariates import Covariates
+from ci_measures.regression.additive.fit import LEAST_UNABSORBED
+from ci_measures.regression.groups import Groups, subset
+from ci_measures.residuals.features import FAR
+from ci_measures.residuals.residualize import FeatureFit, Residuals
+
+_LEAST_SCORE = 1.6  # a z-score of the residuals' covariance. A smaller one is no finding, and is spared the search
+# The sum of squares, in units of the noise, that the search takes from each side by chance, for each of its parameters.
+_CHANCE_GAIN = 4.0
+_CHANCE_GAIN_ALONE = 5.0  # times the share of the variance that the grades leave. A clear jump has few rows in doubt
+_ERROR = 1.5  # in the residuals' sum of products, for each parameter. It is seldom more, with either sign
+_DOUBTFUL_ROWS = 10  # for each parameter: about so many of the fitted rows lie where a cut-off's place is uncertain
+_MOST_ROWS = 2**17  # on a longer table, those nearest to a cut-off are the ones that place it
+
+
+class SharedCutoff(NamedTuple):
+    warp: Warp
+    grades: cutoffs.Grades
+
+    def _at(self, y: Variable, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return np.concatenate([function(self.warp(y.values[rows])) for rows in row_blocks(*y.values.shape)])
+
+    def added_to(self, sample: Sample, name: str) -> Sample:
+        """Return the sample with each row's grade as a further column of Y."""
+
+        def with_grades(side: Side) -> Side:
+            codes = np.unique(self._at(side.y, self.grades.of), return_inverse=True)[1].astype(float)
+            return dataclasses.replace(side, y=side.y.joined(Variable(codes[:, None], (True,), (name,))))
+
+        x, z = with_grades(sample.x), with_grades(sample.z)
+        return dataclasses.replace(sample, x=x, z=z, y=x.y.take(slice(sample.rows)))
+
+    def on_all_rows(self, sample: Sample, chosen: np.ndarray, total: np.ndarray) -> Self:
+        """Return the cut-off fitted again to the rows nearest to it. It was found for `total` on the `chosen` rows."""
+        near = np.argsort(self._at(sample.y, self.grades.distances))[:_MOST_ROWS]
+        # The other rows have no `total`, so a linear function of both sides' own columns stands in for it.
+        x, z = (side.values.take(np.append(chosen, near)) for side in (sample.x, sample.z))
+        columns = standardize(x.joined(z).with_indicators()).clip(-FAR, FAR)
+        known, others = np.split(columns - columns[: len(chosen)].mean(axis=0), [len(chosen)])
+        targets = others @ ridge.solve(known.T @ known, 1.0, known.T @ total)
+        covariates = Covariates.from_warped(self.warp(sample.y.values[near]), sample.y.categorical, None)
+        doubtful = _DOUBTFUL_ROWS * self.grades.parameters * sample.rows // len(chosen)
+        return self._replace(grades=cutoffs.refined(self.grades, covariates, targets, doubtful))
+
+    def error(self, rows: int) -> float:
+        """Return the correlation that the cut-off can fake: negative where it memorises, and positive where it errs."""
+        return _ERROR * self.grades.parameters / rows
+
+
+class _Explained(NamedTuple):
+    """What some grades explain of one side. A gain is a sum of squares."""
+
+    gain: float  # beside the side's regression
+    left: np.ndarray  # the residuals after that
+    gain_alone: float  # in place of the regression, which can hide a jump under many terms
+    unexplained: float  # the share of the variance that the grades alone leave
+
+    @classmethod
+    def of(cls, fit: FeatureFit, rows: np.ndarray, grades: Groups) -> Self:
+        places, steps = np.searchsorted(fit.rows, rows), np.zeros((len(fit.rows), len(grades.sizes) - 1))
+        steps[places] = grades.codes[:, None] > np.arange(steps.shape[1])
+        residuals, rest = fit.smoother.residuals(fit.targets), fit.smoother.residuals(steps)
+        heights = ridge.solve(steps.T @ rest, LEAST_UNABSORBED, steps.T @ residuals)
+        targets, left_out = fit.targets[places, 0], fit.smoother.left_out(residuals)[places, 0]
+        means = grades.sum(targets) / grades.sizes
+        alone, left = targets - means[grades.codes], (residuals - rest @ heights)[places]
+        gain, gain_alone = np.vdot(residuals, steps @ heights), left_out @ left_out - alone @ alone
+        return cls(gain, left, gain_alone, alone.var() / (targets.var() + 1e-300))
+
+
+def _evidence(fits: Sequence[FeatureFit], rows: np.ndarray, covariates: Covariates, grades: cutoffs.Grades) -> float:
+    """Return how much more the grades explain than chance would, on the side where that is less."""
+    levels = Groups(np.unique(grades.of(covariates.values), return_inverse=True)[1])
+    if len(levels.sizes) < 2:
+        return 0.0
+    x, z = (_Explained.of(fit, rows, levels) for fit in fits)
+    # The search saw the noise of the sum, which real dependence and repeated units make larger.
+    noise, units = x.left + z.left, covariates.groups
+    variance = noise.var() / 2 * (1 if units is None else units.design_effect(noise))
+    chance = grades.parameters * (len(levels.sizes) - 1) * variance  # each cut-off has rows of its own to memorise
+    return min(
+        max(side.gain - _CHANCE_GAIN * chance, side.gain_alone - _CHANCE_GAIN_ALONE * side.unexplained * chance)
+        for side in (x, z)
+    )
+
+
+def find(sample: Sample, x: Residuals, z: Residuals) -> SharedCutoff | None:
+    """Return the cut-offs that explain more of both sides than chance would, if their residuals are correlated."""
+    if len(sample.y.names) < 2 or x.feature_fit is None or z.feature_fit is None or not (x.location and z.location):
+        return None
+    left, right = most_correlated(x, z, ("location", "location"), sample.rows)
+    r, s = x.values[: sample.rows] @ left, z.values[: sample.rows] @ right
+    if r @ s <= _LEAST_SCORE * np.linalg.norm(r * s):
+        return None
+    fits = x.feature_fit.along(left), z.feature_fit.along(right)
+    rows = np.intersect1d(fits[0].rows, fits[1].rows[fits[1].rows < sample.rows])
+    total, y = np.add(*(fit.targets[np.searchsorted(fit.rows, rows)] for fit in fits)), sample.y.take(rows)
+    warp = Warp.fit(y.values, y.categorical)
+    covariates = Covariates.from_warped(warp(y.values), y.categorical, subset(sample.groups, rows))
+    found = list(cutoffs.search(covariates, standardize(total)))
+    evidence = [_evidence(fits, rows, covariates, grades) for grades in found]
+    if not max(evidence, default=0) > 0:
+        return None
+    best = SharedCutoff(warp, found[np.argmax(evidence)])
+    return best.on_all_rows(sample, rows, total) if len(rows) < sample.rows else best

@@ -1,0 +1,236 @@
+"""The search for jumps across parallel planes in Y, as when a score is compared with a cut-off or cut into grades.
+
+A step has no gradient, so the planes are turned to fit sigmoids, which are made steeper for as long as they fit as
+well. On the way the score may gain bands, as a scorecard gives points for an age below 25, and further cut-offs.
+A gain is the sum of squares that a further term would explain, in units of the noise.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ci_measures.core import ridge
+from ci_measures.core.arrays import squared_lengths
+from ci_measures.regression.additive import by_level, learned, projections
+from ci_measures.regression.additive.covariates import Covariates
+from ci_measures.regression.additive.fit import LEAST_UNABSORBED, Fit
+from ci_measures.regression.additive.screening import steepest
+from ci_measures.regression.additive.terms import Condition
+
+_FIRST_WIDTHS, _NARROWING = (0.3, 0.12), 0.75  # in the score's deviations; a quicker narrowing loses the plane
+_PLACES = np.linspace(0.04, 0.96, 24)  # quantiles of a score, at which a cut-off is tried
+_LAST_ROWS, _NO_WIDTH = 3, 1e-12  # a sigmoid is as good as a step once about so few rows lie on its slope
+_LEAST_GAIN = 6  # noise seldom gains so much at the best of those places, which spares most fits the search
+_LEAST_SHARE = 0.8  # of the best gain so far. A steeper sigmoid that gains less shows a smooth rise
+_DAMPING, _STIFFNESS = 1e-3, 1e3  # of Gauss–Newton, across the plane's parameters and along them
+_ROWS_PER_WEIGHT = 5  # with fewer, some plane separates any two sets of rows
+_MOST_LEVELS, _MOST_CUTOFFS = 100, 6  # of all categories together, since a step costs the square of its inputs
+_CHANCE = 10  # about the most that noise gains from a band or a cut-off. Twice as much misses those of noisy decisions
+_MOST_CODES = 3  # columns, each of which repeats the search
+_GROWTH = 3  # bands, and cut-offs, that each of about a dozen steps may add
+
+_Inputs = tuple[int | Condition, ...]  # each is an axis, or counts as 1 where it holds
+
+
+def _values(inputs: _Inputs, rows: np.ndarray) -> np.ndarray:
+    return np.array([own.holds(rows) if isinstance(own, Condition) else rows[:, own] for own in inputs], float).T
+
+
+class Grades(NamedTuple):
+    """A weighted sum of some inputs, and the cut-offs that divide it."""
+
+    inputs: _Inputs
+    weights: np.ndarray
+    cutoffs: np.ndarray
+
+    @property
+    def parameters(self) -> int:
+        return len(self.weights) + len(self.cutoffs) - 1
+
+    def score(self, rows: np.ndarray) -> np.ndarray:
+        return _values(self.inputs, rows) @ self.weights
+
+    def of(self, rows: np.ndarray) -> np.ndarray:
+        """Return the number of cut-offs below each row's score."""
+        return np.searchsorted(np.sort(self.cutoffs), self.score(rows))
+
+    def distances(self, rows: np.ndarray) -> np.ndarray:
+        """Return how far each row's score is from the nearest cut-off."""
+        return np.abs(self.score(rows)[:, None] - self.cutoffs).min(axis=1)
+
+
+class _Sigmoids(NamedTuple):
+    """A sum of sigmoids at the cut-offs, as a further term of a fit."""
+
+    grades: Grades
+    width: float
+    gain: float
+    residuals: np.ndarray  # that the term leaves
+    basis: np.ndarray  # orthonormal, of what the fit cannot follow of the sigmoids
+    heights: np.ndarray
+    slopes: np.ndarray  # of each sigmoid, times its height
+
+
+def _residuals(fit: Fit) -> np.ndarray:
+    return fit.unit_residuals[:, 0] / np.sqrt(fit.design_effect)
+
+
+def _sigmoids(scores: np.ndarray, cutoffs: np.ndarray, width: float) -> np.ndarray:
+    return (1 + np.tanh((scores[:, None] - cutoffs) / width)) / 2
+
+
+def _fitted(fit: Fit, grades: Grades, width: float) -> _Sigmoids:
+    sigmoids, residuals = _sigmoids(grades.score(fit.coordinates), grades.cutoffs, width), _residuals(fit)
+    rest = fit.smoother.residuals(sigmoids)
+    root = ridge.inverse_root(rest.T @ sigmoids, _DAMPING)
+    projected = residuals @ sigmoids @ root
+    heights = root @ projected
+    slopes = 2 * sigmoids * (1 - sigmoids) * heights / width
+    return _Sigmoids(grades, width, projected @ projected, residuals - rest @ heights, rest @ root, heights, slopes)
+
+
+def _levels(covariates: Covariates, labels: Sequence[int], room: int) -> list[Condition]:
+    """Return a condition for each level but the first, of as many of these columns as there is room for."""
+    levels: list[Condition] = []
+    for label in sorted(labels, key=covariates.levels):
+        if len(levels) + covariates.levels(label) <= min(room, _MOST_LEVELS):
+            values = np.unique(covariates.values[:, label])
+            edges = [*((values[1:] + values[:-1]) / 2).tolist(), np.inf]
+            levels += [Condition(label, *ends) for ends in itertools.pairwise(edges)]
+    return levels
+
+
+def _first_scores(fit: Fit, codes: Sequence[int], guides: np.ndarray) -> Iterator[Grades]:
+    """Yield the sums of the numbers, as they are or warped, and of the levels, that follow each of the `guides`."""
+    covariates = fit.covariates
+    numbers = steepest(fit, [number for number in covariates.numeric if number not in codes])
+    room = len(covariates) // _ROWS_PER_WEIGHT - len(numbers)
+    levels = _levels(covariates, [*filter(covariates.is_category, range(covariates.columns)), *codes], room)
+    if room < 0 or len({*numbers, *(level.axis for level in levels)}) < 2:
+        return
+    for axes in [[covariates.unwarped_of[number] for number in numbers], numbers][: 1 + bool(covariates.bent)]:
+        y = _values((*axes, *levels), covariates.values)
+        y -= y.mean(axis=0)
+        for weights in ridge.solve(y.T @ y, _DAMPING * len(y), y.T @ guides).T:
+            yield Grades((*axes, *levels), weights / ((y @ weights).std() + 1e-12), np.zeros(0))
+
+
+def _best_cutoff(fit: Fit, term: _Sigmoids) -> tuple[float, Grades]:
+    """Return the gain of the best further cut-off, and the grades with it."""
+    scores = term.grades.score(fit.coordinates)
+    places = np.quantile(scores, _PLACES)
+    sigmoids = _sigmoids(scores, places, term.width)
+    sizes = (fit.unabsorbed(sigmoids) - squared_lengths(sigmoids.T @ term.basis)).clip(LEAST_UNABSORBED)
+    gains = (term.residuals @ sigmoids) ** 2 / sizes / term.residuals.var()
+    return gains.max(), term.grades._replace(cutoffs=np.append(term.grades.cutoffs, places[gains.argmax()]))
+
+
+def _tangents(fit: Fit, term: _Sigmoids) -> tuple[np.ndarray, np.ndarray]:
+    """Return the term's derivatives by each cut-off and each centred input's weight, and the inputs' means."""
+    y = _values(term.grades.inputs, fit.coordinates)
+    means = y.mean(axis=0)
+    return np.hstack([-term.slopes, term.slopes.sum(axis=1, keepdims=True) * (y - means)]), means
+
+
+def _best_band(fit: Fit, term: _Sigmoids) -> tuple[float, Grades]:
+    """Return the gain of the best further input that says whether a number is above a threshold, and the grades."""
+    tangents, (inputs, weights, cutoffs) = _tangents(fit, term)[0], term.grades
+    gram = tangents.T @ tangents
+    basis = tangents @ ridge.inverse_root(gram, _DAMPING * gram.diagonal().mean() + 1e-12)
+    residuals, slopes = term.residuals - basis @ (term.residuals @ basis), term.slopes.sum(axis=1, keepdims=True)
+    # A band's tangent is the slopes within it, so running sums of these give the gain at every threshold.
+    products = slopes * np.column_stack([residuals, slopes, basis])
+    least, best, grades = LEAST_UNABSORBED * (slopes**2).max() + 1e-12, 0.0, term.grades
+    for axis in steepest(fit, fit.covariates.numeric):
+        order = fit.order_along(axis)[::-1]
+        values, sums = fit.coordinates[order, axis], products[order].cumsum(axis=0)[:-1]
+        gains = sums[:, 0] ** 2 / (sums[:, 1] - squared_lengths(sums[:, 2:]) + least) * (np.diff(values) < 0)
+        if gains[place := gains.argmax()] > best:
+            above = Condition(axis, float(values[place : place + 2].mean()))
+            best, grades = gains[place], Grades((*inputs, above), np.append(weights, 0), cutoffs)
+    return best / residuals.var(), grades
+
+
+def _turned(fit: Fit, term: _Sigmoids) -> _Sigmoids:
+    """Return the term after one Gauss–Newton step on its cut-offs and weights."""
+    (tangents, means), (inputs, weights, cutoffs) = _tangents(fit, term), term.grades
+    absorbed = np.vstack([fit.smoother.root.T @ tangents, term.basis.T @ tangents])
+    normal, scale = tangents.T @ tangents - absorbed.T @ absorbed, squared_lengths(tangents.T).mean() + 1e-12
+    vector = np.append(cutoffs - means @ weights, weights)
+    normal += _STIFFNESS * scale * np.outer(vector, vector) / (vector @ vector)  # such a step only changes the width
+    vector += ridge.solve(normal, _DAMPING * scale, (term.residuals @ tangents)[:, None])[:, 0]
+    cutoffs, weights = np.split(vector, [len(cutoffs)])
+    size = (_values(inputs, fit.coordinates) @ weights).std() + 1e-12
+    return _fitted(fit, Grades(inputs, weights / size, (cutoffs + means @ weights) / size), term.width)
+
+
+def _with_edges_moved(fit: Fit, term: _Sigmoids) -> Grades:
+    """Return the grades with each band's edge moved in turn to where it fits best. A gradient cannot move it."""
+    inputs, (_, weights, cutoffs), rows = list(term.grades.inputs), term.grades, fit.coordinates
+    scores = term.grades.score(rows)
+    targets = term.residuals + _sigmoids(scores, cutoffs, term.width) @ term.heights
+    for place, (band, weight) in enumerate(zip(inputs, weights, strict=True)):
+        if isinstance(band, Condition) and band.high == np.inf:
+            scores = scores - weight * band.holds(rows)
+            below, above = (_sigmoids(scores + added, cutoffs, term.width) @ term.heights for added in (0, weight))
+            order = fit.order_along(band.axis)
+            values, losses = rows[order, band.axis], ((targets - below) ** 2 - (targets - above) ** 2)[order].cumsum()
+            edge = np.where(np.diff(values) > 0, losses[:-1], np.inf).argmin()
+            inputs[place] = band = Condition(band.axis, float(values[edge : edge + 2].mean()))
+            scores = scores + weight * band.holds(rows)
+    return Grades(tuple(inputs), weights, cutoffs)
+
+
+def _annealed(fit: Fit, term: _Sigmoids, most_cutoffs: int) -> Grades:
+    """Return the grades, on the way from `term` to steeper sigmoids, whose steps gain the most."""
+    rows, path, most = len(fit.targets), [term.grades], 0.0
+    while term.gain > max(_LEAST_SHARE * most, _LEAST_GAIN) and term.width > _LAST_ROWS / rows:
+        most, term = max(most, term.gain), _turned(fit, term)
+        room = most_cutoffs - len(term.grades.cutoffs), rows // _ROWS_PER_WEIGHT - len(term.grades.inputs)
+        for best_addition, count in zip((_best_cutoff, _best_band), room, strict=True):
+            for _ in range(min(count, _GROWTH)):
+                gain, grown = best_addition(fit, term)
+                if not gain > _CHANCE:
+                    break
+                term = _turned(fit, _fitted(fit, grown, term.width))
+        path.append(_with_edges_moved(fit, term))
+        term = _fitted(fit, path[-1], _NARROWING * term.width)
+    return max(path, key=lambda grades: _fitted(fit, grades, _NO_WIDTH).gain)
+
+
+def _from_best_start(fit: Fit, scores: Iterable[Grades], most_cutoffs: int) -> Grades | None:
+    nothing = np.zeros((len(fit.targets), 0))
+    starts = [
+        (*_best_cutoff(fit, _Sigmoids(score, width, 0.0, _residuals(fit), nothing, nothing, nothing)), width)
+        for score, width in itertools.product(scores, _FIRST_WIDTHS)
+    ]
+    if not starts or (best := max(starts, key=lambda start: start[0]))[0] < _LEAST_GAIN:
+        return None
+    return _annealed(fit, _fitted(fit, *best[1:]), most_cutoffs)
+
+
+def refined(grades: Grades, covariates: Covariates, targets: np.ndarray, doubtful: int) -> Grades:
+    """Return the grades fitted to further rows, of which about so many may lie on the wrong side of a cut-off."""
+    size = grades.score(covariates.values).std() + 1e-12
+    grades = grades._replace(weights=grades.weights / size, cutoffs=grades.cutoffs / size)
+    fit, width = learned.first_fit(covariates, targets), np.sort(grades.distances(covariates.values))[:doubtful][-1]
+    return _annealed(fit, _fitted(fit, grades, width + _NO_WIDTH), len(grades.cutoffs))
+
+
+def search(covariates: Covariates, targets: np.ndarray) -> Iterator[Grades]:
+    """Yield candidate grades for one column of targets.
+
+    One cut-off is sought beside a smooth fit. One or several are sought beside a constant, which leaves them the rise.
+    A number that may be a code is tried both as a number and as levels.
+    """
+    smooth, guides = learned.first_fit(covariates, targets), targets
+    constant = [term for term in smooth.terms if term.spec.kind == "constant"]
+    bare = Fit.solve(covariates, smooth.directions, constant, targets)
+    fits = (smooth, 1), (bare, 1), (bare, _MOST_CUTOFFS)
+    if (direction := projections.search(smooth)) is not None:
+        guides = np.hstack([targets, covariates.values @ direction])
+    for codes in [(), *((column,) for column in by_level.coded_columns(smooth)[:_MOST_CODES])]:
+        scores = list(_first_scores(smooth, codes, guides))
+        yield from filter(None, (_from_best_start(fit, scores, count) for fit, count in fits))

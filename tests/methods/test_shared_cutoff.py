@@ -1,0 +1,103 @@
+"""The default test where X and Z follow one cut-off on a score."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ci_measures import ci_test
+
+pytestmark = pytest.mark.usefixtures("unchecked_shapes")
+
+
+def test_two_decisions_on_one_sum_of_items_are_no_finding_unless_linked():
+    def pvalue(seed, link):
+        rng = np.random.default_rng(seed)
+        items = np.rint(3 + 0.8 * rng.normal(size=(400, 1)) + rng.normal(size=(400, 9))).clip(1, 5)
+        chance = 0.1 + 0.8 * (items.sum(axis=1) >= 30)
+        x = rng.random(400) < chance
+        return ci_test(x, rng.random(400) < (1 - link) * chance + link * x, items).pvalue
+
+    assert sum(pvalue(seed, 0) <= 0.05 for seed in range(12)) <= 2  # about half, with smooth terms alone
+    assert pvalue(0, 0.4) < 0.001
+
+
+def scorecard(rng, rows, regions):
+    """Return a table, and a score of unit variance that gives points for bands of its numbers and for its region."""
+    numbers, region = rng.normal(size=(3, rows)), rng.integers(regions, size=rows)
+    bands = [np.cumsum(rng.uniform(size=4))[np.digitize(number, [-0.9, 0.1, 0.8])] for number in numbers]
+    score = sum(bands) + rng.normal(0, 0.4, regions)[region]
+    given = pd.DataFrame(numbers.T, columns=["age", "income", "debt"]).assign(region=region.astype(str))
+    return given, (score - score.mean()) / score.std()
+
+
+@pytest.mark.parametrize("cutoffs, regions", [([0], 5), ([0], 20), ([-0.8, 0, 0.8], 5)])
+def test_two_outcomes_of_one_scorecard_are_no_finding_unless_linked(cutoffs, regions):
+    def pvalue(seed, link):
+        rng = np.random.default_rng(seed)
+        (given, score), (a, b) = scorecard(rng, 800, regions), 0.2 * rng.normal(size=(2, 800))
+        grade = np.digitize(score, cutoffs)
+        return ci_test(grade + a, grade + b + link * a, given).pvalue
+
+    assert sum(pvalue(seed, 0) <= 0.05 for seed in range(4)) <= 1
+    assert pvalue(0, 0.3) < 0.001
+
+
+def test_a_cutoff_on_one_side_alone_does_not_hide_a_groups_gap():
+    def gap_and_truth(seed):
+        rng = np.random.default_rng(seed)
+        y, is_member = rng.normal(size=(600, 6)), rng.random(600) < 0.5
+        score = y.sum(axis=1) / 6**0.5
+        result = ci_test(1.0 * (score + 0.3 * is_member > 0), np.where(is_member, "in", "out"), y)
+        return abs(result.gaps[0].gap), np.mean((score > -0.3) & (score <= 0))
+
+    gap, truth = np.mean([gap_and_truth(seed) for seed in range(12)], axis=0)
+    assert gap == pytest.approx(truth, rel=0.17)  # a fitted cut-off would hide a quarter
+
+
+def test_a_group_that_follows_the_score_does_not_let_a_cutoff_memorise_a_biased_rule():
+    def pvalue(seed):
+        rng = np.random.default_rng(seed)
+        is_member = rng.random(600) < 0.3
+        y = rng.normal(size=(600, 3)) - 0.6 * is_member[:, None]
+        return ci_test(y.sum(axis=1) - 0.4 * is_member > 0, np.where(is_member, "in", "out"), y).pvalue
+
+    assert max(map(pvalue, range(8))) < 0.1
+
+
+def test_decisions_that_a_cutoff_separates_are_not_called_independent(rng):
+    y = rng.normal(size=(300, 4))
+    result = ci_test(y.sum(axis=1) > 0, y.sum(axis=1) > 0, y)
+    assert (result.pvalue, result.effect_interval, result.verdict) == (1, (0, 1), "inconclusive")
+    assert "may hide dependence" in result.warnings[0] and "fits X or Z exactly" in result.reason
+
+
+def test_an_exact_lookup_table_leaves_no_plane_to_turn():
+    rng = np.random.default_rng(0)
+    first, second, income = rng.integers(12, size=1500), rng.integers(10, size=1500), rng.lognormal(10, 0.5, 1500)
+    x = (rng.random((12, 10)) < 0.5)[first, second]
+    z = rng.random(1500) < np.where(x, 0.7, 0.3)
+    assert ci_test(x, z, np.column_stack([first, second, income])).pvalue > 0.05
+
+
+@pytest.mark.parametrize("flipped, regions, kind", [(0.2, 5, str), (0.05, 20, int)])
+def test_two_noisy_decisions_from_one_scorecard_are_no_finding(flipped, regions, kind):
+    def pvalue(seed):
+        rng = np.random.default_rng(seed)
+        given, score = scorecard(rng, 600, regions)
+        x, z = (score > 0) ^ (rng.random((2, 600)) < flipped)
+        return ci_test(x, z, given.astype({"region": kind})).pvalue
+
+    assert sum(pvalue(seed) <= 0.05 for seed in range(10)) <= 1
+
+
+def test_a_cutoff_is_placed_by_all_the_rows_of_a_long_table(rng):
+    y = rng.normal(size=(20_000, 4))
+    x, z = (y @ [1, -2, 0.5, 1] > 0.5) + 0.1 * rng.normal(size=(2, 20_000))
+    assert ci_test(x, z, y).pvalue > 0.01
+
+
+def test_extra_pairs_get_the_cutoff_too(rng):
+    y = rng.normal(size=(1500, 3))
+    x, z = (y.sum(axis=1) > 0) + 0.1 * rng.normal(size=(2, 1500))
+    result = ci_test(x[:600], z[:600], y[:600], extra_x=(x[600:], y[600:]))
+    assert result.pvalue > 0.01 and all("shared cut-off" in side.kernel for side in result.regressions)
