@@ -24,7 +24,7 @@ FEW_VALUES = 10  # a column of numbers with at most so many values is taken as c
 _TAIL = 0.025  # of a 95% interval
 _THRESHOLDS = (0.1, 0.25, 0.5, 0.75, 0.9)  # quantiles: the middle sees a shift best, and the ends a change of spread
 _EDGES = (0, 10, 35, 65, 90, 100)  # percentiles that divide a number in Y into parts; rules often change at its ends
-_MOST_CODES = 50  # a number with so few values may be a code, such as a branch's, with a gap at one of them
+_MOST_CODES = 200  # a number with so few values may be a code, such as a branch's, with a gap at one of them
 _MOST_CELLS = 2000  # with more, some are almost always empty
 _PROBED_ROWS = 1000  # enough to show that a column has many values, without sorting it all
 

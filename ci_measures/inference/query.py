@@ -118,15 +118,23 @@ def _appended(column: Column, extra: Column) -> Column:
     return tables.category(column.name, column.labels() + extra.labels())
 
 
+def _extra_columns(role: str, values: Any, known: list[Column]) -> list[Column]:
+    """Return the columns of further rows. Any that has the name of a `known` column is put in that one's place."""
+    found, names = tables.from_values(role, values), [column.name for column in known]
+    if len(found) != len(known):
+        raise ValueError(f"{role} must have {len(known)} columns, as the tested rows do; got {len(found)}")
+    named = {column.name: column for column in found if column.name in names and names.count(column.name) == 1}
+    others = (column for column in found if column is not named.get(column.name))
+    return [named[name] if name in named else next(others) for name in names]
+
+
 def _side(role: str, own: list[Column], y: list[Column], extra: Any, calendar: Variable | None) -> Side:
     """Return X or Z with its Y and Y's `calendar`, and with any `extra` pairs appended."""
     if extra is not None:
         if not isinstance(extra, tuple | list) or len(extra) != 2:
             raise ValueError(f"extra_{role} must be a pair ({role}, y)")
         checks.same_index(**{f"extra_{role}[0]": extra[0], f"extra_{role}[1]": extra[1]})
-        more, more_y = (tables.from_values(f"extra_{role}[{i}]", extra[i]) for i in range(2))
-        if (len(more), len(more_y)) != (len(own), len(y)):
-            raise ValueError(f"extra_{role} must have {len(own)} and {len(y)} columns, as {role} and given do")
+        more, more_y = (_extra_columns(f"extra_{role}[{i}]", extra[i], known) for i, known in enumerate((own, y)))
         checks.same_length(**{column.name: column for column in more + more_y})
         tables.complete_rows(more + more_y, False, "a filter of your own")
         own, y = list(map(_appended, own, more)), list(map(_appended, y, more_y))
@@ -155,7 +163,7 @@ def _time_order(time: list[Column], units: list[Column]) -> np.ndarray:
 def _level_names(columns: list[Column], extra: Any = None) -> tuple[tuple[str, ...], ...]:
     """Return, for each column, the names of the codes that `as_variable` gives it."""
     if extra is not None:
-        columns = list(map(_appended, columns, tables.from_values("extra", extra[0])))
+        columns = list(map(_appended, columns, _extra_columns("extra", extra[0], columns)))
     firsts = (c.values[np.sort(np.unique(c.values, return_index=True)[1])] if c.levels else () for c in columns)
     return tuple(tuple((c.levels or ())[int(code)] for code in codes) for c, codes in zip(columns, firsts, strict=True))
 
@@ -208,6 +216,11 @@ def build(
     calendar = dates.calendar(roles["given"])
     x_side = _side("x", roles["x"], roles["given"], extra_x, calendar).in_groups(units)
     z_side = _side("z", roles["z"], roles["given"], extra_z, calendar).in_groups(units)
+    for role, side in (("x", x_side), ("z", z_side)):
+        if len(side.y.values) > rows and (copies := repeats.copies_beyond(side.values.joined(side.y), rows)):
+            raise ValueError(
+                f"extra_{role} repeats {copies:,} tested rows, which would hide dependence; leave them out"
+            )
     y, timeline, repeated = x_side.y.take(slice(rows)), None, None
     if roles["time"]:
         timeline = Timeline.from_times(roles["time"][0].values, units, order)

@@ -19,6 +19,7 @@ _COPIED_SHARE = 0.05  # of the rows; fewer copies hardly change the variance
 _COMMON_SHARE = 0.05  # a row that is so common, such as one of zeros, is a usual outcome and not one unit
 _MOSTLY = 0.8
 _EXCESS_TIES, _FOLLOWS = 2.5, 0.6  # real dependence makes so many ties from a correlation of 0.9, which shows in steps
+_EXCESS_COPIES = 10  # times the ties that two samples of one table would have
 _ROWS_PER_ROOT = 32  # 32 √n rows hold some fifty tied pairs if a twentieth of all rows are copies
 _MOST_COPIES = 10  # of the average row
 _MEASURED_VALUES = 40  # columns with fewer make cells that unrelated rows share
@@ -49,6 +50,15 @@ def _may_tie(values: np.ndarray) -> bool:
 def _tied_pairs(keys: np.ndarray) -> int:
     counts = np.unique(keys, return_counts=True)[1]
     return int(counts @ (counts - 1)) // 2
+
+
+def copies_beyond(variable: Variable, rows: int) -> int:
+    """Return how many of the first `rows` come again after them, or 0 if the ties within each part explain that."""
+    keys = _row_keys(variable.values)
+    first, rest = keys[:rows], keys[rows:]
+    within = _tied_pairs(first) + _tied_pairs(rest)
+    expected = 2 * within * len(first) * len(rest) / (len(first) ** 2 + len(rest) ** 2)
+    return int(np.isin(first, rest).sum()) * (_tied_pairs(keys) - within > _EXCESS_COPIES * (expected + 1))
 
 
 def _tie_beyond_chance(keys: list[np.ndarray], x: Variable, z: Variable, distinct: np.ndarray) -> bool:

@@ -103,6 +103,8 @@ def decide(result: Result, comparison: Comparison, margin: float, is_linear: boo
     widest = max(measures, key=lambda measure: measure.most)
     if widest.most > margin:
         reason = effect_text if widest is effect else str(compared[0])
+        if compared and compared[0].least > margin:
+            reason = f"{compared[0]}, but that rests on the regressions, and the p-value does not confirm it"
         return verdict("inconclusive", reason, _rows_needed(result.rows, measures, [], margin))
     bounds = [f"the effect size is at most {high:.3f}"] * has_effect
     averaged = "" if comparison.is_stratified else ", on average over the other columns"

@@ -95,6 +95,8 @@ def checked_rows(name: str, values: Any, labels: Labels, kernel: object = None, 
     matrix = as_rows(array.astype(float), jnp if traced else np)
     if not traced and (bad := int((~np.isfinite(matrix)).sum())):
         raise ValueError(f"{name} has {bad} missing or infinite values")
+    if not traced and np.abs(matrix).max() > np.finfo(jax.dtypes.canonicalize_dtype(float)).max:
+        raise ValueError(f"{name} reaches {np.abs(matrix).max():.1e}, which is beyond single precision; rescale it")
     validity.check(kernel, matrix)
     if labels is None and kernel is None and array.dtype.kind in "iu":
         if traced:

@@ -483,3 +483,9 @@ def test_a_weak_interaction_with_about_one_row_to_a_cell_is_charged_for():
         return *(0.4 * rng.normal(size=(60, 40))[*cells.T] + rng.normal(size=(2, 2000))), cells.astype(str)
 
     assert rejections(results(case, 12)) <= 1
+
+
+def test_bands_of_a_column_are_a_function_of_it_on_a_long_table_too(rng):
+    y = rng.normal(size=(30_000, 2))
+    result = ci_test(np.digitize(y[:, 0], [-1, 0, 1.2]), y[:, 1] + rng.normal(size=30_000), y)
+    assert result.pvalue == 1 and "is a function of" in result.warnings[0]

@@ -245,3 +245,9 @@ def test_a_gap_at_one_code_of_a_number_is_not_within(rng):
     branch, group = rng.integers(30, size=4000), rng.random(4000) < 0.5
     result = cim.ci_test(rng.random(4000) < 0.7 - 0.5 * group * (branch == 13), group, pd.Series(branch, name="branch"))
     assert result.verdict == "inconclusive" and "branch=13" in result.reason
+
+
+def test_a_gap_at_a_few_of_many_integer_codes_is_not_within(rng):
+    reviewer, is_member = rng.integers(80, size=5000), rng.random(5000) < 0.4
+    is_accepted = (rng.random(5000) < 0.7) & ~(is_member & np.isin(reviewer, [7, 33, 45]))
+    assert cim.ci_test(is_accepted, np.where(is_member, "in", "out"), reviewer).verdict != "within"

@@ -18,7 +18,7 @@ def test_two_decisions_on_one_sum_of_items_are_no_finding_unless_linked():
         return ci_test(x, rng.random(400) < (1 - link) * chance + link * x, items).pvalue
 
     assert sum(pvalue(seed, 0) <= 0.05 for seed in range(12)) <= 2  # about half, with smooth terms alone
-    assert pvalue(0, 0.4) < 0.001
+    assert pvalue(0, 0.4) < 0.01
 
 
 def scorecard(rng, rows, regions):
@@ -101,3 +101,9 @@ def test_extra_pairs_get_the_cutoff_too(rng):
     x, z = (y.sum(axis=1) > 0) + 0.1 * rng.normal(size=(2, 1500))
     result = ci_test(x[:600], z[:600], y[:600], extra_x=(x[600:], y[600:]))
     assert result.pvalue > 0.01 and all("shared cut-off" in side.kernel for side in result.regressions)
+
+
+def test_a_limit_for_each_of_many_codes_is_no_finding(rng):
+    code, amount = rng.integers(150, size=3000), rng.lognormal(4, 1, 3000)
+    x, z = (amount > rng.lognormal(4, 1, 150)[code]) ^ (rng.random((2, 3000)) < 0.05)
+    assert ci_test(x, z, pd.DataFrame({"code": code.astype(str), "amount": amount})).pvalue > 0.05

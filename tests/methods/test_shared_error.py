@@ -145,5 +145,5 @@ def test_the_groups_gaps_take_the_charge(rng):
     result = ci_test(x > np.median(x), z > np.median(z), y)
     assert result.pvalue > 0.05 and is_charged(result)
     for gap in (*result.gaps, *result.cells):
-        near, far = sorted(map(abs, gap.interval))
-        assert near < 0.05 and abs(gap.gap) < far / 2
+        low, high = gap.interval
+        assert low < 0 < high and abs(gap.gap) < 0.05 and high - low > 0.5  # the far end keeps the uncharged gap

@@ -295,3 +295,9 @@ def test_fit_asks_whether_many_integers_are_classes(rng):
 def test_mistakes_are_named(call, message, constraint, state, law):
     with pytest.raises(ValueError, match=message):
         call(constraint, state, *law.values())
+
+
+def test_values_beyond_single_precision_are_refused():
+    y = np.linspace(1, 2, 20)
+    with pytest.raises(ValueError, match="beyond single precision"):
+        cim.CirceConstraint.fit(z=1e45 * y, y=np.sin(9 * y))

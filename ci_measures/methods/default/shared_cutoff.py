@@ -28,7 +28,7 @@ from ci_measures.residuals.residualize import FeatureFit, Residuals
 _LEAST_SCORE = 1.6  # a z-score of the residuals' covariance. A smaller one is no finding, and is spared the search
 # The sum of squares, in units of the noise, that the search takes from each side by chance, for each of its parameters.
 _CHANCE_GAIN = 4.0
-_CHANCE_GAIN_ALONE = 5.0  # times the share of the variance that the grades leave. A clear jump has few rows in doubt
+_CHANCE_GAIN_ALONE = 9.0  # times the square of the share of variance that is left. A clear jump has few rows in doubt
 _ERROR = 1.5  # in the residuals' sum of products, for each parameter. It is seldom more, with either sign
 _DOUBTFUL_ROWS = 10  # for each parameter: about so many of the fitted rows lie where a cut-off's place is uncertain
 _MOST_ROWS = 2**17  # on a longer table, those nearest to a cut-off are the ones that place it
@@ -100,7 +100,7 @@ def _evidence(fits: Sequence[FeatureFit], rows: np.ndarray, covariates: Covariat
     variance = noise.var() / 2 * (1 if units is None else units.design_effect(noise))
     chance = grades.parameters * (len(levels.sizes) - 1) * variance  # each cut-off has rows of its own to memorise
     return min(
-        max(side.gain - _CHANCE_GAIN * chance, side.gain_alone - _CHANCE_GAIN_ALONE * side.unexplained * chance)
+        max(side.gain - _CHANCE_GAIN * chance, side.gain_alone - _CHANCE_GAIN_ALONE * side.unexplained**2 * chance)
         for side in (x, z)
     )
 

@@ -6,7 +6,7 @@ A gain is the sum of squares that a further term would explain, in units of the 
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,14 +19,17 @@ from ci_measures.regression.additive.fit import LEAST_UNABSORBED, Fit
 from ci_measures.regression.additive.screening import steepest
 from ci_measures.regression.additive.terms import Condition
 
-_FIRST_WIDTHS, _NARROWING = (0.3, 0.12), 0.75  # in the score's deviations; a quicker narrowing loses the plane
+# The first sigmoid's width, in the score's deviations. A smooth fit would absorb a wide one, and grades would merge
+# under it. A lone cut-off needs one that reaches the levels which the first score places far off.
+_WIDTH_BESIDE_SMOOTH, _WIDTH_OF_GRADES, _WIDTH_ALONE = 0.15, 0.3, 0.8
+_NARROWING = 0.75  # at each step; a quicker narrowing loses the plane
 _PLACES = np.linspace(0.04, 0.96, 24)  # quantiles of a score, at which a cut-off is tried
 _LAST_ROWS, _NO_WIDTH = 3, 1e-12  # a sigmoid is as good as a step once about so few rows lie on its slope
 _LEAST_GAIN = 6  # noise seldom gains so much at the best of those places, which spares most fits the search
 _LEAST_SHARE = 0.8  # of the best gain so far. A steeper sigmoid that gains less shows a smooth rise
 _DAMPING, _STIFFNESS = 1e-3, 1e3  # of Gauss–Newton, across the plane's parameters and along them
 _ROWS_PER_WEIGHT = 5  # with fewer, some plane separates any two sets of rows
-_MOST_LEVELS, _MOST_CUTOFFS = 100, 6  # of all categories together, since a step costs the square of its inputs
+_MOST_LEVELS, _MOST_CUTOFFS = 400, 6  # of all categories together, since a step costs the square of its inputs
 _CHANCE = 10  # about the most that noise gains from a band or a cut-off. Twice as much misses those of noisy decisions
 _MOST_CODES = 3  # columns, each of which repeats the search
 _GROWTH = 3  # bands, and cut-offs, that each of about a dozen steps may add
@@ -200,15 +203,11 @@ def _annealed(fit: Fit, term: _Sigmoids, most_cutoffs: int) -> Grades:
     return max(path, key=lambda grades: _fitted(fit, grades, _NO_WIDTH).gain)
 
 
-def _from_best_start(fit: Fit, scores: Iterable[Grades], most_cutoffs: int) -> Grades | None:
+def _from_best_start(fit: Fit, scores: Sequence[Grades], width: float, most_cutoffs: int) -> Grades | None:
     nothing = np.zeros((len(fit.targets), 0))
-    starts = [
-        (*_best_cutoff(fit, _Sigmoids(score, width, 0.0, _residuals(fit), nothing, nothing, nothing)), width)
-        for score, width in itertools.product(scores, _FIRST_WIDTHS)
-    ]
-    if not starts or (best := max(starts, key=lambda start: start[0]))[0] < _LEAST_GAIN:
-        return None
-    return _annealed(fit, _fitted(fit, *best[1:]), most_cutoffs)
+    starts = (_Sigmoids(score, width, 0.0, _residuals(fit), nothing, nothing, nothing) for score in scores)
+    gain, grades = max((_best_cutoff(fit, start) for start in starts), key=lambda found: found[0])
+    return _annealed(fit, _fitted(fit, grades, width), most_cutoffs) if gain > _LEAST_GAIN else None
 
 
 def refined(grades: Grades, covariates: Covariates, targets: np.ndarray, doubtful: int) -> Grades:
@@ -228,9 +227,9 @@ def search(covariates: Covariates, targets: np.ndarray) -> Iterator[Grades]:
     smooth, guides = learned.first_fit(covariates, targets), targets
     constant = [term for term in smooth.terms if term.spec.kind == "constant"]
     bare = Fit.solve(covariates, smooth.directions, constant, targets)
-    fits = (smooth, 1), (bare, 1), (bare, _MOST_CUTOFFS)
+    plans = (smooth, _WIDTH_BESIDE_SMOOTH, 1), (bare, _WIDTH_ALONE, 1), (bare, _WIDTH_OF_GRADES, _MOST_CUTOFFS)
     if (direction := projections.search(smooth)) is not None:
         guides = np.hstack([targets, covariates.values @ direction])
     for codes in [(), *((column,) for column in by_level.coded_columns(smooth)[:_MOST_CODES])]:
-        scores = list(_first_scores(smooth, codes, guides))
-        yield from filter(None, (_from_best_start(fit, scores, count) for fit, count in fits))
+        if scores := list(_first_scores(smooth, codes, guides)):
+            yield from filter(None, (_from_best_start(fit, scores, width, most) for fit, width, most in plans))
