@@ -107,3 +107,13 @@ def test_a_limit_for_each_of_many_codes_is_no_finding(rng):
     code, amount = rng.integers(150, size=3000), rng.lognormal(4, 1, 3000)
     x, z = (amount > rng.lognormal(4, 1, 150)[code]) ^ (rng.random((2, 3000)) < 0.05)
     assert ci_test(x, z, pd.DataFrame({"code": code.astype(str), "amount": amount})).pvalue > 0.05
+
+
+def test_a_plane_that_memorises_a_label_does_not_hide_its_leak():
+    def pvalue(seed):
+        rng = np.random.default_rng(seed)
+        y = rng.normal(size=(600, 20))
+        label = y.sum(axis=1) + rng.normal(size=600) > 0
+        return ci_test(label + 0.5 * rng.normal(size=600), label, y).pvalue
+
+    assert sum(pvalue(seed) <= 0.05 for seed in range(5)) >= 4

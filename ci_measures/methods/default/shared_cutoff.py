@@ -17,7 +17,7 @@ from ci_measures.core.variables import Variable
 from ci_measures.core.warp import Warp
 from ci_measures.features import row_blocks
 from ci_measures.methods.default.shared_error import most_correlated
-from ci_measures.methods.sample import Sample, Side
+from ci_measures.methods.sample import MIN_ROWS, Sample, Side
 from ci_measures.regression.additive import cutoffs
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import LEAST_UNABSORBED
@@ -29,6 +29,10 @@ _LEAST_SCORE = 1.6  # a z-score of the residuals' covariance. A smaller one is n
 # The sum of squares, in units of the noise, that the search takes from each side by chance, for each of its parameters.
 _CHANCE_GAIN = 4.0
 _CHANCE_GAIN_ALONE = 9.0  # times the square of the share of variance that is left. A clear jump has few rows in doubt
+# With fewer rows for each number in the score, a plane can separate a label that is in doubt on a tenth of the rows.
+# Each such row then hands the other side a whole jump, which is several times its noise.
+_ROWS_TO_SEPARATE, _SEPARATED_CHANCE = 40, 8
+_SEPARATED = 0.1  # the share of a label's variance that is left if one row in 40 is wrong
 _ERROR = 1.5  # in the residuals' sum of products, for each parameter. It is seldom more, with either sign
 _DOUBTFUL_ROWS = 10  # for each parameter: about so many of the fitted rows lie where a cut-off's place is uncertain
 _MOST_ROWS = 2**17  # on a longer table, those nearest to a cut-off are the ones that place it
@@ -99,6 +103,9 @@ def _evidence(fits: Sequence[FeatureFit], rows: np.ndarray, covariates: Covariat
     noise, units = x.left + z.left, covariates.groups
     variance = noise.var() / 2 * (1 if units is None else units.design_effect(noise))
     chance = grades.parameters * (len(levels.sizes) - 1) * variance  # each cut-off has rows of its own to memorise
+    is_one_separated = (x.unexplained < _SEPARATED) != (z.unexplained < _SEPARATED)
+    if is_one_separated and len(rows) < _ROWS_TO_SEPARATE * grades.numbers:
+        chance *= _SEPARATED_CHANCE
     return min(
         max(side.gain - _CHANCE_GAIN * chance, side.gain_alone - _CHANCE_GAIN_ALONE * side.unexplained**2 * chance)
         for side in (x, z)
@@ -115,6 +122,8 @@ def find(sample: Sample, x: Residuals, z: Residuals) -> SharedCutoff | None:
         return None
     fits = x.feature_fit.along(left), z.feature_fit.along(right)
     rows = np.intersect1d(fits[0].rows, fits[1].rows[fits[1].rows < sample.rows])
+    if len(rows) < MIN_ROWS:  # among very many extra pairs, the regressions may have chosen hardly any tested row
+        return None
     total, y = np.add(*(fit.targets[np.searchsorted(fit.rows, rows)] for fit in fits)), sample.y.take(rows)
     warp = Warp.fit(y.values, y.categorical)
     covariates = Covariates.from_warped(warp(y.values), y.categorical, subset(sample.groups, rows))

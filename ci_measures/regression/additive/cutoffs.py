@@ -52,6 +52,11 @@ class Grades(NamedTuple):
     def parameters(self) -> int:
         return len(self.weights) + len(self.cutoffs) - 1
 
+    @property
+    def numbers(self) -> int:
+        """How many of the inputs are axes."""
+        return sum(not isinstance(own, Condition) for own in self.inputs)
+
     def score(self, rows: np.ndarray) -> np.ndarray:
         return _values(self.inputs, rows) @ self.weights
 
