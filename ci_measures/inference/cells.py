@@ -5,13 +5,14 @@ A categorical X is compared by the rate of each level, and a numeric X by the ra
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ci_measures.data.tables.columns import Column
 from ci_measures.data.units import MIN_GROUPS, units_of
+from ci_measures.inference import subgroups
 from ci_measures.inference.gaps import as_category, as_columns
 from ci_measures.inference.query import Query
 from ci_measures.inference.rates import Differences, Event, Sampling
@@ -23,7 +24,6 @@ from ci_measures.residuals.features import LARGE_ENTRIES
 FEW_VALUES = 10  # a column of numbers with at most so many values is taken as codes or grades
 _TAIL = 0.025  # of a 95% interval
 _THRESHOLDS = (0.1, 0.25, 0.5, 0.75, 0.9)  # quantiles: the middle sees a shift best, and the ends a change of spread
-_EDGES = (0, 10, 35, 65, 90, 100)  # percentiles that divide a number in Y into parts; rules often change at its ends
 _MOST_CODES = 200  # a number with so few values may be a code, such as a branch's, with a gap at one of them
 _MOST_CELLS = 2000  # with more, some are almost always empty
 _PROBED_ROWS = 1000  # enough to show that a column has many values, without sorting it all
@@ -83,6 +83,24 @@ class Comparison(NamedTuple):
     is_adjusted: bool = False  # whether the gaps rest on regressions on Y's numbers
     is_stratified: bool = False  # whether Z is all groups and Y all classes, so that no regression was needed
     is_complete: bool = False  # whether the gaps cover all dependence: X and Z are one category each, and Y classes
+
+
+class _Classes(NamedTuple):
+    """The sets of rows within which groups are compared."""
+
+    rows: Groups
+    name: Callable[[int], str]  # of the class that a row is in
+
+    @classmethod
+    def of(cls, columns: list[Column], rows: int) -> Self:
+        def name(row: int) -> str:
+            return ", ".join(f"{c.name}={(c.levels or ())[int(c.values[row])]}" for c in columns)
+
+        return cls(units_of(columns) if columns else Groups(np.zeros(rows, int)), name)
+
+    @classmethod
+    def of_subgroup(cls, name: str, holds: np.ndarray) -> Self:
+        return cls(Groups.from_labels(holds), lambda row: name if holds[row] else f"anything but {name}")
 
 
 class _Stratum(NamedTuple):
@@ -185,20 +203,19 @@ def worst_first(cells: Sequence[Cell], margin: float) -> tuple[Cell, ...]:
 
 def _in_classes(
     query: Query,
-    y: list[Column],
+    classes: _Classes,
     is_adjusted: bool,
     raw_residuals: RawResiduals | None,
     margin: float,
     weights: np.ndarray | None,
 ) -> Comparison:
-    """Return the gaps between Z's groups within the classes of the columns `y`, adjusted if Y holds numbers too."""
+    """Return the gaps between Z's groups within the classes, adjusted if Y holds numbers too."""
     z = [column for column in as_columns(query.z.values, query.z_levels, query.rows) if column.levels]
     widths = [len(column.levels or ()) for column in z]
     if max(widths, default=0) < 2:
         return Comparison()
     x = as_columns(query.x.values, query.x_levels, query.rows)
-    classes = units_of(y) if y else Groups(np.zeros(query.rows, int))
-    count = len(classes.sizes) * sum(widths)
+    count = len(classes.rows.sizes) * sum(widths)
     if count > _MOST_CELLS or max(widths) > MOST_GROUPS or max(widths) * query.rows > LARGE_ENTRIES:
         return Comparison(obstacle=f"{count:,} cells of a class and a group are too many to compare; merge some")
     if len(x) > MOST_TARGETS:
@@ -209,15 +226,13 @@ def _in_classes(
             f"{MOST_TARGETS} columns or levels of X"
         )
 
-    raw_residuals = raw_residuals if is_adjusted else None
     x_parts = list(_x_residuals(query, x, raw_residuals and raw_residuals.x))
     z_parts = _split(raw_residuals and raw_residuals.groups, widths)
-    units, inflation = _units(query, classes, raw_residuals)
+    units, inflation = _units(query, classes.rows, raw_residuals)
     weights = np.ones(query.rows) if weights is None else weights
     uncompared, strata = [], []
-    for rows in np.split(classes.order, classes.starts[1:]):
-        given = ", ".join(f"{c.name}={(c.levels or ())[int(c.values[rows[0]])]}" for c in y)
-        sampling = Sampling(weights[rows], subset(units, rows), inflation)
+    for rows in np.split(classes.rows.order, classes.rows.starts[1:]):
+        given, sampling = classes.name(rows[0]), Sampling(weights[rows], subset(units, rows), inflation)
         for column, width, part in zip(z, widths, z_parts, strict=True):
             members = (column.values[rows, None] == np.arange(width)).astype(float)
             found = _cells(column, given, members, sampling)
@@ -246,28 +261,32 @@ def _in_classes(
     )
 
 
-def _parts(numbers: list[Column], raw_residuals: RawResiduals) -> Column:
-    """Return, as classes, the parts of the number along which the gaps change most."""
-    x, groups = (values / (values.std(axis=0) + 1e-12) for values in (raw_residuals.x, raw_residuals.groups))
-    labels, overall = tuple(f"its percentiles {a} to {b}" for a, b in itertools.pairwise(_EDGES)), x.T @ groups / len(x)
-
-    def change(column: Column) -> float:
-        members = (column.values == part for part in np.unique(column.values))
-        return sum(((x[rows].T @ groups[rows] - rows.sum() * overall) ** 2).sum() / rows.sum() for rows in members)
-
-    divided = (Column(c.name, np.digitize(c.values, np.percentile(c.values, _EDGES[1:-1])), labels) for c in numbers)
-    return max(divided, key=change)
-
-
-def _dividers(query: Query, classes: list[Column], raw_residuals: RawResiduals | None) -> Iterator[Column]:
-    """Yield the columns that a gap is averaged over, which can hide one that changes its sign or holds on few rows."""
-    groups = [column for column in as_columns(query.z.values, query.z_levels, query.rows) if column.levels]
-    yield from groups if len(groups) > 1 else ()
+def _subgroups(
+    query: Query, classes: list[Column], raw_residuals: RawResiduals, margin: float
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the subgroups of Y in which a gap is larger than its average. A number with few values may be a code."""
+    x, everywhere = as_columns(query.x.values, query.x_levels, query.rows), np.arange(query.rows)
+    parts = zip(x, _x_residuals(query, x, raw_residuals.x), strict=True)
+    events = np.column_stack([event.residual for column, part in parts for event in _events(column, part, everywhere)])
+    events, groups = (values - values.mean(axis=0) for values in (events, raw_residuals.groups))
+    units, inflation = _units(query, Groups(np.zeros(query.rows, int)), raw_residuals)
+    if units is not None:
+        inflation *= max(units.design_effect(events * group[:, None]) for group in groups.T)
     names = {column.name for column in classes}
     numbers = [column for column in as_columns(query.y, query.y_levels, query.rows) if column.name not in names]
-    if numbers and raw_residuals is not None:
-        yield _parts(numbers, raw_residuals)
-        yield from (as_category(c.name, c.values) for c in numbers if _has_few_values(c.values, _MOST_CODES))
+    codes = [as_category(c.name, c.values) for c in numbers if _has_few_values(c.values, _MOST_CODES)]
+    return subgroups.scan([*classes, *numbers, *codes], subgroups.Residuals(events, groups, inflation), margin)
+
+
+def _finer_classes(
+    query: Query, classes: list[Column], raw_residuals: RawResiduals | None, margin: float
+) -> Iterator[_Classes]:
+    """Yield classes that show a gap which the average hides, because it changes its sign or holds on few rows."""
+    groups = [column for column in as_columns(query.z.values, query.z_levels, query.rows) if column.levels]
+    for column in groups if len(groups) > 1 else ():
+        yield _Classes.of([*classes, column], query.rows)
+    for name, holds in () if raw_residuals is None else _subgroups(query, classes, raw_residuals, margin):
+        yield _Classes.of_subgroup(name, holds)
 
 
 def compare(
@@ -276,10 +295,14 @@ def compare(
     """Return the gaps between Z's groups within Y's classes. `raw_residuals` are used only if Y holds numbers."""
     classes = _class_columns(query)
     is_adjusted = len(classes) < len(query.y.names)
-    found = _in_classes(query, classes, is_adjusted, raw_residuals, margin, weights)
-    is_within = found.cells and all(cell.bound is not None and cell.bound <= margin for cell in found.cells)
-    for divider in _dividers(query, classes, raw_residuals) if is_within else ():
-        finer = _in_classes(query, [*classes, divider], is_adjusted, raw_residuals, margin, weights).cells
-        if large := [cell for cell in finer if cell.least > 0 and abs(cell.gap or 0) > margin]:
-            return found._replace(obstacle=f"the gaps are small on average, but {max(large, key=lambda c: c.least)}")
+    raw_residuals = raw_residuals if is_adjusted else None
+    found = _in_classes(query, _Classes.of(classes, query.rows), is_adjusted, raw_residuals, margin, weights)
+    if not found.cells or any(cell.bound is None or cell.bound > margin for cell in found.cells):
+        return found
+    finer = _finer_classes(query, classes, raw_residuals, margin)
+    cells = (
+        cell for own in finer for cell in _in_classes(query, own, is_adjusted, raw_residuals, margin, weights).cells
+    )
+    if large := [cell for cell in cells if cell.least > 0 and abs(cell.gap or 0) > margin]:
+        return found._replace(obstacle=f"the gaps are small on average, but {max(large, key=lambda c: c.least)}")
     return found

@@ -204,7 +204,22 @@ def test_empty_cells_beside_a_large_effect_ask_for_a_finite_number_of_rows(rng):
 def test_a_gap_at_the_end_of_a_number_is_not_within(rng):
     (y, noise), group = rng.normal(size=(2, 5000)), rng.random(5000) < 0.5
     result = cim.ci_test((0.3 * y + noise > 0) & ~(group & (y > 1.75)), group, y)
-    assert result.verdict == "inconclusive" and "percentiles 90 to 100" in result.reason
+    assert result.verdict == "inconclusive" and "percentiles 95 to 100" in result.reason
+
+
+def test_a_gap_in_a_corner_of_three_numbers_is_named(rng):
+    y, group = pd.DataFrame(rng.normal(size=(20_000, 4)), columns=list("abcd")), rng.random(20_000) < 0.4
+    is_refused = group & (y.a > 0.84) & (y.b < -0.84) & (y.c > 0.39)  # the 80th, 20th and 65th percentiles
+    result = cim.ci_test((rng.random(20_000) < 0.7) & ~is_refused, group, y)
+    assert result.verdict == "inconclusive" and "d in its" not in result.reason
+    assert all(f"percentiles {part}" in result.reason for part in ("80 to 100", "0 to 20", "65 to 100"))
+
+
+def test_a_small_gap_on_many_rows_does_not_hide_a_large_one_on_few(rng):
+    (a, b), group = rng.normal(size=(2, 60_000)), rng.random(60_000) < 0.5
+    rate = 0.6 + group * (0.08 * np.sign(a) * (b < 2.05) - 0.4 * (b >= 2.05))
+    result = cim.ci_test(rng.random(60_000) < rate, group, pd.DataFrame({"a": a, "b": b}))
+    assert result.verdict == "inconclusive" and "b in its percentiles 98 to 100" in result.reason
 
 
 @pytest.mark.parametrize("gap, verdict", [(0.0, "within"), (0.2, "inconclusive")])
@@ -212,7 +227,7 @@ def test_a_gap_cannot_hide_by_changing_its_sign_along_a_number(gap, verdict, rng
     y, group = rng.normal(size=(10_000, 2)), rng.random(10_000) < 0.1
     decision = rng.random(10_000) < 0.5 + gap * group * np.sign(y[:, 1])
     result = cim.ci_test(decision, group, pd.DataFrame(y, columns=["age", "income"]))
-    assert result.verdict == verdict and ("income=its" in result.reason) == bool(gap)
+    assert result.verdict == verdict and ("income in its percentiles" in result.reason) == bool(gap)
 
 
 def test_rare_amounts_that_never_coincide_are_not_within(rng):
