@@ -30,3 +30,7 @@ class Whitening(NamedTuple):
         """
         shares = self.variances / self.variances[:1]
         return (1 + half) * shares / (shares + half)
+
+    def softened(self, half: float) -> np.ndarray:
+        """Return the map to uncorrelated components, whose variances are those `strengths`."""
+        return self.matrix * np.sqrt(self.strengths(half))

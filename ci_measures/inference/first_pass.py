@@ -14,12 +14,11 @@ import numpy as np
 from ci_measures.methods import Auto
 from ci_measures.methods.base import Progress
 from ci_measures.methods.default import conditions
+from ci_measures.methods.default.pair import Pair
 from ci_measures.methods.default.sides import Condition, scaled_targets, with_predictions_in_y
 from ci_measures.methods.report import Report
 from ci_measures.methods.sample import Sample
 from ci_measures.regression import Additive
-from ci_measures.regression.additive.covariates import Covariates
-from ci_measures.residuals.residualize import Residuals
 
 FEWEST_COLUMNS = 16  # with fewer, a search costs little more than this test
 APPROXIMATION = "this column showed no sign of dependence in a quick test, so its regressions made no search"
@@ -45,14 +44,12 @@ class FirstPass(Auto):
 
         return cls(draws=draws, predict_without=predict_without)
 
-    def _residuals(
-        self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]
-    ) -> tuple[Residuals, Residuals, Covariates]:
+    def _residuals(self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]) -> Pair:
         target, column = conditions.for_regressions(sample, conditions.widened(sample.x))
         target = with_predictions_in_y(target, self.predict_without(column.values.names[0]), "the fit on all columns")
         of_target, of_column = Condition.from_side(target), Condition.from_side(column)
         x = of_target.residualize(target, raw[0], search=False)
-        return x, of_column.residualize(column, raw[1], search=False), of_column.covariates
+        return Pair(x, of_column.residualize(column, raw[1], search=False), of_column.covariates)
 
     def _report(self, sample: Sample, seed: int, progress: Progress) -> Report:
         report = super()._report(sample, seed, progress)

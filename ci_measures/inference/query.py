@@ -21,6 +21,7 @@ from ci_measures.methods.sample import Sample, Side, check_rows
 from ci_measures.methods.serial import Timeline
 
 _Roles = dict[str, list[Column]]  # the columns of "x", "z", "given", "groups" and "time"
+_Levels = tuple[tuple[str, ...], ...]  # for each column, the level that each code stands for
 
 MAX_ROWS = 20_000_000
 MAX_COLUMNS = {"x": 2048, "z": 2048, "given": 1024}
@@ -35,9 +36,9 @@ TIED_TIMES = (
 class Query(Sample):
     """A `Sample`, with the names of its levels and the warnings about its input."""
 
-    x_levels: tuple[tuple[str, ...], ...]  # for each column, the level that each code stands for
-    z_levels: tuple[tuple[str, ...], ...]
-    y_levels: tuple[tuple[str, ...], ...]
+    x_levels: _Levels
+    z_levels: _Levels
+    y_levels: _Levels
     dropped_rows: int
     notes: tuple[str, ...]
     repeats: Repeats | None  # signs that rows repeat a unit which the caller did not name
@@ -128,8 +129,8 @@ def _extra_columns(role: str, values: Any, known: list[Column]) -> list[Column]:
     return [named[name] if name in named else next(others) for name in names]
 
 
-def _side(role: str, own: list[Column], y: list[Column], extra: Any, calendar: Variable | None) -> Side:
-    """Return X or Z with its Y and Y's `calendar`, and with any `extra` pairs appended."""
+def _side(role: str, own: list[Column], y: list[Column], extra: Any, calendar: Variable | None) -> tuple[Side, _Levels]:
+    """Return X or Z with its Y and Y's `calendar`, and with any `extra` pairs appended, and the names of its levels."""
     if extra is not None:
         if not isinstance(extra, tuple | list) or len(extra) != 2:
             raise ValueError(f"extra_{role} must be a pair ({role}, y)")
@@ -139,7 +140,8 @@ def _side(role: str, own: list[Column], y: list[Column], extra: Any, calendar: V
         tables.complete_rows(more + more_y, False, "a filter of your own")
         own, y = list(map(_appended, own, more)), list(map(_appended, y, more_y))
         calendar = dates.calendar(y)
-    return Side(as_variable(own, len(own[0])), as_variable(y, len(own[0])), None, calendar, dates.local_seconds(own))
+    side = Side(as_variable(own, len(own[0])), as_variable(y, len(own[0])), None, calendar, dates.local_seconds(own))
+    return side, _level_names(own)
 
 
 def _is_row_number(column: Column) -> bool:
@@ -160,10 +162,8 @@ def _time_order(time: list[Column], units: list[Column]) -> np.ndarray:
     return np.lexsort([time[0].values, *keys])
 
 
-def _level_names(columns: list[Column], extra: Any = None) -> tuple[tuple[str, ...], ...]:
+def _level_names(columns: list[Column]) -> _Levels:
     """Return, for each column, the names of the codes that `as_variable` gives it."""
-    if extra is not None:
-        columns = list(map(_appended, columns, _extra_columns("extra", extra[0], columns)))
     firsts = (c.values[np.sort(np.unique(c.values, return_index=True)[1])] if c.levels else () for c in columns)
     return tuple(tuple((c.levels or ())[int(code)] for code in codes) for c, codes in zip(columns, firsts, strict=True))
 
@@ -214,8 +214,9 @@ def build(
     if not any(np.ptp(column.values) > 0 for column in roles["given"]):
         roles["given"], extra_x, extra_z = [], None, None
     calendar = dates.calendar(roles["given"])
-    x_side = _side("x", roles["x"], roles["given"], extra_x, calendar).in_groups(units)
-    z_side = _side("z", roles["z"], roles["given"], extra_z, calendar).in_groups(units)
+    x_side, x_levels = _side("x", roles["x"], roles["given"], extra_x, calendar)
+    z_side, z_levels = _side("z", roles["z"], roles["given"], extra_z, calendar)
+    x_side, z_side = x_side.in_groups(units), z_side.in_groups(units)
     for role, side in (("x", x_side), ("z", z_side)):
         if len(side.y.values) > rows and (copies := repeats.copies_beyond(side.values.joined(side.y), rows)):
             raise ValueError(
@@ -228,5 +229,5 @@ def build(
             notes.append(TIED_TIMES)
     elif units is None:
         repeated = repeats.with_equal_y(x_side.values.take(slice(rows)), z_side.values.take(slice(rows)), y)
-    levels = _level_names(roles["x"], extra_x), _level_names(roles["z"], extra_z), _level_names(roles["given"])
+    levels = x_levels, z_levels, _level_names(roles["given"])
     return Query(x_side, z_side, y, units, *levels, dropped, tuple(notes), repeated, timeline=timeline)

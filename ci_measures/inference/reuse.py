@@ -11,6 +11,7 @@ import numpy as np
 from ci_measures.core.variables import Variable
 from ci_measures.methods import Auto
 from ci_measures.methods.base import Progress
+from ci_measures.methods.default.pair import Pair
 from ci_measures.methods.default.sides import Condition, Regressions, both_residuals
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.additive.covariates import Covariates
@@ -70,9 +71,7 @@ class CachingAuto(Auto):
 
     cache: RegressionCache = eqx.field(static=True, kw_only=True)
 
-    def _residuals(
-        self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]
-    ) -> tuple[Residuals, Residuals, Covariates]:
+    def _residuals(self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]) -> Pair:
         def regress(_: Condition, side: Side, own_raw: np.ndarray | None) -> Residuals:
             return self.cache.residuals(_key(side, own_raw))
 

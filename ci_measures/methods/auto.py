@@ -14,12 +14,11 @@ from ci_measures.core.arrays import as_rows, is_traced
 from ci_measures.methods import effect, row_order, running
 from ci_measures.methods.base import DRAWS, BuiltIn, Outcome, Progress
 from ci_measures.methods.default import blocks, gaps, shared_error, statistic
-from ci_measures.methods.default.sides import both_residuals, leading_pairs
+from ci_measures.methods.default.pair import Pair
+from ci_measures.methods.default.sides import both_residuals
 from ci_measures.methods.report import RawResiduals, Report, degenerate, separated, untested
 from ci_measures.methods.sample import Sample, as_matrices
-from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.kernel_ridge import from_options
-from ci_measures.residuals.residualize import Residuals
 from ci_measures.residuals.weights import all_weights
 
 
@@ -60,9 +59,7 @@ class Auto(BuiltIn):
         report = running.run_method(self, sample, int(np.asarray(jax.random.bits(key))))
         return Outcome(report.statistic, report.pvalue, report.null_draws, report.test_rows)
 
-    def _residuals(
-        self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]
-    ) -> tuple[Residuals, Residuals, Covariates]:
+    def _residuals(self, sample: Sample, progress: Progress, seed: int, raw: tuple[Any, Any]) -> Pair:
         return both_residuals(sample, progress, self.regressor, seed, raw)
 
     def _report(self, sample: Sample, seed: int, progress: Progress) -> Report:
@@ -70,17 +67,17 @@ class Auto(BuiltIn):
         raw: tuple[Any, Any] = None, None
         if gaps.are_wanted(sample):
             raw = sample.x.values.with_indicators(), gaps.grouping(sample.z.values).with_indicators()
-        x, z, covariates = self._residuals(sample, progress, seed, raw)
+        pair = self._residuals(sample, progress, seed, raw)
         progress("drawing from the null")
-        rows = sample.rows
-        pairs, weights = leading_pairs(x, z, rows), all_weights(covariates)
+        x, z, covariates, rows = pair.x, pair.z, pair.covariates, sample.rows
+        pairs, weights = pair.leading(), all_weights(covariates)
         groups, inflation, variance_factor = (
             sample.timeline.memory(pairs, is_scaled=True) if sample.timeline else (sample.groups, 1.0, 1.0)
         )
         approximations = x.approximations + z.approximations
         if groups is None and sample.timeline is None and (groups := blocks.find(covariates, *pairs[0])):
             approximations += (f"a column of Y marks {len(groups.sizes):,} small blocks, which were tested as groups",)
-        estimates = functools.partial(shared_error.estimates, x, z, sample, covariates, weights.smooth, groups)
+        estimates = functools.partial(shared_error.estimates, pair, sample, weights.smooth, groups)
         # With no Y, or with one category, a regression can miss nothing.
         is_charged = self._is_charged and covariates.categorical not in ((), (True,))
         tested = statistic.run(x, z, weights, groups, inflation, self.draws, seed, estimates if is_charged else None)
@@ -88,7 +85,7 @@ class Auto(BuiltIn):
             return untested(f"Degenerate: {covariates.columns:,} conditioning columns can fit any {rows:,} rows", rows)
         if tested is None:
             side = x if x.degenerate else z
-            return (separated if side.cutoff_error else degenerate)(side.regression.target, sample.rows)
+            return (separated if pair.cutoff_parameters else degenerate)(side.regression.target, sample.rows)
         found, bias = tested
         degrees = min((side.regression.degrees_of_freedom or 0.0) * rows / side.regression.rows for side in (x, z))
         features = x.for_effect(), z.for_effect()

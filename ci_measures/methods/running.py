@@ -6,7 +6,7 @@ import numpy as np
 
 from ci_measures.methods import effect, row_order
 from ci_measures.methods.base import BuiltIn, Method, Outcome, Progress
-from ci_measures.methods.default.sides import both_residuals, leading_pairs
+from ci_measures.methods.default.sides import both_residuals
 from ci_measures.methods.report import Kernels, Report, untested
 from ci_measures.methods.sample import Sample
 from ci_measures.residuals.weights import y_weights
@@ -28,7 +28,7 @@ def _users_test(method: Method, sample: Sample, seed: int, progress: Progress) -
     if not (0 <= pvalue <= 1 and np.isfinite(statistic)):
         raise ValueError(f"{name} returned the statistic {statistic} and the p-value {pvalue}")
     progress("measuring the effect")
-    x, z, covariates = both_residuals(sample)
+    pair = both_residuals(sample)
     return Report(
         statistic,
         pvalue,
@@ -36,8 +36,8 @@ def _users_test(method: Method, sample: Sample, seed: int, progress: Progress) -
         np.asarray([] if outcome.null_draws is None else outcome.null_draws, float).ravel(),
         sample.rows if outcome.test_rows is None else int(outcome.test_rows),
         Kernels("", "", None),
-        effect.measure(x.for_effect(), z.for_effect(), y_weights(covariates), None),
-        validity_warnings=row_order.warnings(sample, leading_pairs(x, z, sample.rows)),
+        effect.measure(pair.x.for_effect(), pair.z.for_effect(), y_weights(pair.covariates), None),
+        validity_warnings=row_order.warnings(sample, pair.leading()),
         notes=(f"{name} is not one of the library's tests, and no check was made of its p-value.",),
     )
 

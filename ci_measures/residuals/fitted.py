@@ -42,8 +42,7 @@ def _whitening(values: np.ndarray, min_variance: float, count: int | None = None
 
 def _softly(moments: np.ndarray, min_variance: float, count: int | None = None, variance: float = 1.0) -> np.ndarray:
     """Return the map to the leading principal components, the strongest of which gets this `variance`."""
-    whitening = Whitening.fit(moments, min_variance, count, _NO_VARIANCE)
-    return whitening.matrix * np.sqrt(variance * whitening.strengths(_HALF_STRENGTH))
+    return variance**0.5 * Whitening.fit(moments, min_variance, count, _NO_VARIANCE).softened(_HALF_STRENGTH)
 
 
 def _landmarks(width: float, rows: np.ndarray) -> Landmarks:

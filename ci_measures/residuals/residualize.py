@@ -65,7 +65,6 @@ class Residuals:
     expected: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)))  # of the first features
     feature_fit: FeatureFit | None = None  # None if the side is exactly a function of Y
     raw: np.ndarray | None = None  # the residuals of further targets, in their own units
-    cutoff_error: float = 0.0  # the correlation that a cut-off can fake, if one was fitted to both sides
 
     @property
     def leading(self) -> list[int] | slice:
@@ -133,7 +132,7 @@ def _approximations(variable: Variable, selection: Selection, has_leverage: bool
 def _soft_whitening(softness: float, moments: np.ndarray) -> np.ndarray:
     half = softness * np.trace(moments) / len(moments)
     whitening = Whitening.fit(moments, 0.0, floor=_WEAKEST * max(half, 1e-12))
-    return whitening.matrix * np.sqrt(whitening.strengths(half / whitening.variances.max(initial=1e-12)))
+    return whitening.softened(half / whitening.variances.max(initial=1e-12))
 
 
 def _feature_fit(

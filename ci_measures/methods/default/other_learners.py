@@ -15,8 +15,9 @@ from ci_measures.regression.groups import Groups
 from ci_measures.residuals.residualize import FeatureFit
 from ci_measures.system.threads import concurrently
 
-# The shared error over what the better learner finds of it: about 1.5 if the mean is a network or trees, and up to 4.
-_USUAL_RATIO, _LARGEST_RATIO = 1.5, 4.0
+# The shared error over what the better learner finds of it goes from 1.3, if the mean is a shallow network, to 4 for a
+# deep one. The geometric middle is charged.
+_USUAL_RATIO, _LARGEST_RATIO = 2.3, 4.0
 _ALLOWANCE = 2.0  # standard errors that are not charged, so that a good regression does not pay for noise
 _LEARNERS = (flexible.network, flexible.boosted_trees)
 _FOLDS = 3  # five, with longer training, find a fifth more in twice the time

@@ -16,14 +16,14 @@ from ci_measures.core.scales import standardize
 from ci_measures.core.variables import Variable
 from ci_measures.core.warp import Warp
 from ci_measures.features import row_blocks
-from ci_measures.methods.default.shared_error import most_correlated
+from ci_measures.methods.default.pair import LOCATIONS, Pair
 from ci_measures.methods.sample import MIN_ROWS, Sample, Side
 from ci_measures.regression.additive import cutoffs
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import LEAST_UNABSORBED
 from ci_measures.regression.groups import Groups, subset
 from ci_measures.residuals.features import FAR
-from ci_measures.residuals.residualize import FeatureFit, Residuals
+from ci_measures.residuals.residualize import FeatureFit
 
 _LEAST_SCORE = 1.6  # a z-score of the residuals' covariance. A smaller one is no finding, and is spared the search
 # The sum of squares, in units of the noise, that the search takes from each side by chance, for each of its parameters.
@@ -33,7 +33,6 @@ _CHANCE_GAIN_ALONE = 9.0  # times the square of the share of variance that is le
 # Each such row then hands the other side a whole jump, which is several times its noise.
 _ROWS_TO_SEPARATE, _SEPARATED_CHANCE = 40, 8
 _SEPARATED = 0.1  # the share of a label's variance that is left if one row in 40 is wrong
-_ERROR = 1.5  # in the residuals' sum of products, for each parameter. It is seldom more, with either sign
 _DOUBTFUL_ROWS = 10  # for each parameter: about so many of the fitted rows lie where a cut-off's place is uncertain
 _MOST_ROWS = 2**17  # on a longer table, those nearest to a cut-off are the ones that place it
 
@@ -66,10 +65,6 @@ class SharedCutoff(NamedTuple):
         covariates = Covariates.from_warped(self.warp(sample.y.values[near]), sample.y.categorical, None)
         doubtful = _DOUBTFUL_ROWS * self.grades.parameters * sample.rows // len(chosen)
         return self._replace(grades=cutoffs.refined(self.grades, covariates, targets, doubtful))
-
-    def error(self, rows: int) -> float:
-        """Return the correlation that the cut-off can fake: negative where it memorises, and positive where it errs."""
-        return _ERROR * self.grades.parameters / rows
 
 
 class _Explained(NamedTuple):
@@ -112,15 +107,13 @@ def _evidence(fits: Sequence[FeatureFit], rows: np.ndarray, covariates: Covariat
     )
 
 
-def find(sample: Sample, x: Residuals, z: Residuals) -> SharedCutoff | None:
+def find(sample: Sample, pair: Pair) -> SharedCutoff | None:
     """Return the cut-offs that explain more of both sides than chance would, if their residuals are correlated."""
-    if len(sample.y.names) < 2 or x.feature_fit is None or z.feature_fit is None or not (x.location and z.location):
+    if len(sample.y.names) < 2 or not all(side.feature_fit and side.location for side in (pair.x, pair.z)):
         return None
-    left, right = most_correlated(x, z, ("location", "location"), sample.rows)
-    r, s = x.values[: sample.rows] @ left, z.values[: sample.rows] @ right
+    r, s, fits = pair.most_correlated(LOCATIONS)
     if r @ s <= _LEAST_SCORE * np.linalg.norm(r * s):
         return None
-    fits = x.feature_fit.along(left), z.feature_fit.along(right)
     rows = np.intersect1d(fits[0].rows, fits[1].rows[fits[1].rows < sample.rows])
     if len(rows) < MIN_ROWS:  # among very many extra pairs, the regressions may have chosen hardly any tested row
         return None

@@ -10,11 +10,12 @@ from ci_measures.core.scales import standardize
 from ci_measures.core.variables import Variable
 from ci_measures.methods.base import Progress
 from ci_measures.methods.default import conditions, shared_cutoff
+from ci_measures.methods.default.pair import Pair
 from ci_measures.methods.regressions import SideRegression
 from ci_measures.methods.sample import Sample, Side
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.smoother import principal_components
-from ci_measures.residuals.residualize import LEADING_LOCATIONS, Residuals, residualize
+from ci_measures.residuals.residualize import Residuals, residualize
 from ci_measures.system import sharding
 from ci_measures.system.threads import concurrently
 
@@ -67,8 +68,8 @@ class Regressions(NamedTuple):
     condition: Callable[[Side], Condition] = Condition.from_side
     regress: Callable[[Condition, Side, np.ndarray | None], Residuals] = Condition.residualize
 
-    def of_both(self, sample: Sample, raw: _Raw, progress: Progress) -> tuple[list[Side], list[Residuals], Covariates]:
-        """Return X and Z as they were regressed, their residuals, and the covariates of the tested rows."""
+    def of_both(self, sample: Sample, raw: _Raw, progress: Progress) -> tuple[list[Side], Pair]:
+        """Return X and Z as they were regressed, and their residuals."""
         units = sample.groups if sample.timeline is None else None
         y = conditions.widened(sample.x.take(slice(sample.rows)))
         shared, sides = self.condition(Side(sample.y, y, units)), conditions.for_regressions(sample, y)
@@ -81,10 +82,13 @@ class Regressions(NamedTuple):
         both = iter((map if in_turn else concurrently)(lambda job: self.regress(*job), jobs))
         x = next(both)
         progress("regressing Z on Y")
-        return sides, [x, *both], shared.covariates
+        (z,) = both
+        return sides, Pair(x, z, shared.covariates)
 
     def with_help(self, side: Side, raw: np.ndarray | None, own: Residuals, regressor: Any, rng: Any) -> Residuals:
         """Return the side's residuals given the regressor's predictions too, if they beat its `own`."""
+        if own.degenerate:
+            return own
         widened = _with_predictions(side, regressor, rng)
         helped = self.regress(self.condition(widened), widened, raw)
         return helped if 1 - helped.regression.r_squared < _CLEARLY_BETTER * (1 - own.regression.r_squared) else own
@@ -97,23 +101,17 @@ def both_residuals(
     seed: int = 0,
     raw: _Raw = (None, None),
     regressions: Regressions | None = None,
-) -> tuple[Residuals, Residuals, Covariates]:
-    """Return the residuals of X and of Z, and the covariates of the tested rows."""
-    regressions, rng, error = regressions or Regressions(), np.random.default_rng(seed), 0.0
-    sides, found, covariates = regressions.of_both(sample, raw, progress)
+) -> Pair:
+    """Return the residuals of X and of Z, given Y and any cut-offs that both follow."""
+    regressions, rng, parameters = regressions or Regressions(), np.random.default_rng(seed), 0
+    sides, pair = regressions.of_both(sample, raw, progress)
     for index in range(_MOST_SCORES):
-        if not (cutoff := shared_cutoff.find(sample, *found)):
+        if not (cutoff := shared_cutoff.find(sample, pair)):
             break
-        sample, error = cutoff.added_to(sample, f"shared cut-off[{index}]"), error + cutoff.error(sample.rows)
-        sides, found, _ = regressions.of_both(sample, raw, str)
-    for index, side in enumerate(sides):
-        if regressor is not None and sample.y.names and not found[index].degenerate:
-            found[index] = regressions.with_help(side, raw[index], found[index], regressor, rng)
-    x, z = (dataclasses.replace(side, cutoff_error=error) if error else side for side in found)
-    return x, z, covariates
-
-
-def leading_pairs(x: Residuals, z: Residuals, rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return the two sides' leading locations, and their leading shapes."""
-    parts = [np.hsplit(side.values[:rows, side.leading], [min(side.location, LEADING_LOCATIONS)]) for side in (x, z)]
-    return list(zip(*parts, strict=True))
+        sample, parameters = cutoff.added_to(sample, f"shared cut-off[{index}]"), parameters + cutoff.grades.parameters
+        sides, refitted = regressions.of_both(sample, raw, str)
+        pair = Pair(refitted.x, refitted.z, pair.covariates, parameters)
+    if regressor is None or not sample.y.names:
+        return pair
+    x, z = (regressions.with_help(*job, regressor, rng) for job in zip(sides, raw, (pair.x, pair.z), strict=True))
+    return pair._replace(x=x, z=z)

@@ -15,7 +15,8 @@ from ci_measures.core.arrays import fixed_generator, lazy_products, squared_leng
 from ci_measures.features import row_blocks
 from ci_measures.methods import nulls, tails
 from ci_measures.methods.default import rare, shared_error
-from ci_measures.methods.default.shared_error import Bias, Estimates, Kinds
+from ci_measures.methods.default.pair import LOCATIONS, Kinds
+from ci_measures.methods.default.shared_error import Bias, Estimates
 from ci_measures.methods.default.sides import Condition
 from ci_measures.methods.report import Kernels
 from ci_measures.methods.sample import Sample, Side
@@ -126,7 +127,7 @@ def _charged(statistics: _Statistics, estimates: Estimates | None) -> tuple[Sign
     any shapes that the evidence rests on. The leading features are weighted along Y, so no bias is estimated for them.
     """
     biases: dict[Kinds, Bias] = {}
-    found, kinds = statistics.test(biases), ("location", "location")
+    found, kinds = statistics.test(biases), LOCATIONS
     while estimates and found.pvalue <= SUSPECT_PVALUE and kinds not in (*biases, ("leading", "leading")):
         for estimate in estimates(kinds):
             biases[kinds] = shared_error.largest([biases.get(kinds, Bias()), estimate])
