@@ -61,5 +61,5 @@ def estimates(pair: Pair, sample: Sample, weights: np.ndarray, groups: Groups | 
     curve = learning_curve.excess(fits, r, s, covariates, groups)
     yield bias(curve.charged, curve.largest)
     # The learners take longer than the rest of the test, and seldom find anything unless the fits have missed some.
-    if curve.is_falling or pair.cutoff_parameters:
+    if curve.is_falling:
         yield bias(*other_learners.excess(fits, r, s, groups))

@@ -174,23 +174,6 @@ def _turned(fit: Fit, term: _Sigmoids) -> _Sigmoids:
     return _fitted(fit, Grades(inputs, weights / size, (cutoffs + means @ weights) / size), term.width)
 
 
-def _with_edges_moved(fit: Fit, term: _Sigmoids) -> Grades:
-    """Return the grades with each band's edge moved in turn to where it fits best. A gradient cannot move it."""
-    inputs, (_, weights, cutoffs), rows = list(term.grades.inputs), term.grades, fit.coordinates
-    scores = term.grades.score(rows)
-    targets = term.residuals + _sigmoids(scores, cutoffs, term.width) @ term.heights
-    for place, (band, weight) in enumerate(zip(inputs, weights, strict=True)):
-        if isinstance(band, Condition) and band.high == np.inf:
-            scores = scores - weight * band.holds(rows)
-            below, above = (_sigmoids(scores + added, cutoffs, term.width) @ term.heights for added in (0, weight))
-            order = fit.order_along(band.axis)
-            values, losses = rows[order, band.axis], ((targets - below) ** 2 - (targets - above) ** 2)[order].cumsum()
-            edge = np.where(np.diff(values) > 0, losses[:-1], np.inf).argmin()
-            inputs[place] = band = Condition(band.axis, float(values[edge : edge + 2].mean()))
-            scores = scores + weight * band.holds(rows)
-    return Grades(tuple(inputs), weights, cutoffs)
-
-
 def _annealed(fit: Fit, term: _Sigmoids, most_cutoffs: int) -> Grades:
     """Return the grades, on the way from `term` to steeper sigmoids, whose steps gain the most."""
     rows, path, most = len(fit.targets), [term.grades], 0.0
@@ -203,8 +186,8 @@ def _annealed(fit: Fit, term: _Sigmoids, most_cutoffs: int) -> Grades:
                 if not gain > _CHANCE:
                     break
                 term = _turned(fit, _fitted(fit, grown, term.width))
-        path.append(_with_edges_moved(fit, term))
-        term = _fitted(fit, path[-1], _NARROWING * term.width)
+        path.append(term.grades)
+        term = _fitted(fit, term.grades, _NARROWING * term.width)
     return max(path, key=lambda grades: _fitted(fit, grades, _NO_WIDTH).gain)
 
 
