@@ -25,7 +25,7 @@ def parse_types(entries: Sequence[str]) -> dict[str, str]:
 
 def _describe(column: Column) -> str:
     if column.levels is None:
-        return f"number, {np.fmin.reduce(column.values):.6g} to {np.fmax.reduce(column.values):.6g}"
+        return f"number, {column.text(np.fmin.reduce(column.values))} to {column.text(np.fmax.reduce(column.values))}"
     return (
         f"category, {len(column.levels):,} levels ({', '.join(column.levels[:4])}{', ...' * (len(column.levels) > 4)})"
     )

@@ -1,7 +1,4 @@
-"""Compares the groups of Z within each class of Y, so that a gap in a small cell is not lost in an average.
-
-A categorical X is compared by the rate of each level, and a numeric X by the rates above several thresholds.
-"""
+"""Compares the groups of Z within each class of Y, so that a gap in a small cell is not lost in an average."""
 
 import dataclasses
 import itertools
@@ -13,9 +10,11 @@ import numpy as np
 from ci_measures.data.tables.columns import Column
 from ci_measures.data.units import MIN_GROUPS, units_of
 from ci_measures.inference import subgroups
+from ci_measures.inference.events import by_column, events_of, x_residuals
 from ci_measures.inference.gaps import as_category, as_columns
 from ci_measures.inference.query import Query
-from ci_measures.inference.rates import Differences, Event, Sampling
+from ci_measures.inference.rates import Differences, Sampling
+from ci_measures.methods.default import conditions
 from ci_measures.methods.default.gaps import MOST_GROUPS, MOST_TARGETS, charged
 from ci_measures.methods.report import RawResiduals
 from ci_measures.regression.groups import Groups, subset
@@ -23,8 +22,7 @@ from ci_measures.residuals.features import LARGE_ENTRIES
 
 FEW_VALUES = 10  # a column of numbers with at most so many values is taken as codes or grades
 _TAIL = 0.025  # of a 95% interval
-_THRESHOLDS = (0.1, 0.25, 0.5, 0.75, 0.9)  # quantiles: the middle sees a shift best, and the ends a change of spread
-_MOST_CODES = 200  # a number with so few values may be a code, such as a branch's, with a gap at one of them
+_CLOSE = 0.2  # deviations. No range of either of two columns can follow so small a difference between them
 _MOST_CELLS = 2000  # with more, some are almost always empty
 _PROBED_ROWS = 1000  # enough to show that a column has many values, without sorting it all
 
@@ -111,8 +109,8 @@ class _Stratum(NamedTuple):
     differences: Differences
 
 
-def _has_few_values(values: np.ndarray, most: int = FEW_VALUES) -> bool:
-    return all(len(np.unique(some)) <= most for some in (values[:_PROBED_ROWS], values))
+def _has_few_values(values: np.ndarray) -> bool:
+    return all(len(np.unique(some)) <= FEW_VALUES for some in (values[:_PROBED_ROWS], values))
 
 
 def _class_columns(query: Query) -> list[Column]:
@@ -123,34 +121,6 @@ def _class_columns(query: Query) -> list[Column]:
 def needs_regression(query: Query) -> bool:
     """Return whether Y holds numbers, for which the gaps must be adjusted."""
     return len(_class_columns(query)) < len(query.y.names)
-
-
-def _split(raw_residuals: np.ndarray | None, widths: Sequence[int]) -> Sequence[np.ndarray | None]:
-    return [None] * len(widths) if raw_residuals is None else np.hsplit(raw_residuals, np.cumsum(widths)[:-1])
-
-
-def _events(column: Column, raw_residuals: np.ndarray | None, rows: np.ndarray) -> Iterator[Event]:
-    """Yield the events that one column of X gives in one class."""
-    values = column.values[rows]
-    if column.levels is None:
-        values = values if raw_residuals is None else raw_residuals[rows, 0]
-        for threshold in np.unique(np.quantile(values, _THRESHOLDS, method="lower")):
-            name = column.name if raw_residuals is None else f"{column.name}'s residual"
-            yield Event(f"{name} above {threshold:.3g}", values > threshold, values > threshold)
-        return
-    # Of two levels only one is compared, since the other's gap is its negative.
-    codes = [column.levels.index(max(column.levels))] if len(column.levels) == 2 else np.unique(values).astype(int)
-    for code in codes:
-        residual = values == code if raw_residuals is None else raw_residuals[rows, code]
-        yield Event(f"{column.name}={column.levels[code]}", values == code, residual)
-
-
-def _x_residuals(query: Query, x: list[Column], raw_residuals: np.ndarray | None) -> Iterator[np.ndarray | None]:
-    """Yield the residuals of each column of X. A two-valued number gets a column for each level."""
-    parts = _split(raw_residuals, [len(levels) or 1 for levels in query.x_levels])
-    for column, part, values in zip(x, parts, query.x.values.values.T, strict=True):
-        is_recoded = part is not None and part.shape[1] < len(column.levels or ())
-        yield part * [-1, 1] / np.ptp(values) if is_recoded and part is not None else part
 
 
 def _units(query: Query, classes: Groups, raw_residuals: RawResiduals | None) -> tuple[Groups | None, float]:
@@ -226,8 +196,8 @@ def _in_classes(
             f"{MOST_TARGETS} columns or levels of X"
         )
 
-    x_parts = list(_x_residuals(query, x, raw_residuals and raw_residuals.x))
-    z_parts = _split(raw_residuals and raw_residuals.groups, widths)
+    x_parts = list(x_residuals(query, x, raw_residuals))
+    z_parts = by_column(raw_residuals and raw_residuals.groups, widths)
     units, inflation = _units(query, classes.rows, raw_residuals)
     weights = np.ones(query.rows) if weights is None else weights
     uncompared, strata = [], []
@@ -241,7 +211,7 @@ def _in_classes(
             if len(large) > 1:
                 kept = members[:, large].any(axis=1)
                 some = rows[kept]
-                events = list(itertools.chain.from_iterable(map(_events, x, x_parts, itertools.repeat(some))))
+                events = list(itertools.chain.from_iterable(map(events_of, x, x_parts, itertools.repeat(some))))
                 differences = Differences.estimate(
                     events,
                     members[kept][:, large],
@@ -261,21 +231,28 @@ def _in_classes(
     )
 
 
-def _subgroups(
-    query: Query, classes: list[Column], raw_residuals: RawResiduals, margin: float
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield the subgroups of Y in which a gap is larger than its average. A number with few values may be a code."""
+def _scanned_columns(query: Query) -> Iterator[Column]:
+    """Yield the columns of Y and of its calendar, and the percentiles of any difference between close columns."""
+    y = conditions.widened(query.x.take(slice(query.rows)), _CLOSE)
+    for name, values in zip(y.names, y.values.T, strict=True):
+        if name in query.y_types:
+            yield dataclasses.replace(query.y_types[name], values=values)
+        else:
+            yield Column(f"percentile of the {name}", 100 * np.searchsorted(np.sort(values), values) // len(values))
+
+
+def _subgroups(query: Query, raw_residuals: RawResiduals, margin: float) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the subgroups of Y in which a gap is larger than its average."""
     x, everywhere = as_columns(query.x.values, query.x_levels, query.rows), np.arange(query.rows)
-    parts = zip(x, _x_residuals(query, x, raw_residuals.x), strict=True)
-    events = np.column_stack([event.residual for column, part in parts for event in _events(column, part, everywhere)])
+    parts = zip(x, x_residuals(query, x, raw_residuals), strict=True)
+    events = np.column_stack(
+        [event.residual for column, part in parts for event in events_of(column, part, everywhere)]
+    )
     events, groups = (values - values.mean(axis=0) for values in (events, raw_residuals.groups))
     units, inflation = _units(query, Groups(np.zeros(query.rows, int)), raw_residuals)
     if units is not None:
         inflation *= max(units.design_effect(events * group[:, None]) for group in groups.T)
-    names = {column.name for column in classes}
-    numbers = [column for column in as_columns(query.y, query.y_levels, query.rows) if column.name not in names]
-    codes = [as_category(c.name, c.values) for c in numbers if _has_few_values(c.values, _MOST_CODES)]
-    return subgroups.scan([*classes, *numbers, *codes], subgroups.Residuals(events, groups, inflation), margin)
+    return subgroups.Search(events, groups, inflation).subgroups(list(_scanned_columns(query)), margin)
 
 
 def _finer_classes(
@@ -285,7 +262,7 @@ def _finer_classes(
     groups = [column for column in as_columns(query.z.values, query.z_levels, query.rows) if column.levels]
     for column in groups if len(groups) > 1 else ():
         yield _Classes.of([*classes, column], query.rows)
-    for name, holds in () if raw_residuals is None else _subgroups(query, classes, raw_residuals, margin):
+    for name, holds in () if raw_residuals is None else _subgroups(query, raw_residuals, margin):
         yield _Classes.of_subgroup(name, holds)
 
 
@@ -304,5 +281,7 @@ def compare(
         cell for own in finer for cell in _in_classes(query, own, is_adjusted, raw_residuals, margin, weights).cells
     )
     if large := [cell for cell in cells if cell.least > 0 and abs(cell.gap or 0) > margin]:
-        return found._replace(obstacle=f"the gaps are small on average, but {max(large, key=lambda c: c.least)}")
+        return found._replace(
+            obstacle=f"the gaps are small on average, but a search found that {max(large, key=lambda c: c.least)}"
+        )
     return found

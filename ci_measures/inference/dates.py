@@ -12,6 +12,7 @@ from ci_measures.core.variables import Variable
 from ci_measures.data.tables.columns import Column, as_variable
 
 _SECONDS_PER_DAY, _LAST_DAY = 86_400, 31
+_WEEKDAYS = ("Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday")  # from 1 January 1970
 # Numbers in these ranges may be dates. Taking others for dates adds idle columns, but leaves the test valid.
 _DIGITS_OF_DATES, _UNIX_TIMES = (1900_01_01, 2100_12_31), (1e9, 2.2e9)
 _ROWS_PER_DAY = 3  # of the month; with fewer, their effects would take up most of the degrees of freedom
@@ -48,7 +49,9 @@ def _local_times(name: str, seconds: np.ndarray) -> Iterator[Column]:
 
     for zone in _SUMMER_TIMES:
         local = pd.to_datetime(seconds.clip(-_FARTHEST, _FARTHEST).round(), unit="s", utc=True).tz_convert(zone)
-        yield Column(f"time in {zone} of {name}", np.asarray(3600 * local.hour + 60 * local.minute, float))
+        yield Column(
+            f"time in {zone} of {name}", np.asarray(3600 * local.hour + 60 * local.minute, float), measures="durations"
+        )
 
 
 def _parts(column: Column, seconds: np.ndarray) -> Iterator[Column]:
@@ -57,10 +60,10 @@ def _parts(column: Column, seconds: np.ndarray) -> Iterator[Column]:
     days = count.astype(int).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
     day_of_month = np.where(days + 1 == months + 1, _LAST_DAY, (days - months).astype(int) + 1)
-    yield Column(f"time of day of {name}", time_of_day)
-    yield Column(f"weekday of {name}", count % 7, levels=())
+    yield Column(f"time of day of {name}", time_of_day, measures="durations")
+    yield Column(f"weekday of {name}", count % 7, _WEEKDAYS)
     if len(days) >= _ROWS_PER_DAY * _LAST_DAY:
-        yield Column(f"day of the month of {name}", day_of_month, levels=())
+        yield Column(f"day of the month of {name}", day_of_month, tuple(map(str, range(_LAST_DAY + 1))))
     yield Column(f"day of the year of {name}", (days - days.astype("datetime64[Y]")).astype(float))
     if np.ptp(time_of_day) and not np.any(column.utc_offsets):
         yield from _local_times(name, seconds)
@@ -76,9 +79,10 @@ def local_seconds(columns: Sequence[Column]) -> Variable | None:
     return as_variable(dates, len(columns[0])) if dates else None
 
 
-def calendar(given: Sequence[Column]) -> Variable | None:
-    """Return the parts of each date and the time between each two, such as an age, or None if there is no date."""
+def calendar(given: Sequence[Column]) -> list[Column]:
+    """Return the parts of each date, and the time between each two, such as an age."""
     dates = _dates(given)
     parts = [part for date in dates for part in _parts(*date)]
-    parts += [Column(f"time from {a.name} to {b.name}", t - s) for (a, s), (b, t) in itertools.combinations(dates, 2)]
-    return as_variable(parts, len(given[0])) if dates else None
+    for (first, start), (second, end) in itertools.combinations(dates, 2):
+        parts.append(Column(f"time from {first.name} to {second.name}", end - start, measures="durations"))
+    return parts

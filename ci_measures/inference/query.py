@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ci_measures.core import checks
-from ci_measures.core.variables import Variable
 from ci_measures.data.schema import Schema
 from ci_measures.data.tables import columns as tables
 from ci_measures.data.tables import frames, spellings
@@ -39,6 +38,7 @@ class Query(Sample):
     x_levels: _Levels
     z_levels: _Levels
     y_levels: _Levels
+    y_types: dict[str, Column]  # for each column of Y and of its calendar, its levels and measures, with no rows
     dropped_rows: int
     notes: tuple[str, ...]
     repeats: Repeats | None  # signs that rows repeat a unit which the caller did not name
@@ -129,7 +129,7 @@ def _extra_columns(role: str, values: Any, known: list[Column]) -> list[Column]:
     return [named[name] if name in named else next(others) for name in names]
 
 
-def _side(role: str, own: list[Column], y: list[Column], extra: Any, calendar: Variable | None) -> tuple[Side, _Levels]:
+def _side(role: str, own: list[Column], y: list[Column], extra: Any, calendar: list[Column]) -> tuple[Side, _Levels]:
     """Return X or Z with its Y and Y's `calendar`, and with any `extra` pairs appended, and the names of its levels."""
     if extra is not None:
         if not isinstance(extra, tuple | list) or len(extra) != 2:
@@ -140,7 +140,9 @@ def _side(role: str, own: list[Column], y: list[Column], extra: Any, calendar: V
         tables.complete_rows(more + more_y, False, "a filter of your own")
         own, y = list(map(_appended, own, more)), list(map(_appended, y, more_y))
         calendar = dates.calendar(y)
-    side = Side(as_variable(own, len(own[0])), as_variable(y, len(own[0])), None, calendar, dates.local_seconds(own))
+    rows = len(own[0])
+    parts = as_variable(calendar, rows) if calendar else None
+    side = Side(as_variable(own, rows), as_variable(y, rows), None, parts, dates.local_seconds(own))
     return side, _level_names(own)
 
 
@@ -230,4 +232,9 @@ def build(
     elif units is None:
         repeated = repeats.with_equal_y(x_side.values.take(slice(rows)), z_side.values.take(slice(rows)), y)
     levels = x_levels, z_levels, _level_names(roles["given"])
-    return Query(x_side, z_side, y, units, *levels, dropped, tuple(notes), repeated, timeline=timeline)
+    derived = roles["given"] + calendar
+    y_types = {
+        column.name: Column(column.name, np.zeros(0), names or None, measures=column.measures)
+        for column, names in zip(derived, _level_names(derived), strict=True)
+    }
+    return Query(x_side, z_side, y, units, *levels, y_types, dropped, tuple(notes), repeated, timeline=timeline)

@@ -95,7 +95,7 @@ class Auto(BuiltIn):
         if x.raw is not None and z.raw is not None:
             gap, low, high = gaps.measure(x, z, raw[1][:rows], groups, inflation, gaps.count(sample))
             group_gaps = gaps.charged(gap, low, high, bias.linear_share)
-            raw_residuals = RawResiduals(x.raw[:rows], z.raw[:rows], bias.linear_share)
+            raw_residuals = RawResiduals(x.raw[:rows], z.raw[:rows], bias.linear_share, x.by_number)
         return Report(
             *found[:4],
             sample.rows,

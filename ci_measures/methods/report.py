@@ -35,6 +35,7 @@ class RawResiduals(NamedTuple):
     x: np.ndarray  # a column for each number, and for each level of a category
     groups: np.ndarray  # one for each group of Z
     bias_share: float  # of their covariance, which is put down to the regressions' shared error
+    by_number: dict[str, np.ndarray]  # of each number in X, on the scale that it was fitted on
 
 
 class Report(NamedTuple):

@@ -4,6 +4,7 @@ X is independent of Z given Y exactly when (X − m(Y)) / s(Y) is, for any funct
 resolve X at the scale of its noise, however small.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,8 @@ _SMALLEST_NOISE = 1e-5  # robust deviations, so that round-off is not magnified
 
 class Noise(NamedTuple):
     fit: Fit | None  # None for a side with no such numbers
-    values: np.ndarray  # bounded, for the columns that have noise
+    names: tuple[str, ...]  # of the columns that have noise
+    values: np.ndarray  # bounded, for those columns
     means: np.ndarray  # that the fit removed from those columns, at the selected rows and on the scale of `values`
     waves: list[np.ndarray]  # the calendar features of any dates
     rounding: list[np.ndarray]  # functions of Y that the noise in rounded numbers follows
@@ -76,7 +78,7 @@ def of_numbers(
 ) -> Noise:
     """Return the noise in a side's `numbers`. `rest_is_determined` says whether Y fixes all its other columns."""
     if not numbers.names:
-        return Noise(None, numbers.values, numbers.values[selection.rows], [], [], [], rest_is_determined)
+        return Noise(None, (), numbers.values, numbers.values[selection.rows], [], [], [], rest_is_determined)
     values = standardize(numbers.values)
     fit, noise = _less_mean(values, selection, search)
     rounding = list(map(rounding_waves, values.T[:_MOST_ROUNDED], noise.T))
@@ -90,4 +92,5 @@ def of_numbers(
     is_noisy = ~(checks.is_round_off(noise) if is_determined else is_exact)
     means = ((fit.targets - fit.residuals) / robust_scale(noise))[:, is_noisy]
     noise = bounded_noise(_evened(noise[:, is_noisy], selection))
-    return Noise(fit, noise, means * robust_scale(noise), waves, rounding, amounts, is_determined)
+    names = tuple(itertools.compress(numbers.names, is_noisy))
+    return Noise(fit, names, noise, means * robust_scale(noise), waves, rounding, amounts, is_determined)

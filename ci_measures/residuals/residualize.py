@@ -8,6 +8,7 @@ Nothing here sees the other side, so no choice can depend on the association tha
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
@@ -65,6 +66,8 @@ class Residuals:
     expected: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)))  # of the first features
     feature_fit: FeatureFit | None = None  # None if the side is exactly a function of Y
     raw: np.ndarray | None = None  # the residuals of further targets, in their own units
+    # With those, each number's residuals on the scale that it was fitted on, such as its logarithm's.
+    by_number: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @property
     def leading(self) -> list[int] | slice:
@@ -171,6 +174,7 @@ def residualize(
         regression = Regression(variable.names, kernel, n, 1.0, degrees)
         return Residuals(noise.values, 0, None, regression, degenerate=True)
     features, location = _features(noise, discrete)
+    names = [*noise.names, *itertools.compress(discrete.names, np.logical_not(discrete.categorical))]
     # Terms that suit a logarithm cannot follow the amount itself, which `raw` holds.
     waves = np.hstack([np.zeros((n, 0)), *noise.rounding, *(() if raw is None else noise.amounts)])
     del noise  # on millions of rows, each copy counts
@@ -201,4 +205,5 @@ def residualize(
         expected=expected,
         feature_fit=_feature_fit(fit, y_names, selection.rows, means, whitening),
         raw=None if raw is None else further * scales,
+        by_number={} if raw is None else {name: residuals[:, index].copy() for index, name in enumerate(names)},
     )

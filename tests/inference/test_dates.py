@@ -21,16 +21,16 @@ def test_the_calendar_is_that_of_the_local_clock(source, tmp_path):
     series = pl.from_pandas(pd.Series(TIMES)) if source == "polars" else pd.Series(TIMES)
     (column,) = from_file(tmp_path / "t.csv") if source == "file" else columns.from_values("t", series)
     rows = np.arange(400)[::-3]
-    found, local = dates.calendar([column.take(rows)]).values.T, TIMES[rows]
+    found, local = columns.as_variable(dates.calendar([column.take(rows)]), len(rows)).values.T, TIMES[rows]
     weekday, day = (pd.factorize(v)[0] for v in (local.day_of_week, np.where(local.is_month_end, 31, local.day)))
     np.testing.assert_array_equal(found, [3600 * local.hour + 60 * local.minute, weekday, day, local.day_of_year - 1])
 
 
 @pytest.mark.parametrize("values", [[20230703, 20231332], [20230703, 30230703], [1.5, 2.5]])
 def test_other_numbers_are_no_dates(values):
-    assert dates.calendar([columns.number("n", np.array(values))]) is None
+    assert dates.calendar([columns.number("n", np.array(values))]) == []
 
 
 def test_a_date_that_marks_an_open_end_has_a_calendar():
     ends = np.array(["2020-01-01T08:30", "0001-01-01", "9999-12-31T23:59"], "datetime64[s]")
-    assert np.isfinite(dates.calendar(columns.from_values("end", ends)).values).all()
+    assert np.isfinite([part.values for part in dates.calendar(columns.from_values("end", ends))]).all()

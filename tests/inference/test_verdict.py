@@ -1,6 +1,7 @@
 """Verdicts against a margin: of `ci_test`, of held-out predictions, and of the trainer."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,9 @@ from flax import nnx
 
 import ci_measures as cim
 from ci_measures.cli.main import main
+from ci_measures.data.tables.columns import Column
 from ci_measures.inference.held_out import judge
+from ci_measures.inference.subgroups import Search
 from ci_measures.runs import training_run
 from ci_measures.training import Trained
 from ci_measures.training.scoring import report
@@ -21,6 +24,11 @@ def classified(rng, rows, shares=(0.5, 0.5), positives=0.5, gaps=(0.0, 0.0)):
     """Decisions, groups and classes. `gaps` lower each group's true positive rate."""
     group, label = rng.choice(len(shares), rows, p=shares), rng.random(rows) < positives
     return rng.random(rows) < np.where(label, 0.7 - np.array(gaps)[group], 0.1), group, label
+
+
+def ranges(result):
+    found = re.findall(r"(\w+) from (-?[\d.]+) to (-?[\d.]+)", result.reason)
+    return {name: (float(low), float(high)) for name, low, high in found}
 
 
 def test_the_verdict_follows_the_margin(rng):
@@ -204,22 +212,57 @@ def test_empty_cells_beside_a_large_effect_ask_for_a_finite_number_of_rows(rng):
 def test_a_gap_at_the_end_of_a_number_is_not_within(rng):
     (y, noise), group = rng.normal(size=(2, 5000)), rng.random(5000) < 0.5
     result = cim.ci_test((0.3 * y + noise > 0) & ~(group & (y > 1.75)), group, y)
-    assert result.verdict == "inconclusive" and "percentiles 95 to 100" in result.reason
+    assert result.verdict == "inconclusive" and ranges(result)["given"] == pytest.approx((1.75, y.max()), abs=0.1)
 
 
 def test_a_gap_in_a_corner_of_three_numbers_is_named(rng):
     y, group = pd.DataFrame(rng.normal(size=(20_000, 4)), columns=list("abcd")), rng.random(20_000) < 0.4
-    is_refused = group & (y.a > 0.84) & (y.b < -0.84) & (y.c > 0.39)  # the 80th, 20th and 65th percentiles
+    is_refused = group & (y.a > 0.84) & (y.b < -0.84) & (y.c > 0.39)
     result = cim.ci_test((rng.random(20_000) < 0.7) & ~is_refused, group, y)
-    assert result.verdict == "inconclusive" and "d in its" not in result.reason
-    assert all(f"percentiles {part}" in result.reason for part in ("80 to 100", "0 to 20", "65 to 100"))
+    found = ranges(result)
+    assert result.verdict == "inconclusive" and set(found) == set("abc")
+    assert [found["a"][0], found["b"][1], found["c"][0]] == pytest.approx([0.84, -0.84, 0.39], abs=0.15)
 
 
 def test_a_small_gap_on_many_rows_does_not_hide_a_large_one_on_few(rng):
     (a, b), group = rng.normal(size=(2, 60_000)), rng.random(60_000) < 0.5
     rate = 0.6 + group * (0.08 * np.sign(a) * (b < 2.05) - 0.4 * (b >= 2.05))
     result = cim.ci_test(rng.random(60_000) < rate, group, pd.DataFrame({"a": a, "b": b}))
-    assert result.verdict == "inconclusive" and "b in its percentiles 98 to 100" in result.reason
+    assert result.verdict == "inconclusive" and ranges(result)["b"][0] == pytest.approx(2.05, abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["weekday of date=Sunday", "date from 2023-0", "amount=500", "of a and b from 0 to"])
+def test_a_gap_is_found_and_named_in_any_kind_of_column(name, rng):
+    date = pd.Timestamp("2023-01-01") + pd.to_timedelta(rng.integers(365, size=8000), "D")
+    amount, (a, b) = np.where(rng.random(8000) < 0.04, 500, rng.lognormal(6, 1, 8000)), rng.normal(size=(2, 8000))
+    subgroups = {"wee": date.day_of_week == 6, "dat": date.month == 3, "amo": amount == 500, "of ": b > 1.5}
+    group, y = rng.random(8000) < 0.4, pd.DataFrame({"date": date, "amount": amount, "a": a, "b": a + b / 20})
+    result = cim.ci_test(rng.random(8000) < 0.3 + 0.4 * group * subgroups[name[:3]], group, y)
+    assert result.verdict == "inconclusive" and name in result.reason
+
+
+@pytest.mark.parametrize("zeros", [0, 0.2])
+def test_a_gap_among_the_smallest_amounts_is_not_within(zeros, rng):
+    (score, noise), group = rng.normal(size=(2, 8000)), rng.random(8000) < 0.4
+    amount = (rng.random(8000) >= zeros) * np.exp(2 * score + 0.3 * noise - 0.8 * group * (score < -1.3))
+    assert cim.ci_test(amount, group, score).verdict != "within"
+
+
+def test_a_gap_in_amounts_does_not_depend_on_the_order_of_the_rows(rng):
+    grade, group = rng.integers(12, size=8000), rng.random(8000) < 0.5
+    pay = grade + 0.4 * group + rng.normal(size=8000)
+    for rows in (np.arange(8000), np.argsort(group)):
+        result = cim.ci_test(pay[rows], group[rows], grade[rows])
+        assert abs(result.cells[0].gap) == pytest.approx(0.158, abs=0.03)  # 2 Φ(0.2) − 1
+
+
+def test_a_scan_of_noise_seldom_finds_a_subgroup(rng):
+    def is_found():
+        events, group = (values - values.mean() for values in (rng.random((2, 3000, 1)) < 0.4))
+        y = [Column(name, rng.normal(size=3000)) for name in "abc"]
+        return any(Search(events, np.hstack([group, -group]), 1.0).subgroups(y, 0.1))
+
+    assert sum(is_found() for _ in range(100)) <= 18
 
 
 @pytest.mark.parametrize("gap, verdict", [(0.0, "within"), (0.2, "inconclusive")])
@@ -227,7 +270,7 @@ def test_a_gap_cannot_hide_by_changing_its_sign_along_a_number(gap, verdict, rng
     y, group = rng.normal(size=(10_000, 2)), rng.random(10_000) < 0.1
     decision = rng.random(10_000) < 0.5 + gap * group * np.sign(y[:, 1])
     result = cim.ci_test(decision, group, pd.DataFrame(y, columns=["age", "income"]))
-    assert result.verdict == verdict and ("income in its percentiles" in result.reason) == bool(gap)
+    assert result.verdict == verdict and ("income from" in result.reason) == bool(gap)
 
 
 def test_rare_amounts_that_never_coincide_are_not_within(rng):

@@ -57,6 +57,16 @@ class Column:
             return ["" if np.isnan(value) else f"{value:.17g}" for value in self.values]
         return self.looked_up(np.array([*self.levels, ""], object)).tolist()
 
+    def text(self, value: float) -> str:
+        """Return one of the column's values as a reader would write it."""
+        if self.levels is not None:
+            return self.levels[int(value)]
+        if self.measures not in TIMES or not np.isfinite(value):
+            return f"{value:.15g}" if value % 1 == 0 else f"{value:.6g}"
+        if self.measures == "dates":
+            return str(np.datetime64(round(value), "s")).removesuffix("T00:00:00")
+        return "-" * bool(value < 0) + str(datetime.timedelta(seconds=round(abs(value))))
+
     def relabelled(self, rename: Callable[[str], str | None], blank: str | None = None) -> "Column":
         """Return the column with its levels renamed, where None means missing. `blank` labels the missing rows."""
         if self.levels is None:

@@ -50,14 +50,15 @@ def _with_differences(variable: Variable, largest: float) -> Variable:
     standard = rescaled(sample, centres, scales)
     _, sizes, directions = np.linalg.svd((standard - standard.mean(axis=0)) / len(sample) ** 0.5, full_matrices=False)
     small = directions[(sizes > _ROUND_OFF) & (sizes < largest)][:_MOST_DIFFERENCES]
-    pairs = (np.sort(np.argsort(-np.abs(direction))[:2]) for direction in small)
+    pairs = np.sort(np.argsort(-np.abs(small))[:, :2])
+    small *= np.sign(np.take_along_axis(small, pairs[:, :1], axis=1))  # so that each is the first less the second
     names = tuple(f"difference of {numbers.names[first]} and {numbers.names[second]}" for first, second in pairs)
     return variable.joined(Variable((numbers.values - centres) @ (small / scales).T, (False,) * len(names), names))
 
 
-def widened(side: Side) -> Variable:
+def widened(side: Side, largest_difference: float = _HIDDEN_IN_Y) -> Variable:
     """Return the side's Y with further functions of it as columns."""
-    y = _with_differences(side.y, _HIDDEN_IN_Y)
+    y = _with_differences(side.y, largest_difference)
     return y if side.calendar is None else y.joined(side.calendar)
 
 
