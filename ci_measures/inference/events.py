@@ -36,7 +36,7 @@ def events_of(column: Column, raw_residuals: np.ndarray | None, rows: np.ndarray
         yield Event(f"{column.name}={column.levels[code]}", values == code, residual)
 
 
-def _ranks_given_y(residuals: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+def _ranks_given_y(values: np.ndarray, residuals: np.ndarray, fitted: np.ndarray) -> np.ndarray:
     """Return each residual's rank, from 0 to 1, among the rows with a like fitted value.
 
     Thresholds on the residuals themselves would never be reached where amounts, and so their noise, are small.
@@ -45,7 +45,9 @@ def _ranks_given_y(residuals: np.ndarray, fitted: np.ndarray) -> np.ndarray:
     # Equal fits stay together. Cut in the file's order, they could fall into one stratum for each group.
     strata = Groups.from_labels(np.digitize(fitted, np.quantile(fitted, np.arange(1, count) / count)))
     for rows in np.split(strata.order, strata.starts[1:]):
-        ranks[rows] = np.searchsorted(np.sort(residuals[rows]), residuals[rows]) / len(rows)
+        ties = Groups.from_labels(values[rows])  # equal values, such as zeros, share a rank
+        own = (ties.sum(residuals[rows]) / ties.sizes)[ties.codes]
+        ranks[rows] = np.searchsorted(np.sort(own), own) / len(rows)
     return ranks
 
 
@@ -55,7 +57,7 @@ def x_residuals(query: Query, x: list[Column], raw_residuals: RawResiduals | Non
     for column, part, values in zip(x, parts, query.x.values.values.T, strict=True):
         if raw_residuals and part is not None and column.levels is None:
             residuals = raw_residuals.by_number.get(column.name, part[:, 0])[: query.rows]
-            part = _ranks_given_y(residuals, column.values - part[:, 0])[:, None]
+            part = _ranks_given_y(column.values, residuals, column.values - part[:, 0])[:, None]
         elif part is not None and part.shape[1] < len(column.levels or ()):
             part = part * [-1, 1] / np.ptp(values)
         yield part

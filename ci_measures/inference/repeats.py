@@ -78,6 +78,14 @@ def _tie_beyond_chance(keys: list[np.ndarray], x: Variable, z: Variable, distinc
     return bool((along_x >= _FOLLOWS * at_random).all())
 
 
+def _divided(copies: Groups, sizes: np.ndarray) -> Groups:
+    """Return the sets, with any that is larger than all those known `sizes` divided into sets of the usual size."""
+    places = np.empty_like(copies.codes)
+    places[copies.order] = np.arange(len(places)) - np.repeat(copies.starts, copies.sizes)
+    pieces = places // round(sizes @ sizes / sizes.sum()) * (copies.sizes > sizes.max())[copies.codes]
+    return Groups.from_labels(copies.codes + len(copies.sizes) * pieces)
+
+
 def _copies(x: Variable, z: Variable, y: Variable) -> Groups | None:
     """Return the sets of equal rows, or None if chance could have made them."""
     keys = [_row_keys(variable.values) for variable in (x, z, y)]
@@ -90,9 +98,14 @@ def _copies(x: Variable, z: Variable, y: Variable) -> Groups | None:
     for own, other in (keys[:2], keys[1::-1]):
         alone = (np.unique((own + keys[2] * np.uint64(5))[order], return_counts=True)[1] == 1).sum()
         mismatch = 1 - ((np.unique(other[order], return_counts=True)[1] / distinct) ** 2).sum()
-        is_fine = len(np.unique(own)) > _MOSTLY * distinct and distinct > 2 * _FEWEST_VALUES
-        if is_fine and alone > _MOSTLY * distinct and mismatch * (n - distinct) > _FEWEST_VALUES:
-            return copies
+        _, values, counts = np.unique(own[order], return_inverse=True, return_counts=True)
+        if len(counts) > _MOSTLY * distinct and distinct > 2 * _FEWEST_VALUES and alone > _MOSTLY * distinct:
+            # Unrelated rows share a value such as 0 or a cap, so only the values of a single set show copying.
+            sizes = copies.sizes[counts[values] == 1]
+            if (copied := sizes.sum() - len(sizes)) < _COPIED_SHARE * sizes.sum():
+                return None
+            if mismatch * copied > _FEWEST_VALUES:
+                return _divided(copies, sizes)
     is_sparse = distinct > max(n / _MOST_COPIES, 4 * _FEWEST_VALUES)  # unlike a table of counts
     return copies if is_sparse and _tie_beyond_chance(keys, x, z, order) else None
 

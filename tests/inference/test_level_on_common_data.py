@@ -263,6 +263,19 @@ def test_rows_of_zeros_are_neither_one_unit_nor_a_shared_error(rng):
     assert result.verdict == "beyond" and result.groups is None and ci_test(x, z, y).pvalue > 0.01
 
 
+@pytest.mark.parametrize("departments", [2, 50])
+@pytest.mark.parametrize("copies", [1, 3])
+def test_zeros_in_many_cells_are_not_copies(departments, copies, rng):
+    department, group, chance = rng.integers(departments, size=3000), rng.random(3000) < 0.5, rng.random(3000)
+    amount, rows = rng.lognormal(size=3000), np.repeat(np.arange(3000), copies)
+    fair, unfair = (
+        ci_test(((chance < 0.35 + gap * group) * amount)[rows], group[rows], department[rows].astype(str))
+        for gap in (0, 0.3)
+    )
+    assert fair.pvalue > 0.01 and unfair.pvalue < 1e-6
+    assert unfair.groups is None if copies == 1 else unfair.groups == pytest.approx(3000, rel=0.02)
+
+
 def test_gaps_in_huge_numbers_do_not_overflow(rng):
     y, noise = rng.normal(size=(2, 100))
     small, huge = (ci_test(scale * (y + noise), np.arange(100) % 2 == 0, y).gaps[0] for scale in (1, 1e200))

@@ -256,6 +256,12 @@ def test_a_gap_in_amounts_does_not_depend_on_the_order_of_the_rows(rng):
         assert abs(result.cells[0].gap) == pytest.approx(0.158, abs=0.03)  # 2 Φ(0.2) − 1
 
 
+def test_a_gap_in_the_share_of_zeros_is_measured_in_full(rng):
+    (y, noise), group = rng.normal(size=(2, 10_000)), rng.random(10_000) < 0.5
+    amount = (rng.random(10_000) < 0.1 + 0.4 * group) * np.exp(y / 2 + noise / 2)
+    assert abs(cim.ci_test(amount, group, y).cells[0].gap) == pytest.approx(0.4, abs=0.025)
+
+
 def test_a_scan_of_noise_seldom_finds_a_subgroup(rng):
     def is_found():
         events, group = (values - values.mean() for values in (rng.random((2, 3000, 1)) < 0.4))
