@@ -18,6 +18,10 @@ class Direction(NamedTuple):
     s: np.ndarray  # Z's
     fits: tuple[FeatureFit, FeatureFit]  # the regressions that left them
 
+    @property
+    def correlation(self) -> float:
+        return float(self.r @ self.s / (len(self.r) * self.r.std() * self.s.std()))
+
 
 class Pair(NamedTuple):
     """The two sides' residuals, given the same Y."""
@@ -26,6 +30,7 @@ class Pair(NamedTuple):
     z: Residuals
     covariates: Covariates  # of the tested rows
     cutoff_parameters: int = 0  # of any cut-offs that were fitted to both sides together
+    before_cutoffs: "Pair | None" = None
 
     def leading(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return the two sides' leading locations, and their leading shapes."""

@@ -1,12 +1,13 @@
 """How much of the residuals' covariance is error that the two regressions share. The largest estimate is charged."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ci_measures.methods.default import learning_curve, neighbours, other_learners
-from ci_measures.methods.default.pair import LOCATIONS, Kinds, Pair
+from ci_measures.methods.default.pair import LOCATIONS, Direction, Kinds, Pair
 from ci_measures.methods.sample import Sample
 from ci_measures.methods.validity import SUSPECT_PVALUE, ValidityWarning
 from ci_measures.regression.groups import Groups
@@ -42,24 +43,39 @@ def largest(biases: Iterable[Bias]) -> Bias:
     return Bias(*map(max, zip(Bias(), *biases, strict=True)))
 
 
+def _excesses(
+    pair: Pair, direction: Direction, sample: Sample, weights: np.ndarray, groups: Groups | None
+) -> Iterator[tuple[float, float]]:
+    """Yield estimates of the usual and the largest excess in the direction's correlation, the quickest first."""
+    (r, s, fits), covariates = direction, pair.covariates
+    if of_cutoffs := _CUTOFF_ERROR * pair.cutoff_parameters / len(r):
+        yield of_cutoffs, of_cutoffs
+    yield neighbours.excess(r, s, (pair.x.smoother, pair.z.smoother), sample, covariates, weights)
+    if covariates.columns == 1:
+        if min(fit.smoother.leverage.mean() for fit in fits) < 1 / _ROWS_PER_PARAMETER:
+            return
+        yield 0.0, 1.0
+    curve = learning_curve.excess(fits, r, s, covariates, groups)
+    yield curve.charged, curve.largest
+    # The learners take longer than the rest of the test, and seldom find anything unless the fits have missed some.
+    if curve.is_falling:
+        yield other_learners.excess(fits, r, s, groups)
+
+
 def estimates(pair: Pair, sample: Sample, weights: np.ndarray, groups: Groups | None, kinds: Kinds) -> Iterator[Bias]:
-    """Yield estimates of the bias along the two sides' most correlated features of those kinds, the quickest first."""
-    (r, s, fits), covariates = pair.most_correlated(kinds), pair.covariates
-    scale, correlation = r.std() * s.std(), r @ s / (len(r) * r.std() * s.std()) + 1e-300
+    """Yield estimates of the bias along the two sides' most correlated features of those kinds."""
+    direction = pair.most_correlated(kinds)
+    scale, correlation = direction.r.std() * direction.s.std(), direction.correlation + 1e-300
 
     def bias(charged: float, worst: float) -> Bias:
         linear_share = min(charged / correlation, 1) * (kinds == LOCATIONS)
         return Bias(charged * scale, charged / correlation, worst / correlation, linear_share)
 
-    if of_cutoffs := _CUTOFF_ERROR * pair.cutoff_parameters / len(r):
-        yield bias(of_cutoffs, of_cutoffs)
-    yield bias(*neighbours.excess(r, s, (pair.x.smoother, pair.z.smoother), sample, covariates, weights))
-    if covariates.columns == 1:
-        if min(fit.smoother.leverage.mean() for fit in fits) < 1 / _ROWS_PER_PARAMETER:
-            return
-        yield bias(0.0, 1.0)
-    curve = learning_curve.excess(fits, r, s, covariates, groups)
-    yield bias(curve.charged, curve.largest)
-    # The learners take longer than the rest of the test, and seldom find anything unless the fits have missed some.
-    if curve.is_falling:
-        yield bias(*other_learners.excess(fits, r, s, groups))
+    yield from itertools.starmap(bias, _excesses(pair, direction, sample, weights, groups))
+    # A cut-off can take the part of a rough function that showed the rest. So no more dependence is believed than
+    # was left after the charge without it.
+    if pair.before_cutoffs is not None and kinds == LOCATIONS:
+        earlier = pair.before_cutoffs.most_correlated(kinds)
+        for excesses in _excesses(pair.before_cutoffs, earlier, sample, weights, groups):
+            errors = np.minimum(excesses, earlier.correlation - 1e-9)
+            yield bias(*(correlation - (earlier.correlation - errors) / (1 - errors)) * (errors > 0))

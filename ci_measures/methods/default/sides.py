@@ -110,7 +110,7 @@ def both_residuals(
             break
         sample, parameters = cutoff.added_to(sample, f"shared cut-off[{index}]"), parameters + cutoff.grades.parameters
         sides, refitted = regressions.of_both(sample, raw, str)
-        pair = Pair(refitted.x, refitted.z, pair.covariates, parameters)
+        pair = Pair(refitted.x, refitted.z, pair.covariates, parameters, pair.before_cutoffs or pair)
     if regressor is None or not sample.y.names:
         return pair
     x, z = (regressions.with_help(*job, regressor, rng) for job in zip(sides, raw, (pair.x, pair.z), strict=True))
