@@ -1,17 +1,15 @@
 """Compares the groups of Z within each class of Y, so that a gap in a small cell is not lost in an average."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from ci_measures.data.tables.columns import Column
+from ci_measures.data.tables.columns import Column, as_category
 from ci_measures.data.units import MIN_GROUPS, units_of
 from ci_measures.inference import subgroups
 from ci_measures.inference.events import by_column, events_of, x_residuals
-from ci_measures.inference.gaps import as_category, as_columns
 from ci_measures.inference.query import Query
 from ci_measures.inference.rates import Differences, Sampling
 from ci_measures.methods.default import conditions
@@ -92,7 +90,7 @@ class _Classes(NamedTuple):
     @classmethod
     def of(cls, columns: list[Column], rows: int) -> Self:
         def name(row: int) -> str:
-            return ", ".join(f"{c.name}={(c.levels or ())[int(c.values[row])]}" for c in columns)
+            return ", ".join(f"{c.name}={c.text(c.values[row])}" for c in columns)
 
         return cls(units_of(columns) if columns else Groups(np.zeros(rows, int)), name)
 
@@ -114,8 +112,8 @@ def _has_few_values(values: np.ndarray) -> bool:
 
 
 def _class_columns(query: Query) -> list[Column]:
-    y = as_columns(query.y, query.y_levels, query.rows)
-    return [c if c.levels else as_category(c.name, c.values) for c in y if c.levels or _has_few_values(c.values)]
+    classes = (column for column in query.y_columns if column.levels or _has_few_values(column.values))
+    return [column if column.levels else as_category(column.name, column.values) for column in classes]
 
 
 def needs_regression(query: Query) -> bool:
@@ -174,29 +172,17 @@ def worst_first(cells: Sequence[Cell], margin: float) -> tuple[Cell, ...]:
 def _in_classes(
     query: Query,
     classes: _Classes,
-    is_adjusted: bool,
     raw_residuals: RawResiduals | None,
+    x_parts: Sequence[np.ndarray | None],
     margin: float,
     weights: np.ndarray | None,
 ) -> Comparison:
-    """Return the gaps between Z's groups within the classes, adjusted if Y holds numbers too."""
-    z = [column for column in as_columns(query.z.values, query.z_levels, query.rows) if column.levels]
+    """Return the gaps between Z's groups within the classes. Any `raw_residuals` adjust them for Y's numbers."""
+    x, z = query.x_columns, [column for column in query.z_columns if column.levels]
     widths = [len(column.levels or ()) for column in z]
-    if max(widths, default=0) < 2:
-        return Comparison()
-    x = as_columns(query.x.values, query.x_levels, query.rows)
     count = len(classes.rows.sizes) * sum(widths)
     if count > _MOST_CELLS or max(widths) > MOST_GROUPS or max(widths) * query.rows > LARGE_ENTRIES:
         return Comparison(obstacle=f"{count:,} cells of a class and a group are too many to compare; merge some")
-    if len(x) > MOST_TARGETS:
-        return Comparison(obstacle=f"groups are compared in at most {MOST_TARGETS} columns of X")
-    if is_adjusted and raw_residuals is None:
-        return Comparison(
-            obstacle=f"given numbers, only the default test compares groups, up to {MOST_GROUPS} of them in "
-            f"{MOST_TARGETS} columns or levels of X"
-        )
-
-    x_parts = list(x_residuals(query, x, raw_residuals))
     z_parts = by_column(raw_residuals and raw_residuals.groups, widths)
     units, inflation = _units(query, classes.rows, raw_residuals)
     weights = np.ones(query.rows) if weights is None else weights
@@ -211,7 +197,7 @@ def _in_classes(
             if len(large) > 1:
                 kept = members[:, large].any(axis=1)
                 some = rows[kept]
-                events = list(itertools.chain.from_iterable(map(events_of, x, x_parts, itertools.repeat(some))))
+                events = events_of(x, x_parts, some)
                 differences = Differences.estimate(
                     events,
                     members[kept][:, large],
@@ -222,10 +208,10 @@ def _in_classes(
     comparisons = sum(len(s.events) * len(s.cells) * (len(s.cells) - 1) // 2 for s in strata)
     share = raw_residuals.bias_share if raw_residuals else 0.0
     compared = [cell for stratum in strata for cell in _with_worst_gaps(stratum, comparisons, margin, share)]
-    is_stratified = not is_adjusted and len(z) == len(query.z.values.names)
+    is_stratified = raw_residuals is None and len(z) == len(query.z.values.names)
     return Comparison(
         worst_first(compared + uncompared, margin),
-        is_adjusted=is_adjusted,
+        is_adjusted=raw_residuals is not None,
         is_stratified=is_stratified,
         is_complete=is_stratified and len(x) == len(z) == 1 and x[0].levels is not None,
     )
@@ -234,20 +220,19 @@ def _in_classes(
 def _scanned_columns(query: Query) -> Iterator[Column]:
     """Yield the columns of Y and of its calendar, and the percentiles of any difference between close columns."""
     y = conditions.widened(query.x.take(slice(query.rows)), _CLOSE)
+    types = {own.name: own for own in query.y_types}
     for name, values in zip(y.names, y.values.T, strict=True):
-        if name in query.y_types:
-            yield dataclasses.replace(query.y_types[name], values=values)
+        if name in types:
+            yield dataclasses.replace(types[name], values=values)
         else:
             yield Column(f"percentile of the {name}", 100 * np.searchsorted(np.sort(values), values) // len(values))
 
 
-def _subgroups(query: Query, raw_residuals: RawResiduals, margin: float) -> Iterator[tuple[str, np.ndarray]]:
+def _subgroups(
+    query: Query, raw_residuals: RawResiduals, x_parts: Sequence[np.ndarray | None], margin: float
+) -> Iterator[tuple[str, np.ndarray]]:
     """Yield the subgroups of Y in which a gap is larger than its average."""
-    x, everywhere = as_columns(query.x.values, query.x_levels, query.rows), np.arange(query.rows)
-    parts = zip(x, x_residuals(query, x, raw_residuals), strict=True)
-    events = np.column_stack(
-        [event.residual for column, part in parts for event in events_of(column, part, everywhere)]
-    )
+    events = np.column_stack([event.residual for event in events_of(query.x_columns, x_parts, np.arange(query.rows))])
     events, groups = (values - values.mean(axis=0) for values in (events, raw_residuals.groups))
     units, inflation = _units(query, Groups(np.zeros(query.rows, int)), raw_residuals)
     if units is not None:
@@ -256,13 +241,17 @@ def _subgroups(query: Query, raw_residuals: RawResiduals, margin: float) -> Iter
 
 
 def _finer_classes(
-    query: Query, classes: list[Column], raw_residuals: RawResiduals | None, margin: float
+    query: Query,
+    classes: list[Column],
+    raw_residuals: RawResiduals | None,
+    x_parts: Sequence[np.ndarray | None],
+    margin: float,
 ) -> Iterator[_Classes]:
     """Yield classes that show a gap which the average hides, because it changes its sign or holds on few rows."""
-    groups = [column for column in as_columns(query.z.values, query.z_levels, query.rows) if column.levels]
+    groups = [column for column in query.z_columns if column.levels]
     for column in groups if len(groups) > 1 else ():
         yield _Classes.of([*classes, column], query.rows)
-    for name, holds in () if raw_residuals is None else _subgroups(query, raw_residuals, margin):
+    for name, holds in () if raw_residuals is None else _subgroups(query, raw_residuals, x_parts, margin):
         yield _Classes.of_subgroup(name, holds)
 
 
@@ -270,16 +259,24 @@ def compare(
     query: Query, raw_residuals: RawResiduals | None, margin: float, weights: np.ndarray | None = None
 ) -> Comparison:
     """Return the gaps between Z's groups within Y's classes. `raw_residuals` are used only if Y holds numbers."""
+    if all(len(column.levels or ()) < 2 for column in query.z_columns):
+        return Comparison()
+    if len(query.x_columns) > MOST_TARGETS:
+        return Comparison(obstacle=f"groups are compared in at most {MOST_TARGETS} columns of X")
     classes = _class_columns(query)
-    is_adjusted = len(classes) < len(query.y.names)
-    raw_residuals = raw_residuals if is_adjusted else None
-    found = _in_classes(query, _Classes.of(classes, query.rows), is_adjusted, raw_residuals, margin, weights)
+    if len(classes) == len(query.y.names):
+        raw_residuals = None
+    elif raw_residuals is None:
+        return Comparison(
+            obstacle=f"given numbers, only the default test compares groups, up to {MOST_GROUPS} of them in "
+            f"{MOST_TARGETS} columns or levels of X"
+        )
+    x_parts = list(x_residuals(query, raw_residuals))
+    found = _in_classes(query, _Classes.of(classes, query.rows), raw_residuals, x_parts, margin, weights)
     if not found.cells or any(cell.bound is None or cell.bound > margin for cell in found.cells):
         return found
-    finer = _finer_classes(query, classes, raw_residuals, margin)
-    cells = (
-        cell for own in finer for cell in _in_classes(query, own, is_adjusted, raw_residuals, margin, weights).cells
-    )
+    finer = _finer_classes(query, classes, raw_residuals, x_parts, margin)
+    cells = (cell for own in finer for cell in _in_classes(query, own, raw_residuals, x_parts, margin, weights).cells)
     if large := [cell for cell in cells if cell.least > 0 and abs(cell.gap or 0) > margin]:
         return found._replace(
             obstacle=f"the gaps are small on average, but a search found that {max(large, key=lambda c: c.least)}"

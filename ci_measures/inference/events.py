@@ -19,7 +19,7 @@ def by_column(raw_residuals: np.ndarray | None, widths: Sequence[int]) -> Sequen
     return [None] * len(widths) if raw_residuals is None else np.hsplit(raw_residuals, np.cumsum(widths)[:-1])
 
 
-def events_of(column: Column, raw_residuals: np.ndarray | None, rows: np.ndarray) -> Iterator[Event]:
+def _events(column: Column, raw_residuals: np.ndarray | None, rows: np.ndarray) -> Iterator[Event]:
     """Yield the events that one column of X gives in one class."""
     values = column.values[rows]
     if column.levels is None:
@@ -34,6 +34,11 @@ def events_of(column: Column, raw_residuals: np.ndarray | None, rows: np.ndarray
     for code in codes:
         residual = values == code if raw_residuals is None else raw_residuals[rows, code]
         yield Event(f"{column.name}={column.levels[code]}", values == code, residual)
+
+
+def events_of(x: Sequence[Column], parts: Sequence[np.ndarray | None], rows: np.ndarray) -> list[Event]:
+    """Return the events of all columns of X in one class, given the `parts` that `x_residuals` yields."""
+    return [event for column, part in zip(x, parts, strict=True) for event in _events(column, part, rows)]
 
 
 def _ranks_given_y(values: np.ndarray, residuals: np.ndarray, fitted: np.ndarray) -> np.ndarray:
@@ -51,10 +56,10 @@ def _ranks_given_y(values: np.ndarray, residuals: np.ndarray, fitted: np.ndarray
     return ranks
 
 
-def x_residuals(query: Query, x: list[Column], raw_residuals: RawResiduals | None) -> Iterator[np.ndarray | None]:
+def x_residuals(query: Query, raw_residuals: RawResiduals | None) -> Iterator[np.ndarray | None]:
     """Yield the residuals of each column of X: a number's as ranks, and a two-valued number's for each level."""
-    parts = by_column(raw_residuals and raw_residuals.x, [len(levels) or 1 for levels in query.x_levels])
-    for column, part, values in zip(x, parts, query.x.values.values.T, strict=True):
+    parts = by_column(raw_residuals and raw_residuals.x, [len(own.levels or ()) or 1 for own in query.x_types])
+    for column, part, values in zip(query.x_columns, parts, query.x.values.values.T, strict=True):
         if raw_residuals and part is not None and column.levels is None:
             residuals = raw_residuals.by_number.get(column.name, part[:, 0])[: query.rows]
             part = _ranks_given_y(column.values, residuals, column.values - part[:, 0])[:, None]

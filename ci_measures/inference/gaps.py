@@ -4,10 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from ci_measures.core.variables import Variable
-from ci_measures.data.tables.columns import Column
 from ci_measures.inference.query import Query
-from ci_measures.methods.default.gaps import has_two_values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,33 +34,17 @@ class Gap:
         return f"{self.column}={self.group}, {self.rows:,} rows: {self.target} {found}"
 
 
-def as_category(name: str, numbers: np.ndarray) -> Column:
-    """Return numbers as a category, whose levels are in their order."""
-    values, codes = np.unique(numbers, return_inverse=True)
-    return Column(name, codes, tuple(f"{value:.15g}" for value in values))
-
-
-def as_columns(variable: Variable, names_of_codes: tuple[tuple[str, ...], ...], rows: int) -> list[Column]:
-    """Return the first `rows` of each column. Numbers that have only two values become a category."""
-    found = []
-    for name, values, levels in zip(variable.names, variable.values.T, names_of_codes, strict=True):
-        is_binary = not levels and has_two_values(values)
-        column = as_category(name, values) if is_binary else Column(name, values, levels or None)
-        found.append(dataclasses.replace(column, values=column.values[:rows]))
-    return found
-
-
 def named(gaps: np.ndarray | None, query: Query) -> tuple[Gap, ...]:
     """Return the gaps of `methods.default.gaps.measure` with their names, the most certain first."""
     if gaps is None:
         return ()
     targets: list[str | None] = []
-    for name, levels in zip(query.x.values.names, query.x_levels, strict=True):
+    for name, levels in ((column.name, column.levels or ()) for column in query.x_types):
         # Of two levels only one is reported, since the other's gap is its negative.
         targets += [None if len(levels) == 2 and v == min(levels) else f"{name}={v}" for v in levels] or [name]
     groups = [
         (column.name, level, int((column.values == code).sum()))
-        for column in as_columns(query.z.values, query.z_levels, query.rows)
+        for column in query.z_columns
         for code, level in enumerate(column.levels or ())
     ]
     found = []

@@ -8,12 +8,11 @@ import numpy as np
 
 from ci_measures.core import checks
 from ci_measures.data.tables import columns
-from ci_measures.data.tables.columns import Column
+from ci_measures.data.tables.columns import Column, as_category
 from ci_measures.data.units import MIN_GROUPS, units_of
 from ci_measures.inference import api, cells, inferred_structure, verdict
 from ci_measures.inference import query as queries
 from ci_measures.inference.cells import FEW_VALUES, Cell, Comparison
-from ci_measures.inference.gaps import as_category
 from ci_measures.inference.query import Query
 from ci_measures.inference.result import MARGIN, Result, with_warnings
 from ci_measures.methods import Auto

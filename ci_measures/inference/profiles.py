@@ -25,7 +25,8 @@ class Profile:
 def profiles(effect: Effect, query: Query) -> tuple[Profile, ...]:
     """Return the squared effect size within bins, for the columns of Y along which it varies most."""
     found = []
-    for column, name, levels in zip(query.y.values[effect.rows].T, query.y.names, query.y_levels, strict=True):
+    for column, own in zip(query.y.values[effect.rows].T, query.y_types, strict=False):
+        name, levels = own.name, own.levels
         edges = np.unique(
             np.quantile(column[sample_indices(len(column), _QUANTILE_ROWS)], np.linspace(0, 1, _PROFILE_BINS + 1)[1:-1])
         )

@@ -1,6 +1,7 @@
 """Checks the arguments of `ci_test`, and turns them into a `Query` of float64 columns."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import KeysView
 from typing import Any
@@ -8,19 +9,21 @@ from typing import Any
 import numpy as np
 
 from ci_measures.core import checks
+from ci_measures.core.variables import Variable
 from ci_measures.data.schema import Schema
 from ci_measures.data.tables import columns as tables
 from ci_measures.data.tables import frames, spellings
-from ci_measures.data.tables.columns import Column, as_variable
+from ci_measures.data.tables.columns import Column, as_category, as_variable
 from ci_measures.data.units import MIN_GROUPS, as_time, as_unit, units_of
 from ci_measures.inference import dates, repeats
 from ci_measures.inference.repeats import Repeats
 from ci_measures.inference.round_off import without_round_off
+from ci_measures.methods.default.gaps import has_two_values
 from ci_measures.methods.sample import Sample, Side, check_rows
 from ci_measures.methods.serial import Timeline
 
 _Roles = dict[str, list[Column]]  # the columns of "x", "z", "given", "groups" and "time"
-_Levels = tuple[tuple[str, ...], ...]  # for each column, the level that each code stands for
+_Types = tuple[Column, ...]  # columns with no rows, which name the codes of `as_variable` and say what numbers measure
 
 MAX_ROWS = 20_000_000
 MAX_COLUMNS = {"x": 2048, "z": 2048, "given": 1024}
@@ -35,13 +38,30 @@ TIED_TIMES = (
 class Query(Sample):
     """A `Sample`, with the names of its levels and the warnings about its input."""
 
-    x_levels: _Levels
-    z_levels: _Levels
-    y_levels: _Levels
-    y_types: dict[str, Column]  # for each column of Y and of its calendar, its levels and measures, with no rows
+    x_types: _Types
+    z_types: _Types
+    y_types: _Types  # of Y, and then of its calendar
     dropped_rows: int
     notes: tuple[str, ...]
     repeats: Repeats | None  # signs that rows repeat a unit which the caller did not name
+
+    def _columns(self, variable: Variable, types: _Types) -> list[Column]:
+        """Return each column at the tested rows. Numbers that have only two values become a category."""
+        columns = (dataclasses.replace(own, values=v) for own, v in zip(types, variable.values.T, strict=False))
+        columns = (as_category(c.name, c.values) if not c.levels and has_two_values(c.values) else c for c in columns)
+        return [dataclasses.replace(column, values=column.values[: self.rows]) for column in columns]
+
+    @functools.cached_property
+    def x_columns(self) -> list[Column]:
+        return self._columns(self.x.values, self.x_types)
+
+    @functools.cached_property
+    def z_columns(self) -> list[Column]:
+        return self._columns(self.z.values, self.z_types)
+
+    @functools.cached_property
+    def y_columns(self) -> list[Column]:
+        return self._columns(self.y, self.y_types)
 
 
 def _names(value: Any, data: Any) -> list[Any] | None:
@@ -129,8 +149,8 @@ def _extra_columns(role: str, values: Any, known: list[Column]) -> list[Column]:
     return [named[name] if name in named else next(others) for name in names]
 
 
-def _side(role: str, own: list[Column], y: list[Column], extra: Any, calendar: list[Column]) -> tuple[Side, _Levels]:
-    """Return X or Z with its Y and Y's `calendar`, and with any `extra` pairs appended, and the names of its levels."""
+def _side(role: str, own: list[Column], y: list[Column], extra: Any, calendar: list[Column]) -> tuple[Side, _Types]:
+    """Return X or Z with its Y and Y's `calendar`, and with any `extra` pairs appended, and its columns' types."""
     if extra is not None:
         if not isinstance(extra, tuple | list) or len(extra) != 2:
             raise ValueError(f"extra_{role} must be a pair ({role}, y)")
@@ -143,7 +163,7 @@ def _side(role: str, own: list[Column], y: list[Column], extra: Any, calendar: l
     rows = len(own[0])
     parts = as_variable(calendar, rows) if calendar else None
     side = Side(as_variable(own, rows), as_variable(y, rows), None, parts, dates.local_seconds(own))
-    return side, _level_names(own)
+    return side, tuple(map(_type, own))
 
 
 def _is_row_number(column: Column) -> bool:
@@ -164,10 +184,9 @@ def _time_order(time: list[Column], units: list[Column]) -> np.ndarray:
     return np.lexsort([time[0].values, *keys])
 
 
-def _level_names(columns: list[Column]) -> _Levels:
-    """Return, for each column, the names of the codes that `as_variable` gives it."""
-    firsts = (c.values[np.sort(np.unique(c.values, return_index=True)[1])] if c.levels else () for c in columns)
-    return tuple(tuple((c.levels or ())[int(code)] for code in codes) for c, codes in zip(columns, firsts, strict=True))
+def _type(column: Column) -> Column:
+    firsts = column.values[np.sort(np.unique(column.values, return_index=True)[1])] if column.levels else ()
+    return Column(column.name, np.zeros(0), tuple(map(column.text, firsts)) or None, measures=column.measures)
 
 
 def build(
@@ -216,8 +235,8 @@ def build(
     if not any(np.ptp(column.values) > 0 for column in roles["given"]):
         roles["given"], extra_x, extra_z = [], None, None
     calendar = dates.calendar(roles["given"])
-    x_side, x_levels = _side("x", roles["x"], roles["given"], extra_x, calendar)
-    z_side, z_levels = _side("z", roles["z"], roles["given"], extra_z, calendar)
+    x_side, x_types = _side("x", roles["x"], roles["given"], extra_x, calendar)
+    z_side, z_types = _side("z", roles["z"], roles["given"], extra_z, calendar)
     x_side, z_side = x_side.in_groups(units), z_side.in_groups(units)
     for role, side in (("x", x_side), ("z", z_side)):
         if len(side.y.values) > rows and (copies := repeats.copies_beyond(side.values.joined(side.y), rows)):
@@ -231,10 +250,5 @@ def build(
             notes.append(TIED_TIMES)
     elif units is None:
         repeated = repeats.with_equal_y(x_side.values.take(slice(rows)), z_side.values.take(slice(rows)), y)
-    levels = x_levels, z_levels, _level_names(roles["given"])
-    derived = roles["given"] + calendar
-    y_types = {
-        column.name: Column(column.name, np.zeros(0), names or None, measures=column.measures)
-        for column, names in zip(derived, _level_names(derived), strict=True)
-    }
-    return Query(x_side, z_side, y, units, *levels, y_types, dropped, tuple(notes), repeated, timeline=timeline)
+    types = x_types, z_types, tuple(map(_type, roles["given"] + calendar))
+    return Query(x_side, z_side, y, units, *types, dropped, tuple(notes), repeated, timeline=timeline)

@@ -86,6 +86,12 @@ def number(name: str, values: Any, measures: str = "numbers") -> Column:
     return Column(name, np.where(np.isfinite(values), values, np.nan), is_single=is_single, measures=measures)
 
 
+def as_category(name: str, numbers: np.ndarray) -> Column:
+    """Return numbers as a category, whose levels are in their order."""
+    values, codes = np.unique(numbers, return_inverse=True)
+    return Column(name, codes, tuple(f"{value:.15g}" for value in values))
+
+
 def looks_numeric(text: str) -> bool:
     return bool(_LOOKS_NUMERIC.fullmatch(text))
 

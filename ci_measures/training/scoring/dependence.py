@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ci_measures.data.tables import columns
-from ci_measures.data.tables.columns import Column
+from ci_measures.data.tables.columns import Column, as_category
 from ci_measures.data.tasks import encoding, frames
 from ci_measures.data.tasks.splitting import SHARES
 from ci_measures.data.tasks.task import Task
-from ci_measures.inference.gaps import as_category
 from ci_measures.inference.held_out import judge
 from ci_measures.inference.query import TIED_TIMES
 from ci_measures.inference.result import Result
