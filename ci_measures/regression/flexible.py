@@ -1,10 +1,11 @@
-"""A small network and boosted trees, which can follow interactions that a sum of kernels misses.
+"""Small networks and boosted trees, which can follow interactions that a sum of kernels misses.
 
 Both predict each row from the other folds. They run in NumPy, since a compilation would take longer than a fit. They
 are regularised only lightly: their predictions are used for their low bias, and their noise averages out.
 """
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -12,42 +13,58 @@ from jaxtyping import Float, Int
 from ci_measures.core.arrays import fixed_generator
 
 _WIDTHS = (32, 32)  # one hidden layer cannot follow a maximum
-_SOFTNESS = 0.1  # of the activation √(h² + softness). It is even, and so finds products and ranges sooner than a ReLU
+_SOFTNESS = 0.1  # rounds the corner of an absolute value
 _STEPS, _BATCH_ROWS = 400, 128  # more steps find little more
 _RATE, _WARM_UP_STEPS, _ROTATION_STEPS = 0.06, 30, 20
 _DECAYS = (0.9, 0.99)  # of Adam's two moments
-_SQUARED_PENALTY, _ABSOLUTE_PENALTY = 0.3, 0.3  # on the weights, against the sum of the squared errors
+_PENALTY = 0.15  # on the absolute weights, against the sum of the squared errors. Twice as much rounds off jumps
 
 _TREES, _DEPTH, _SHRINKAGE = 15, 6, 0.4  # a few deep trees find as much as many shallow ones, and sooner
 _BINS = 64  # of each column's ranks
 _PRIOR_ROWS = 3  # rows of zeros that are added to each leaf
 
 
-def _forward(layers: list[np.ndarray], inputs: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+_Inputs = Float[np.ndarray, "rows columns"]
+_Targets = Float[np.ndarray, " rows"]
+_Folds = Int[np.ndarray, " rows"]
+_Activation = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # gives its values and its slopes
+_Layers = list[np.ndarray]
+
+
+def soft_absolute(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An even activation, which finds products and ranges. In so few steps, a ReLU finds less of them."""
+    lengths = np.sqrt(sums**2 + _SOFTNESS)
+    return lengths - _SOFTNESS**0.5, sums / lengths
+
+
+def tanh(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An odd activation, which finds effects that saturate. The even one finds half as much of them."""
+    values = np.tanh(sums)
+    return values, 1 - values**2
+
+
+def _forward(activation: _Activation, layers: _Layers, inputs: np.ndarray) -> tuple[_Layers, _Layers]:
     """Return each layer's inputs and then the outputs, and the slopes of the hidden layers' activations."""
     values, slopes = [inputs], []
     for weights in layers[:-1]:
-        sums = values[-1] @ weights
-        lengths = np.sqrt(sums**2 + _SOFTNESS)
-        values.append(lengths - _SOFTNESS**0.5)
-        slopes.append(sums / lengths)
+        value, slope = activation(values[-1] @ weights)
+        values.append(value)
+        slopes.append(slope)
     return [*values, values[-1] @ layers[-1]], slopes
 
 
 def _gradients(
-    layers: list[np.ndarray], inputs: np.ndarray, targets: np.ndarray
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    activation: _Activation, layers: _Layers, inputs: np.ndarray, targets: np.ndarray
+) -> tuple[_Layers, _Layers]:
     """Return the gradient of half the mean squared error for each layer, and each layer's inputs."""
-    (*values, outputs), slopes = _forward(layers, inputs)
+    (*values, outputs), slopes = _forward(activation, layers, inputs)
     errors = [(outputs - targets) / targets.shape[1]]
     for weights, slope in zip(layers[:0:-1], slopes[::-1], strict=True):
         errors.insert(0, (errors[0] @ weights.mT) * slope)
     return [below.mT @ error for below, error in zip(values, errors, strict=True)], values
 
 
-def network(
-    inputs: Float[np.ndarray, "rows columns"], targets: Float[np.ndarray, " rows"], folds: Int[np.ndarray, " rows"]
-) -> Float[np.ndarray, " rows"]:
+def network(activation: _Activation, inputs: _Inputs, targets: _Targets, folds: _Folds) -> _Targets:
     """Return the predictions of networks, one for each fold, which are trained side by side.
 
     Adam works along the principal axes of each layer's inputs, as in SOAP (Vyas et al., 2024). It then learns weak
@@ -63,15 +80,15 @@ def network(
     batches = [rng.choice(np.flatnonzero(folds != fold), (_STEPS, _BATCH_ROWS)) for fold in range(count)]
     for step, batch in enumerate(np.stack(batches, axis=1), start=1):
         rate = _RATE * min(step / _WARM_UP_STEPS, 1, 2 * (1 - step / _STEPS)) * (1 - _DECAYS[1] ** step) ** 0.5
-        gradients, values = _gradients(layers, inputs[batch], targets[batch])
+        gradients, values = _gradients(activation, layers, inputs[batch], targets[batch])
         if step % _ROTATION_STEPS == 1:
             rotations = [np.linalg.eigh(below.mT @ below)[1] for below in values]
         for weights, gradient, (mean, square), axes in zip(layers, gradients, moments, rotations, strict=True):
-            gradient += _SQUARED_PENALTY / rows * weights + _ABSOLUTE_PENALTY / rows * np.sign(weights)
+            gradient += _PENALTY / rows * np.sign(weights)
             mean += (1 - _DECAYS[0]) * (gradient - mean)
             square += (1 - _DECAYS[1]) * ((axes.mT @ gradient) ** 2 - square)
             weights -= rate * axes @ (axes.mT @ mean / (np.sqrt(square) + 1e-7))
-    return centre + scale * _forward(layers, inputs[None])[0][-1][folds, np.arange(rows), 0]
+    return centre + scale * _forward(activation, layers, inputs[None])[0][-1][folds, np.arange(rows), 0]
 
 
 def _tree(bins: np.ndarray, targets: np.ndarray, training: np.ndarray) -> np.ndarray:
@@ -89,9 +106,7 @@ def _tree(bins: np.ndarray, targets: np.ndarray, training: np.ndarray) -> np.nda
     return (sums / (counts + _PRIOR_ROWS))[nodes]
 
 
-def boosted_trees(
-    inputs: Float[np.ndarray, "rows columns"], targets: Float[np.ndarray, " rows"], folds: Int[np.ndarray, " rows"]
-) -> Float[np.ndarray, " rows"]:
+def boosted_trees(inputs: _Inputs, targets: _Targets, folds: _Folds) -> _Targets:
     """Return the predictions of gradient-boosted trees."""
     edges = np.quantile(inputs, np.arange(1, _BINS) / _BINS, axis=0)
     bins = np.column_stack(list(map(np.searchsorted, edges.T, inputs.T)))

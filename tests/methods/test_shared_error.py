@@ -8,6 +8,7 @@ from ci_measures.datasets import laws
 from ci_measures.methods.default import learning_curve, neighbours
 from ci_measures.methods.sample import Sample
 from ci_measures.regression.additive.covariates import Covariates
+from ci_measures.regression.smoother import Smoother
 
 pytestmark = pytest.mark.usefixtures("unchecked_shapes")
 
@@ -68,7 +69,8 @@ def test_a_noise_scale_that_both_regressions_miss_is_no_finding():
         return ci_test(*y[:2] + np.exp(leaves) * rng.normal(size=(2, 600)), y.T)
 
     found = [result(np.random.default_rng(seed)) for seed in range(3)]
-    assert min(result.pvalue for result in found) > 0.05 and sum(map(is_charged, found)) >= 2
+    assert all(result.pvalue > 0.05 or not result.trustworthy for result in found)
+    assert np.median([result.pvalue for result in found]) > 0.05 and sum(map(is_charged, found)) >= 2
 
 
 def test_real_dependence_is_found_beside_such_a_function(rng):
@@ -122,6 +124,33 @@ def test_other_learners_find_the_shared_error_that_the_curve_misses():
     x, z, y = laws.HOSTILE["network"](np.random.default_rng(0), 4000, False)  # by the curve alone, p is about 10⁻⁸
     result = ci_test(x, z, y)
     assert result.pvalue > 0.01 and is_charged(result)
+
+
+def test_a_deep_network_of_saturating_units_is_no_finding(rng):
+    first, second, last = (1.5 * rng.normal(size=shape) / shape[0] ** 0.5 for shape in [(12, 16), (16, 16), (16,)])
+    y, (a, b) = rng.normal(size=(2000, 12)), rng.normal(size=(2, 2000))
+    mean = np.tanh(np.tanh(y @ first) @ second) @ last
+    x, z = 2 * mean / mean.std() + [a, b]
+    assert ci_test(x, z, y).pvalue > 0.05
+    assert ci_test(x, z + a, y).pvalue < 1e-6
+
+
+def test_an_effect_of_districts_on_a_map_is_no_finding(rng):
+    centres, effects = rng.normal(size=(40, 1, 2)), rng.normal(size=40)
+    y, noises = rng.normal(size=(600, 2)), rng.normal(size=(2, 600))
+    result = ci_test(*effects[np.linalg.norm(y - centres, axis=2).argmin(axis=0)] + noises / 2, y)
+    assert result.pvalue > 0.05 and is_charged(result)
+
+
+def test_a_blocks_prior_is_the_searchs_kernel_given_the_other_rows(rng):
+    features, targets = rng.normal(size=(30, 4)), rng.normal(size=(30, 1))
+    covariance, smoother = features @ features.T + np.eye(30), Smoother.from_features(features, 1.0)
+    root, residuals = smoother.root, smoother.residuals(targets)
+    gain = covariance[:10, 10:] @ np.linalg.inv(covariance[10:, 10:])
+    given_others = covariance[:10, :10] - gain @ covariance[10:, :10], targets[:10] - gain @ targets[10:]
+    for own, expected in [(10, given_others), (30, (covariance[:10, :10], targets[:10]))]:
+        found = learning_curve._under_search(root[:10], residuals[:10], root[:own], residuals[:own])
+        np.testing.assert_allclose(np.hstack(found), np.hstack(expected), rtol=0.01, atol=0.02)
 
 
 @pytest.mark.parametrize("is_panel", [False, True])

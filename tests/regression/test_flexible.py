@@ -1,4 +1,6 @@
-"""The network and the boosted trees that look for what a regression missed."""
+"""The networks and the boosted trees that look for what a regression missed."""
+
+import functools
 
 import jax
 import numpy as np
@@ -7,7 +9,8 @@ import pytest
 from ci_measures.regression import flexible
 
 LEARNERS = {
-    flexible.network: lambda y: y.max(axis=1),
+    functools.partial(flexible.network, flexible.soft_absolute): lambda y: y.max(axis=1),
+    functools.partial(flexible.network, flexible.tanh): lambda y: np.tanh(2 * y[:, 0] + 3 * np.tanh(y[:, 1] - y[:, 2])),
     flexible.boosted_trees: lambda y: np.where(y[:, 0] > 0, y[:, 1] > 0.3, -1.0 * (y[:, 2] > 0)),
 }
 
@@ -25,16 +28,17 @@ def test_a_prediction_does_not_see_its_own_noise(learner, rng):
     assert abs(np.corrcoef(learner(y, noise, np.arange(600) % 3), noise)[0, 1]) < 0.15
 
 
-def test_the_networks_gradients_are_those_of_its_squared_error(rng):
+@pytest.mark.parametrize(
+    ("activation", "bend"),
+    [(flexible.soft_absolute, lambda sums: (sums**2 + 0.1) ** 0.5 - 0.1**0.5), (flexible.tanh, jax.numpy.tanh)],
+)
+def test_the_networks_gradients_are_those_of_its_squared_error(activation, bend, rng):
     inputs, targets, *layers = (rng.normal(size=(1, *shape)) for shape in [(20, 3), (20, 1), (3, 5), (5, 4), (4, 1)])
-
-    def bend(sums):
-        return (sums**2 + 0.1) ** 0.5 - 0.1**0.5
 
     def loss(layers):
         return ((bend(bend(inputs @ layers[0]) @ layers[1]) @ layers[2] - targets) ** 2).mean() / 2
 
     with jax.enable_x64(True):
         expected = jax.grad(loss)(layers)
-    for found, exact in zip(flexible._gradients(layers, inputs, targets)[0], expected, strict=True):
+    for found, exact in zip(flexible._gradients(activation, layers, inputs, targets)[0], expected, strict=True):
         np.testing.assert_allclose(found, exact, atol=1e-10)

@@ -7,8 +7,8 @@ With P the inverse of its covariance and t its target, the residuals' covariance
     c = (Pₓ tₓ) · (P_z t_z) / tr(Pₓ P_z).
 
 Halving the rows acts as adding rows / tr P to the noise variance (Patil and Du, 2023), and ∂P = −P² gives the gain d
-that c would then make, with no refit. The covariance without any shared error is taken to be c − 2.3 d,
-where d is raised by one standard error. Learning curves flatten, so on more rows a clear gain counts up to 15 times.
+that c would then make, with no refit. The covariance without any shared error is taken to be c − 2.4 d.
+Learning curves flatten, so on more rows a clear gain counts up to 12 times.
 """
 
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ import numpy as np
 
 from ci_measures.core.arrays import fixed_generator
 from ci_measures.regression.additive.covariates import Covariates
+from ci_measures.regression.design import Design
 from ci_measures.regression.groups import Groups
 from ci_measures.regression.mixture import likelihood
 from ci_measures.regression.mixture.kernels import NAMES, Coordinates, Metric, Scaling, own_grams, shared_grams
@@ -25,18 +26,21 @@ from ci_measures.residuals.residualize import FeatureFit
 from ci_measures.system.threads import concurrently
 
 # An error that falls as rows^−β is 1 / (2^β − 1) times what it gains on half of the rows. On a few hundred rows β is
-# about a half. On thousands, what is left of a rough function of several columns has a β of 0.05 to 0.2.
-_REMAINDER, _SLOWEST_REMAINDER = 2.3, 25.0
-_REMAINDER_AT_ROWS = (800, 1500, 4000), (_REMAINDER, 11.0, 15.0)
+# about a half. On thousands, what is left of a rough function of several columns has a β of 0.1 to 0.3.
+_REMAINDER, _SLOWEST_REMAINDER = 2.4, 16.0
+_REMAINDER_AT_ROWS = (800, 1500, 4000), (_REMAINDER, 6.5, 12.0)
 _CLEAR_GAIN = 2.5  # standard errors; the larger remainders would turn a smaller gain's noise into a loss of power
 _BLOCK_ROWS, _MOST_BLOCKS = 1000, 3  # the cost of a block grows with the cube of its rows
 _FEWEST_ROWS = 40  # on fewer, the measurement's own noise hides half of all strong dependences
 _FEWEST_UNITS = 100  # one row from each of fewer says too little of a fit on all their rows
-# Three Newton steps leave the weights that are not called for small. The first two only need to be roughly right.
-_ROWS_OF_STEPS = (600, 600, _BLOCK_ROWS)
+# Four Newton steps leave the weights that are not called for small. The first three only need to be roughly right.
+_ROWS_OF_STEPS = (400, 600, 600, _BLOCK_ROWS)
 _PROBES = 48  # random vectors, which give a trace of 1,000 terms to a fraction of a percent
 _NO_NOISE = 0.005  # deviations. Many such rows, as of zeros, make a process take the others' noise for signal
 _LEAST_SLACK = 1e-4  # of 1 − leverage, so that single precision can invert the covariance
+
+
+_Prior = tuple[np.ndarray, np.ndarray]  # a covariance, and the targets less their mean
 
 
 class Excess(NamedTuple):
@@ -64,10 +68,14 @@ class _Process(NamedTuple):
     duals: np.ndarray  # P t, and then the same for each probe
 
 
-def _given_other_rows(root: np.ndarray) -> np.ndarray:
-    """Return (I − root · rootᵀ)⁻¹, which is a block's covariance under the search's kernel, given all other rows."""
-    inner = likelihood.inverse((1 + _LEAST_SLACK) * np.eye(root.shape[1], dtype=np.float32) - root.T @ root)
-    return root @ inner @ root.T + np.eye(len(root), dtype=np.float32)
+def _under_search(root: np.ndarray, residuals: np.ndarray, own: Design, own_residuals: np.ndarray) -> _Prior:
+    """Return a block's covariance under the search's kernel, and its targets, given all rows but the `own` ones.
+
+    `root` and `own` are rows of the root of the hat matrix. The `own` rows include the block.
+    """
+    gram, projected = ((own.T @ values).astype(np.float32) for values in (own, own_residuals))
+    weighted = root @ likelihood.inverse((1 + _LEAST_SLACK) * np.eye(len(gram), dtype=np.float32) - gram)
+    return weighted @ root.T + np.eye(len(root), dtype=np.float32), residuals + weighted @ projected
 
 
 def _weights(grams: np.ndarray, noise: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -106,9 +114,18 @@ def _processes(
         metrics = [likelihood.by_relevance(block, additive @ (own - own.mean())) for own in raw_targets]
 
     def process(side: int) -> _Process:
-        grams, noise = np.stack(shared + own_grams(block, block, metrics[side])), _given_other_rows(roots[side])
-        targets = noise @ residuals[side]
-        weights = earlier[side].weights if earlier else _weights(grams, noise, targets[:, :1])
+        grams, fit = np.stack(shared + own_grams(block, block, metrics[side])), fits[side]
+        in_block = roots[side], residuals[side]
+        noise, targets = _under_search(*in_block, *in_block)
+        if earlier:
+            weights = earlier[side].weights
+        elif len(rows) == len(fit.rows):
+            weights = _weights(grams, noise, targets[:, :1])
+        else:  # given the other rows, the kernels' smooth parts would seem absent, and their weights would fall to 0
+            alone = _under_search(
+                roots[side], residuals[side][:, :1], fit.smoother.root, fit.smoother.residuals(fit.targets[:, :1])
+            )
+            weights = _weights(grams, *alone)
         precision = likelihood.precision(grams, weights, noise)
         return _Process(metrics[side], weights, precision, precision @ targets)
 
@@ -153,7 +170,7 @@ def excess(
         observed.append(r[rows] @ s[rows] / (np.linalg.norm(r[rows]) * np.linalg.norm(s[rows]) + 1e-300))
         curves.append(_curve(*processes))
     curve = _Curve(*np.mean(curves, axis=0))
-    usual = np.mean(observed) - curve.correlation + _REMAINDER * (curve.gain + curve.standard_error)
+    usual = np.mean(observed) - curve.correlation + _REMAINDER * curve.gain
     # The measurement is about as noisy as a correlation, and a good regression should not pay for that noise.
     usual -= len(y) ** -0.5
     standard_error = curve.standard_error / len(blocks) ** 0.5

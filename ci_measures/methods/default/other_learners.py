@@ -1,11 +1,12 @@
-"""The covariance that the two regressions' shared error can fake, as a network and boosted trees find it.
+"""The covariance that the two regressions' shared error can fake, as networks and boosted trees find it.
 
-A learning curve shows only what its own kernels can learn. So two other kinds of learner predict each side, and u is
+A learning curve shows only what its own kernels can learn. So other kinds of learner predict each side, and u is
 what a prediction adds to that side's regression. Row i's u does not depend on row i's noise. So real dependence cannot
 make X's u covary with Z's residual, or Z's with X's: only a function of Y that both regressions missed can.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,12 +16,12 @@ from ci_measures.regression.groups import Groups
 from ci_measures.residuals.residualize import FeatureFit
 from ci_measures.system.threads import concurrently
 
-# The shared error over what the better learner finds of it goes from 1.3, if the mean is a shallow network, to 4 for a
-# deep one. The geometric middle is charged.
-_USUAL_RATIO, _LARGEST_RATIO = 2.3, 4.0
+# The shared error is one to four times what the best learner finds of it. The geometric middle is charged.
+_USUAL_RATIO, _LARGEST_RATIO = 2.0, 4.0
 _ALLOWANCE = 2.0  # standard errors that are not charged, so that a good regression does not pay for noise
-_LEARNERS = (flexible.network, flexible.boosted_trees)
-_FOLDS = 3  # five, with longer training, find a fifth more in twice the time
+_NETWORKS = [functools.partial(flexible.network, activation) for activation in (flexible.soft_absolute, flexible.tanh)]
+_LEARNERS: Sequence[Callable[..., np.ndarray]] = (*_NETWORKS, flexible.boosted_trees)
+_FOLDS = 5  # on a few hundred rows, three find a tenth to a third less
 _MOST_LEVELS, _MOST_INPUTS = 16, 64  # the time grows with the inputs, and rarer levels have too few rows to interact
 
 

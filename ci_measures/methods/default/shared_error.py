@@ -14,8 +14,8 @@ from ci_measures.regression.groups import Groups
 
 _SHOWN_SHARE = 0.05  # a smaller charge hardly moves a p-value
 _LARGEST_SHARE = 2 / 3  # of a covariance. If the bias may be larger, what is left may be the error of its estimate
-# On one column, a fit with more rows has learned its function. One with fewer follows jumps, ripples or copies of
-# rows, whose few wild errors can fake any effect.
+_SMOOTH_DEGREES = 16  # of freedom. On one column, a fit with fewer has learned a smooth curve, and is spared the cost
+# On one column, a fit with fewer rows follows jumps, ripples or copies of rows, whose few wild errors fake anything.
 _ROWS_PER_PARAMETER = 12
 # Each parameter of a shared cut-off seldom moves the residuals' sum of products by more than this, either way.
 _CUTOFF_ERROR = 1.5
@@ -52,9 +52,10 @@ def _excesses(
         yield of_cutoffs, of_cutoffs
     yield neighbours.excess(r, s, (pair.x.smoother, pair.z.smoother), sample, covariates, weights)
     if covariates.columns == 1:
-        if min(fit.smoother.leverage.mean() for fit in fits) < 1 / _ROWS_PER_PARAMETER:
+        if min(fit.smoother.leverage.mean() for fit in fits) >= 1 / _ROWS_PER_PARAMETER:
+            yield 0.0, 1.0
+        elif min(fit.smoother.degrees_of_freedom for fit in fits) < _SMOOTH_DEGREES:
             return
-        yield 0.0, 1.0
     curve = learning_curve.excess(fits, r, s, covariates, groups)
     yield curve.charged, curve.largest
     # The learners take longer than the rest of the test, and seldom find anything unless the fits have missed some.

@@ -1,4 +1,4 @@
-"""The mixture's kernels. The first five depend on Y alone, and the last two on which columns move the targets."""
+"""The mixture's kernels. The first four depend on Y alone, and the last three on which columns move the targets."""
 
 from typing import NamedTuple, Self
 
@@ -12,7 +12,7 @@ from ci_measures.core.scales import centre_and_scale, rescaled
 from ci_measures.kernels import Kernel
 from ci_measures.kernels.base import Entries, Left, Right
 
-NAMES = ("linear", "smooth", "rough", "pairs", "joint", "metric", "boxes")
+NAMES = ("linear", "smooth", "rough", "pairs", "smooth in the metric", "rough in the metric", "boxes")
 
 _FARTHEST = 8.0  # robust deviations, so that a wild value cannot shrink the rest of its column
 _LOGISTIC_SLOPE = 1.7  # with which the logistic function is closest to the normal distribution function
@@ -79,39 +79,33 @@ def distances(a: Array, b: Array) -> Array:
     return matmul(left, right.T)
 
 
-def _matern(squared: Array) -> Array:
-    """Return the Matérn kernel of smoothness 3 / 2, at a bandwidth of √3."""
-    xp = namespace(squared)
-    lengths = xp.sqrt(xp.maximum(squared, _NEAREST))
-    return (1 + lengths) * xp.exp(-lengths)
-
-
 def same_label(a: Coordinates, b: Coordinates, column: int) -> Array:
     return (a.labels[:, column, None] == b.labels[None, :, column]).astype(a.labels.dtype)
 
 
 def shared_grams(a: Coordinates, b: Coordinates) -> list[Array]:
-    """Return the Gram matrices of the first five kernels, which every regression on these rows can share."""
-    labels = a.labels.shape[1]
-    agreements = sum(same_label(a, b, column) for column in range(labels))
+    """Return the Gram matrices of the first four kernels, which every regression on these rows can share."""
+    agreements = sum(same_label(a, b, column) for column in range(a.labels.shape[1]))
     linear = (matmul(a.numbers, b.numbers.T) + agreements) / a.columns
     smooth = (matmul(_flat(a.cosines), _flat(b.cosines).T) + agreements) / a.columns
     rough = (6 * matmul(_flat(a.ramps), _flat(b.ramps).T) + agreements) / a.columns  # the ramps' variance is 1 / 6
-    joint = _matern((distances(a.numbers, b.numbers) + 2 * (labels - agreements)) / a.columns)
-    return [linear, smooth, rough, smooth**2, joint]
+    return [linear, smooth, rough, smooth**2]
 
 
 def own_grams(a: Coordinates, b: Coordinates, metric: Metric) -> list[Array]:
-    """Return the Gram matrices of a Matérn kernel in the metric, and of a Laplace kernel on the relevant ranks.
+    """Return the Gram matrices of a Matérn and a Laplace kernel in the metric, and of one on the relevant ranks.
 
-    The second is the chance that a random tree leaves two rows in one box (Balog et al., 2016).
+    The second is as rough as a function with jumps. The third is the chance that a random tree leaves two rows in
+    one box (Balog et al., 2016).
     """
     xp, numbers = namespace(a, b, metric), a.numbers.shape[1]
     shares, of_labels = metric.relevance[:numbers], metric.relevance[numbers:]
     mismatch = sum(share * (1 - same_label(a, b, column)) for column, share in enumerate(of_labels))
     projected = distances(*(matmul(side.numbers, metric.directions) for side in (a, b)))
     ranked = distances(*(_flat(side.ramps * xp.sqrt(shares)[None, :, None]) for side in (a, b)))
-    return [_matern(projected + 2 * mismatch), xp.exp(-_BOX_DECAY * (ranked + mismatch / 2))]
+    lengths = xp.sqrt(xp.maximum(projected + 2 * mismatch, _NEAREST))
+    laplace = xp.exp(-lengths)
+    return [(1 + lengths) * laplace, laplace, xp.exp(-_BOX_DECAY * (ranked + mismatch / 2))]
 
 
 class Mixture(Kernel):

@@ -57,9 +57,9 @@ def _learn(rows: Coordinates, targets: Array, mask: Array) -> tuple[Array, Metri
 class KernelMixture(KernelRegressor):
     """Kernel ridge regression on a sum of seven kernels, weighted by the marginal likelihood, with no search.
 
-    The kernels are linear, additive at two scales, pairs, a joint Matérn, a Matérn in a learned metric, and a Laplace
-    kernel on ranks, which follows trees. Class labels enter each of them. The weights and the metric are learned on at
-    most 1,024 rows, one to a group, and have no gradient; the ridge is then chosen as by `LeaveOneOut`.
+    The kernels are linear, additive at two scales, pairs, a Matérn and a Laplace kernel in a learned metric, and a
+    Laplace kernel on ranks, which follows trees. Class labels enter each of them. The weights and the metric are
+    learned on at most 1,024 rows, one to a group, and have no gradient; the ridge is then chosen as by `LeaveOneOut`.
 
     Attributes:
       intercept: whether to remove the targets' mean first.
