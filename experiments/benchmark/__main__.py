@@ -26,7 +26,8 @@ _PLAN: dict[str, list[tuple[dict[str, Any], list[str]]]] = {
     "test": [
         ({"rows": 500}, ["ours", "kci", "rcit"]),
         ({"rows": 2000}, ["ours", "kci", "rcit", *_CAUSALTS]),
-        ({"rows": 2000, "y_columns": 5}, ["ours", "kci"]),
+        # The first of these samples has a p-value below 0.1, so it alone pays for the charge.
+        *(({"rows": 2000, "y_columns": 5, "seed": seed}, ["ours", "kci"]) for seed in (0, 1)),
         ({"rows": 2000, "y_columns": 20}, ["ours", "kci"]),
         ({"rows": 2000, "x_columns": 128}, ["ours", "kci"]),
         *(({"rows": rows}, ["ours", "rcit"]) for rows in (10_000, 100_000, 1_000_000)),

@@ -22,8 +22,8 @@ def _null_sample(
     return np.sin(index) + 0.5 * rng.normal(size=(rows, x_columns)), index**2 + rng.normal(size=(rows, 1)), y
 
 
-def test(who: str, rows: int, y_columns: int = 1, x_columns: int = 1) -> Call:
-    x, z, y = _null_sample(rows, y_columns, x_columns)
+def test(who: str, rows: int, y_columns: int = 1, x_columns: int = 1, seed: int = 0) -> Call:
+    x, z, y = _null_sample(rows, y_columns, x_columns, seed)
     if who == "ours":
         from ci_measures import ci_test
 

@@ -9,6 +9,7 @@ from ci_measures.methods.default import learning_curve, neighbours
 from ci_measures.methods.sample import Sample
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.smoother import Smoother
+from ci_measures.residuals.residualize import FeatureFit
 
 pytestmark = pytest.mark.usefixtures("unchecked_shapes")
 
@@ -145,11 +146,11 @@ def test_an_effect_of_districts_on_a_map_is_no_finding(rng):
 def test_a_blocks_prior_is_the_searchs_kernel_given_the_other_rows(rng):
     features, targets = rng.normal(size=(30, 4)), rng.normal(size=(30, 1))
     covariance, smoother = features @ features.T + np.eye(30), Smoother.from_features(features, 1.0)
-    root, residuals = smoother.root, smoother.residuals(targets)
+    fit = FeatureFit(np.arange(30), None, smoother, targets)
     gain = covariance[:10, 10:] @ np.linalg.inv(covariance[10:, 10:])
     given_others = covariance[:10, :10] - gain @ covariance[10:, :10], targets[:10] - gain @ targets[10:]
     for own, expected in [(10, given_others), (30, (covariance[:10, :10], targets[:10]))]:
-        found = learning_curve._under_search(root[:10], residuals[:10], root[:own], residuals[:own])
+        found = learning_curve._under_search(fit, np.arange(10), slice(own))
         np.testing.assert_allclose(np.hstack(found), np.hstack(expected), rtol=0.01, atol=0.02)
 
 

@@ -18,7 +18,6 @@ import numpy as np
 
 from ci_measures.core.arrays import fixed_generator
 from ci_measures.regression.additive.covariates import Covariates
-from ci_measures.regression.design import Design
 from ci_measures.regression.groups import Groups
 from ci_measures.regression.mixture import likelihood
 from ci_measures.regression.mixture.kernels import NAMES, Coordinates, Metric, Scaling, own_grams, shared_grams
@@ -38,9 +37,6 @@ _ROWS_OF_STEPS = (400, 600, 600, _BLOCK_ROWS)
 _PROBES = 48  # random vectors, which give a trace of 1,000 terms to a fraction of a percent
 _NO_NOISE = 0.005  # deviations. Many such rows, as of zeros, make a process take the others' noise for signal
 _LEAST_SLACK = 1e-4  # of 1 − leverage, so that single precision can invert the covariance
-
-
-_Prior = tuple[np.ndarray, np.ndarray]  # a covariance, and the targets less their mean
 
 
 class Excess(NamedTuple):
@@ -68,14 +64,17 @@ class _Process(NamedTuple):
     duals: np.ndarray  # P t, and then the same for each probe
 
 
-def _under_search(root: np.ndarray, residuals: np.ndarray, own: Design, own_residuals: np.ndarray) -> _Prior:
-    """Return a block's covariance under the search's kernel, and its targets, given all rows but the `own` ones.
+def _under_search(fit: FeatureFit, block: np.ndarray, unknown: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+    """Return a block's covariance under the search's kernel, and its targets less their mean.
 
-    `root` and `own` are rows of the root of the hat matrix. The `own` rows include the block.
+    Both are given the targets of all rows but the `unknown` ones, which include the block.
     """
-    gram, projected = ((own.T @ values).astype(np.float32) for values in (own, own_residuals))
-    weighted = root @ likelihood.inverse((1 + _LEAST_SLACK) * np.eye(len(gram), dtype=np.float32) - gram)
-    return weighted @ root.T + np.eye(len(root), dtype=np.float32), residuals + weighted @ projected
+    root, residuals = fit.smoother.root, fit.smoother.residuals(fit.targets)
+    parts = root[block], *(root[unknown].T @ values[unknown] for values in (root, residuals))
+    own, gram, projected = (part.astype(np.float32) for part in parts)
+    weighted = own @ likelihood.inverse((1 + _LEAST_SLACK) * np.eye(len(gram), dtype=np.float32) - gram)
+    covariance = weighted @ own.T + np.eye(len(own), dtype=np.float32)
+    return covariance, residuals[block].astype(np.float32) + weighted @ projected
 
 
 def _weights(grams: np.ndarray, noise: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -83,7 +82,7 @@ def _weights(grams: np.ndarray, noise: np.ndarray, targets: np.ndarray) -> np.nd
     for rows in (min(count, len(targets)) for count in _ROWS_OF_STEPS):
         some = np.ascontiguousarray(grams[:, :rows, :rows])
         precision = likelihood.precision(some, weights, noise[:rows, :rows])
-        weights = likelihood.newton_step(some, weights, precision, targets[:rows], rows)
+        weights = likelihood.newton_step(some, weights, precision, targets[:rows, :1], rows)
     return weights
 
 
@@ -94,38 +93,23 @@ def _with_probes(fits: Sequence[FeatureFit]) -> list[FeatureFit]:
     return [fit._replace(targets=np.hstack([fit.targets, probes[np.searchsorted(rows, fit.rows)]])) for fit in fits]
 
 
-def _on_rows(fit: FeatureFit, rows: np.ndarray) -> list[np.ndarray]:
-    """Return the root of the hat matrix, the first target and all residuals at these rows, in single precision."""
-    places = np.searchsorted(fit.rows, rows)
-    parts = fit.smoother.root, fit.targets[:, :1], fit.smoother.residuals(fit.targets)
-    return [part[places].astype(np.float32) for part in parts]
-
-
 def _processes(
     fits: Sequence[FeatureFit], rows: np.ndarray, block: Coordinates, earlier: Sequence[_Process]
 ) -> list[_Process]:
     """Return each side's process on a block. The metric and the weights are learned only if there is no earlier one."""
-    shared = shared_grams(block, block)
-    roots, raw_targets, residuals = zip(*(_on_rows(fit, rows) for fit in fits), strict=True)
+    shared, places = shared_grams(block, block), [np.searchsorted(fit.rows, rows) for fit in fits]
     if earlier:
         metrics = [process.metric for process in earlier]
     else:
-        additive = likelihood.inverse(shared[NAMES.index("rough")] + np.eye(len(shared[0]), dtype=np.float32))
-        metrics = [likelihood.by_relevance(block, additive @ (own - own.mean())) for own in raw_targets]
+        additive = likelihood.inverse(shared[NAMES.index("rough")] + np.eye(len(rows), dtype=np.float32))
+        firsts = (fit.targets[own, :1].astype(np.float32) for fit, own in zip(fits, places, strict=True))
+        metrics = [likelihood.by_relevance(block, additive @ (first - first.mean())) for first in firsts]
 
     def process(side: int) -> _Process:
-        grams, fit = np.stack(shared + own_grams(block, block, metrics[side])), fits[side]
-        in_block = roots[side], residuals[side]
-        noise, targets = _under_search(*in_block, *in_block)
-        if earlier:
-            weights = earlier[side].weights
-        elif len(rows) == len(fit.rows):
-            weights = _weights(grams, noise, targets[:, :1])
-        else:  # given the other rows, the kernels' smooth parts would seem absent, and their weights would fall to 0
-            alone = _under_search(
-                roots[side], residuals[side][:, :1], fit.smoother.root, fit.smoother.residuals(fit.targets[:, :1])
-            )
-            weights = _weights(grams, *alone)
+        grams, fit, own = np.stack(shared + own_grams(block, block, metrics[side])), fits[side], places[side]
+        # Given the other rows, the kernels' smooth parts would seem absent, and their weights would fall to 0.
+        weights = earlier[side].weights if earlier else _weights(grams, *_under_search(fit, own, slice(None)))
+        noise, targets = _under_search(fit, own, own)
         precision = likelihood.precision(grams, weights, noise)
         return _Process(metrics[side], weights, precision, precision @ targets)
 

@@ -10,6 +10,7 @@ from ci_measures.core import ridge
 from ci_measures.core.arrays import joined_columns
 from ci_measures.regression.additive import by_level
 from ci_measures.regression.additive.fit import Fit
+from ci_measures.regression.additive.projections import Curve
 from ci_measures.regression.additive.screening import WIDTHS, leading
 from ci_measures.regression.additive.terms import Index, Spec, Term, polynomial
 
@@ -52,12 +53,8 @@ def _do_levels_add(fit: Fit, targets: np.ndarray) -> bool:
 def _turned(features: np.ndarray, weights: np.ndarray, targets: np.ndarray, noise: float) -> np.ndarray:
     """Return the weights after a Gauss–Newton step on them and the curve. Their ridge suits a variance `noise`."""
     index = features @ weights
-    centres, width = np.linspace(index.min(), index.max(), _BUMPS, retstep=True)
-    bumps = np.exp(-0.5 * ((index - centres) / width) ** 2)
-    inverse = ridge.inverse_root(bumps.T @ bumps, _BUMP_RIDGE)
-    root = bumps @ inverse
-    slopes = (bumps * (centres - index) / width**2) @ (inverse @ (root.T @ targets))
-    tangents, residuals = slopes * features, targets - root @ (root.T @ targets)
+    root, residuals, slopes = Curve.fit(index, np.linspace(index.min(), index.max(), _BUMPS), _BUMP_RIDGE, targets)
+    tangents = slopes * features
     tangents -= root @ (root.T @ tangents)
     shrinkage = residuals.var() / noise / _LOOSENING
     step = ridge.solve(tangents.T @ tangents, shrinkage, tangents.T @ residuals - shrinkage * weights)

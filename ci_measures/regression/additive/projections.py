@@ -1,5 +1,7 @@
 """Projection pursuit: directions in Y along which a fit's residuals still have structure."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 import scipy.sparse
 
@@ -21,6 +23,24 @@ _DESCENT_STEPS, _LEAST_PROGRESS = 8, 1.01
 _DAMPING = 1e-6  # of Gauss–Newton, whose matrix is singular along a direction's own length
 _CHANCE_PER_COLUMN, _CHANCE_PER_BUMP = 3.0, 1.5  # the sum of squares that a search explains of pure noise
 _FEWEST_FOR_TREND = 3  # columns; on two, a term on the pair follows any curve
+
+
+class Curve(NamedTuple):
+    """A regression on Gaussian bumps along one index, with what a Gauss–Newton step on that index needs."""
+
+    root: np.ndarray  # of its hat matrix
+    residuals: np.ndarray
+    slopes: np.ndarray  # along the index
+
+    @classmethod
+    def fit(cls, index: np.ndarray, centres: np.ndarray, penalty: float, targets: np.ndarray) -> Self:
+        width = centres[1] - centres[0]
+        offsets = (index - centres) / width
+        bumps = np.exp(-0.5 * np.minimum(offsets**2, _FARTHEST_SQUARED))
+        inverse = ridge.inverse_root(bumps.T @ bumps, penalty)
+        root = bumps @ inverse
+        projected = root.T @ targets
+        return cls(root, targets - root @ projected, (-offsets * bumps / width) @ (inverse @ projected))
 
 
 def _unit(y: np.ndarray, directions: np.ndarray) -> np.ndarray:
@@ -64,21 +84,14 @@ def _gauss_newton(y: np.ndarray, slopes: np.ndarray, residuals: np.ndarray, root
 
 def _descend(y: np.ndarray, direction: np.ndarray, residuals: np.ndarray) -> tuple[float, np.ndarray]:
     """Fit a ridge function and its direction in turn. Returns the sum of squares explained."""
-    centres, width = np.linspace(-_BUMP_RANGE, _BUMP_RANGE, _BUMPS), 2 * _BUMP_RANGE / (_BUMPS - 1)
     best, best_direction = 0.0, direction
     for _ in range(_DESCENT_STEPS):
-        offsets = (y @ direction - centres) / width
-        bumps = np.exp(-0.5 * np.minimum(offsets**2, _FARTHEST_SQUARED))
-        inverse = ridge.inverse_root(bumps.T @ bumps, _BUMP_RIDGE)
-        root = bumps @ inverse
-        projected = root.T @ residuals
-        explained = float((projected**2).sum())
+        curve = Curve.fit(y @ direction, np.linspace(-_BUMP_RANGE, _BUMP_RANGE, _BUMPS), _BUMP_RIDGE, residuals)
+        explained = float(np.vdot(residuals - curve.residuals, residuals))
         if explained < best * _LEAST_PROGRESS:
             break
         best, best_direction = explained, direction
-        slopes = (-offsets * bumps / width) @ (inverse @ projected)
-        step = _gauss_newton(y, slopes[:, None, :], residuals - root @ projected, root)
-        direction = _unit(y, direction + step)
+        direction = _unit(y, direction + _gauss_newton(y, curve.slopes[:, None, :], curve.residuals, curve.root))
     return best, best_direction
 
 
