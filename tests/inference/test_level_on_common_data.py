@@ -502,3 +502,21 @@ def test_bands_of_a_column_are_a_function_of_it_on_a_long_table_too(rng):
     y = rng.normal(size=(30_000, 2))
     result = ci_test(np.digitize(y[:, 0], [-1, 0, 1.2]), y[:, 1] + rng.normal(size=30_000), y)
     assert result.pvalue == 1 and "is a function of" in result.warnings[0]
+
+
+def _rush_hours(hours):
+    peaks = np.exp(-(((hours % 24 - 8) / 1.2) ** 2)) + np.exp(-(((hours % 24 - 17.5) / 1.5) ** 2))
+    return 8 * peaks * np.where(hours // 24 % 7 < 5, 1, 0.2)
+
+
+def _daylight(hours):
+    return 12 * np.maximum(0, -np.cos(2 * np.pi * hours / 24) - 0.3 * np.cos(2 * np.pi * hours / 8760))
+
+
+@pytest.mark.parametrize("profile", [_rush_hours, _daylight])
+def test_a_daily_cycle_that_changes_with_the_week_or_the_season_is_fitted(profile, rng):
+    hours, (a, b) = rng.uniform(0, 8760, 1000), rng.normal(size=(2, 1000))
+    mean = profile(hours)
+    result = ci_test(mean + a, mean + b, hours)
+    assert result.pvalue > 0.01 and ci_test(mean + a, mean + b + a / 2, hours).pvalue < 1e-6
+    assert (1 - result.regressions[0].r_squared) * np.var(mean + a) < 1.3

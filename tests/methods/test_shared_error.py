@@ -143,6 +143,36 @@ def test_an_effect_of_districts_on_a_map_is_no_finding(rng):
     assert result.pvalue > 0.05 and is_charged(result)
 
 
+def _flow(rng, rows):
+    y = np.exp(rng.normal(size=(rows, 3)) * [0.8, 0.6, 0.5])
+    reynolds = 2300 * y[:, 0] * y[:, 1] / y[:, 2]
+    return 20 * np.log(np.where(reynolds < 2300, 64 / reynolds, 0.316 * reynolds**-0.25)), y
+
+
+def _fringes(rng, rows):
+    wavelengths = rng.uniform(400, 1600, rows // 3)
+    return 2 * np.cos(2 * np.pi * 40_000 / wavelengths), wavelengths
+
+
+def _chirp(rng, rows):
+    y = rng.normal(size=rows // 2)
+    return 3 * np.sin(8 * y**2), y
+
+
+@pytest.mark.parametrize("law", [_flow, _fringes, _chirp])
+def test_detail_at_the_spacing_of_the_rows_is_no_finding(law):
+    def pvalue(rng):
+        mean, y = law(rng, 900)
+        return ci_test(*mean + rng.normal(size=(2, len(y))), y).pvalue
+
+    assert sum(pvalue(np.random.default_rng(seed)) <= 0.05 for seed in range(4)) <= 1
+
+
+def test_dependence_in_all_rows_is_found_beside_a_jump(rng):
+    (mean, y), (a, b) = _flow(rng, 900), rng.normal(size=(2, 900))
+    assert ci_test(mean + a, mean + a + b, y).pvalue < 1e-6
+
+
 def test_a_blocks_prior_is_the_searchs_kernel_given_the_other_rows(rng):
     features, targets = rng.normal(size=(30, 4)), rng.normal(size=(30, 1))
     covariance, smoother = features @ features.T + np.eye(30), Smoother.from_features(features, 1.0)

@@ -31,12 +31,15 @@ def table(rng, rows):
 
 
 @pytest.mark.parametrize("name", RULES)
-def test_a_rule_is_learned_sharply_enough_to_predict_new_rows(name, rng):
-    y = table(rng, 3000)
-    covariates, truth = Covariates.from_columns(y, IS_CATEGORY), RULES[name](y.T)[:, None]
-    fit = learned.learn(covariates.take(np.arange(1000)), truth[:1000] + 0.2 * rng.normal(size=(1000, 1)))
-    errors = fit.basis.weighted_sum(covariates.values[1000:], fit.coefficients) - truth[1000:]
-    assert (np.abs(errors) > 0.15).mean() < 0.06
+def test_a_rule_is_learned_sharply_enough_to_predict_new_rows(name):
+    def share_of_large_errors(rng):
+        y = table(rng, 3000)
+        covariates, truth = Covariates.from_columns(y, IS_CATEGORY), RULES[name](y.T)[:, None]
+        fit = learned.learn(covariates.take(np.arange(1000)), truth[:1000] + 0.2 * rng.normal(size=(1000, 1)))
+        errors = fit.basis.weighted_sum(covariates.values[1000:], fit.coefficients) - truth[1000:]
+        return (np.abs(errors) > 0.15).mean()
+
+    assert np.median([share_of_large_errors(np.random.default_rng(seed)) for seed in range(5)]) < 0.02
 
 
 def test_steps_and_ramps_have_the_values_of_their_conditions(rng):

@@ -9,6 +9,8 @@ With P the inverse of its covariance and t its target, the residuals' covariance
 Halving the rows acts as adding rows / tr P to the noise variance (Patil and Du, 2023), and ∂P = −P² gives the gain d
 that c would then make, with no refit. The covariance without any shared error is taken to be c − 2.4 d.
 Learning curves flatten, so on more rows a clear gain counts up to 12 times.
+The curve of a jump or a narrow peak is slow too, but its error lies in few rows. So within the limit that the slowest
+curve sets, the correlation that is absent from the well-fitted rows is charged.
 """
 
 from collections.abc import Sequence
@@ -17,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ci_measures.core.arrays import fixed_generator
+from ci_measures.core.scales import standardize
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
 from ci_measures.regression.mixture import likelihood
@@ -29,6 +32,8 @@ from ci_measures.system.threads import concurrently
 _REMAINDER, _SLOWEST_REMAINDER = 2.4, 16.0
 _REMAINDER_AT_ROWS = (800, 1500, 4000), (_REMAINDER, 6.5, 12.0)
 _CLEAR_GAIN = 2.5  # standard errors; the larger remainders would turn a smaller gain's noise into a loss of power
+_LOCAL_RATIO = 2.0  # the rows beside a jump or a peak hold half or more of the error that it leaves
+_QUIETEST = 0.25  # of the rows, which count alike, so that a few with almost no noise cannot decide
 _BLOCK_ROWS, _MOST_BLOCKS = 1000, 3  # the cost of a block grows with the cube of its rows
 _FEWEST_ROWS = 40  # on fewer, the measurement's own noise hides half of all strong dependences
 _FEWEST_UNITS = 100  # one row from each of fewer says too little of a fit on all their rows
@@ -128,6 +133,19 @@ def _curve(x: _Process, z: _Process) -> _Curve:
     return _Curve(products[0] / trace / deviations, gains[0] / deviations, gains[1:].std() / np.sqrt(2))
 
 
+def _correlation(r: np.ndarray, s: np.ndarray) -> float:
+    return float(r @ s / (np.linalg.norm(r) * np.linalg.norm(s) + 1e-300))
+
+
+def _quietness(processes: Sequence[_Process]) -> np.ndarray:
+    """Return, for each row, one over the mean squared error at the other rows that its prediction rests on."""
+    errors = standardize(np.column_stack([side.duals[:, 0] / side.precision.diagonal() for side in processes]))
+    links = np.add(*((side.precision / np.trace(side.precision)) ** 2 for side in processes))
+    np.fill_diagonal(links, 0)
+    nearby = (links @ errors.sum(axis=1).astype(np.float32) ** 2 + 1e-30) / (links.sum(axis=1) + 1e-30)
+    return 1 / np.maximum(nearby, np.quantile(nearby, _QUIETEST))
+
+
 def _blocks(fits: Sequence[FeatureFit], has_noise: np.ndarray, groups: Groups | None) -> list[np.ndarray]:
     """Return blocks of the noisy rows that both sides kept, with one row to a unit, which a process would memorise."""
     kept = fixed_generator().permutation(np.intersect1d(fits[0].rows, fits[1].rows))
@@ -151,14 +169,15 @@ def excess(
     scaling, observed, curves, processes = Scaling.fit(y, covariates.categorical), [], [], list[_Process]()
     for rows, given in zip(blocks, np.split(y, len(blocks)), strict=True):
         processes = _processes(fits, rows, scaling(given), processes)
-        observed.append(r[rows] @ s[rows] / (np.linalg.norm(r[rows]) * np.linalg.norm(s[rows]) + 1e-300))
+        observed.append([_correlation(scale * r[rows], scale * s[rows]) for scale in (1, _quietness(processes))])
         curves.append(_curve(*processes))
-    curve = _Curve(*np.mean(curves, axis=0))
-    usual = np.mean(observed) - curve.correlation + _REMAINDER * curve.gain
+    curve, (overall, in_quiet_rows) = _Curve(*np.mean(curves, axis=0)), np.mean(observed, axis=0)
+    usual = overall - curve.correlation + _REMAINDER * curve.gain
     # The measurement is about as noisy as a correlation, and a good regression should not pay for that noise.
     usual -= len(y) ** -0.5
     standard_error = curve.standard_error / len(blocks) ** 0.5
     clear_gain = max(curve.gain - _CLEAR_GAIN * standard_error, 0)
     remainder = np.interp(len(r) if groups is None else len(groups.sizes), *_REMAINDER_AT_ROWS)
     charged, largest = (float(usual + (factor - _REMAINDER) * clear_gain) for factor in (remainder, _SLOWEST_REMAINDER))
-    return Excess(charged, largest, curve.gain > standard_error)
+    local = min(_LOCAL_RATIO * float(overall - in_quiet_rows), largest)
+    return Excess(max(charged, local), largest, curve.gain > standard_error)

@@ -27,13 +27,16 @@ class _Rule(NamedTuple):
     false_alarms: float = 0.0025  # the chance that noise is charged, over all such sets of pairs
     allowance: float = 2.0  # standard errors that are not charged, so that a false alarm costs little
     is_apart_in_time: bool = True  # whether rows that are near in time are left unpaired
+    is_fitted_together: bool = False  # whether a regression fits each row to its partner, which hides their likeness
 
 
 _EQUAL = _Rule(1.25)  # rows that are nearly equal in some columns show nearly all of the error along those
 _SAME_CODE = _EQUAL._replace(is_apart_in_time=False)  # a file that is sorted by the code passes for a series
 _NEAR = _Rule(3.0)  # neighbours in several columns are far apart, and show an eighth to a half
+_NEAREST = _NEAR._replace(is_fitted_together=True)
+_NEAREST_IN_ONE = _NEAREST._replace(ratio=2.0)
 # Two categories often interact, and their cells make only a few sets of pairs, so weak evidence is enough.
-_SAME_CELL = _Rule(1.5, false_alarms=0.2, allowance=1.0)
+_SAME_CELL = _Rule(1.5, false_alarms=0.2, allowance=1.0, is_fitted_together=True)
 _LARGEST_RATIO = 8.0
 _MOST_COLUMNS = 32  # each is sorted twice
 _MOST_LABELS = 6  # each sorts every column again
@@ -65,11 +68,19 @@ def _equal_in(column: np.ndarray, pairs: _Pairs) -> _Pairs:
     return pairs[0][kept], pairs[1][kept]
 
 
-def _along_one_column(y: Variable, covariates: Covariates) -> Iterator[_Pairs]:
+def _nearest(points: np.ndarray, pairs: _Pairs) -> _Pairs:
+    distances = ((points[pairs[0]] - points[pairs[1]]) ** 2).sum(axis=1)
+    kept = np.argsort(distances, kind="stable")[: int(_NEAREST_SHARE * len(distances))]
+    return pairs[0][kept], pairs[1][kept]
+
+
+def _along_one_column(y: Variable, covariates: Covariates) -> Iterator[tuple[_Rule, _Pairs]]:
     for column in range(min(covariates.columns, _MOST_COLUMNS)):
-        yield _adjacent(covariates.order_along(column))
+        yield _EQUAL, (pairs := _adjacent(covariates.order_along(column)))
+        if covariates.levels(column) > _REPEATING * len(covariates):
+            yield _NEAREST_IN_ONE, _nearest(covariates.values[:, [column]], pairs)
     for place in np.flatnonzero(np.logical_not(y.categorical))[:_MOST_COLUMNS]:
-        yield _adjacent(covariates.order_by(_last_digits(y.values[:, place])))
+        yield _EQUAL, _adjacent(covariates.order_by(_last_digits(y.values[:, place])))
 
 
 def _with_one_code(covariates: Covariates) -> Iterator[_Pairs]:
@@ -98,18 +109,17 @@ def _within_levels(covariates: Covariates) -> Iterator[tuple[_Rule, _Pairs]]:
                 yield _NEAR, pairs
 
 
-def _in_several_columns(covariates: Covariates) -> Iterator[_Pairs]:
+def _in_several_columns(covariates: Covariates) -> Iterator[tuple[_Rule, _Pairs]]:
     """Yield pairs that are equally far from the centre, near each other, or on the same sides of the medians."""
     if len(covariates.numeric) > 1:
-        yield _adjacent(covariates.order_by((covariates.values[:, covariates.unwarped] ** 2).sum(axis=1)))
+        yield _NEAR, _adjacent(covariates.order_by((covariates.values[:, covariates.unwarped] ** 2).sum(axis=1)))
     if len(axes := range(covariates.columns)) > 1:
         values = covariates.values[:, axes]
         sides = np.where(covariates.categorical, values, np.tanh(_STEEPNESS * values))
         for points, pairs in ((values, covariates.all_neighbours), (sides, covariates.neighbours(sides, axes))):
             first, second = np.unique(np.sort(pairs, axis=0), axis=1)
-            nearest = np.argsort(((points[first] - points[second]) ** 2).sum(axis=1), kind="stable")
-            nearest = nearest[: int(_NEAREST_SHARE * len(first))]
-            yield from ((first, second), (first[nearest], second[nearest]))
+            yield _NEAR, (first, second)
+            yield _NEAREST, _nearest(points, (first, second))
 
 
 def _independent(pairs: _Pairs, sample: Sample, rule: _Rule) -> tuple[np.ndarray, np.ndarray | None]:
@@ -144,8 +154,7 @@ def _likeness(
     """
     (rows, codes), allowance = _independent(pairs, sample, rule), rule.allowance
     (r_i, r_j), (s_i, s_j) = r[rows], s[rows]
-    # Rows of one cell share two fitted effects, which would hide their likeness.
-    overlap = np.mean([_overlap(smoother, rows) for smoother in smoothers]) if rule is _SAME_CELL else 0.0
+    overlap = np.mean([_overlap(smoother, rows) for smoother in smoothers]) if rule.is_fitted_together else 0.0
 
     def mean(products: np.ndarray) -> np.ndarray:
         """Return the mean and its standard error."""
@@ -171,8 +180,8 @@ def excess(
     """
     r, s = r / r.std(), s / s.std()
     sets = itertools.chain(
-        ((_EQUAL, pairs) for pairs in _along_one_column(sample.y, covariates)),
-        ((_NEAR, pairs) for pairs in _in_several_columns(covariates)),
+        _along_one_column(sample.y, covariates),
+        _in_several_columns(covariates),
         ((_SAME_CODE, pairs) for pairs in _with_one_code(covariates)),
         _within_levels(covariates),
     )

@@ -22,6 +22,9 @@ _MOST_CYCLE_LEVELS = 12  # of all categories together; each costs a periodogram 
 _FEWEST_CYCLES = 6  # fewer are a smooth term's
 _CYCLE_BAR = 8  # above the 2 log(frequencies) that the best of them gains by chance
 _CYCLE_WIDTHS = (2.0, 0.4, 0.08)  # on the unit circle: nearly a sine, a daily profile, and one with edges
+_MODULATED_WIDTHS = ((2.0, 1.0), (2.0, 0.3), (0.4, 1.0), (0.4, 0.4))  # of a cycle, and of a slower one that changes it
+_HARMONICS = 8  # multiples of a peak's frequency that are read, and the highest harmonic that the peak itself may be
+_HARMONIC_BAR, _ORDER_COST = 6, 10  # in units of the noise, which gives each harmonic 2 on average
 _REFINEMENTS, _GRID = 4, np.linspace(-1, 1, 9)  # each narrows the frequency fourfold
 _CENTRAL = (0.002, 0.998)  # a stray value must not stretch the bins
 
@@ -68,12 +71,39 @@ def _strongest_frequency(column: np.ndarray, residuals: np.ndarray) -> float | N
     peak = int(np.argmax(power >= 0.8 * power.max()))
     if peak < 2 * _FEWEST_CYCLES or 2 * power.max() < (2 * np.log(bins / 4) + _CYCLE_BAR) * (binned**2).sum():
         return None
-    step = 1 / (2 * (high - low))
-    frequency = peak * step
+    return _refined(column, residuals, peak / (2 * (high - low)), 1)
+
+
+def _energy(column: np.ndarray, residuals: np.ndarray, frequency: float, harmonics: int) -> float:
+    """Return how much more of the residuals a cycle's first harmonics explain than noise would."""
+    waves = np.cumprod(np.broadcast_to(np.exp(2j * np.pi * frequency * column), (harmonics, len(column))), axis=0)
+    return (2 * np.abs(waves @ residuals) ** 2 / (residuals @ residuals) - _HARMONIC_BAR).clip(0).sum()
+
+
+def _refined(column: np.ndarray, residuals: np.ndarray, frequency: float, harmonics: int) -> float:
+    step = 1 / (2 * harmonics * np.ptp(column))
     for _ in range(_REFINEMENTS):
-        grid = frequency + step * _GRID
-        frequency, step = grid[np.abs(np.exp(2j * np.pi * np.outer(grid, column)) @ residuals).argmax()], step / 4
+        frequency = max(frequency + step * _GRID, key=lambda near: _energy(column, residuals, near, harmonics))
+        step /= 4
     return float(frequency)
+
+
+def _fundamental(column: np.ndarray, residuals: np.ndarray, peak: float) -> float:
+    """Return the frequency of which the peak is a harmonic, as that of twelve hours is in a day with two rush hours."""
+    orders = range(1, int(np.clip(peak * np.ptp(column) / _FEWEST_CYCLES, 1, _HARMONICS)) + 1)
+    order = max(orders, key=lambda k: _energy(column, residuals, peak / k, k * _HARMONICS) - _ORDER_COST * k)
+    return _refined(column, residuals, peak / order, order * _HARMONICS)
+
+
+def _modulated(fit: Fit, axes: tuple[int, ...], peak: float) -> list[Spec]:
+    """Return the fit's strongest cycle times a slower one, which would leave this peak beside one of its harmonics."""
+    parts = zip(fit.terms, fit.basis.split(fit.coefficients), strict=True)
+    sizes = {t.spec: np.var(t.values @ own) for t, own in parts if t.spec.kind == "cycle" and t.spec.axes == axes}
+    if not sizes:
+        return []
+    fast = max(sizes, key=sizes.__getitem__).frequencies[0]
+    slow = abs(peak - fast * round(peak / fast))
+    return [Spec("cycle", axes, 1.0, widths, frequencies=(fast, slow)) for widths in _MODULATED_WIDTHS]
 
 
 def _subsets(covariates: Covariates, rows: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
@@ -88,11 +118,13 @@ def _subsets(covariates: Covariates, rows: np.ndarray) -> Iterator[tuple[tuple[i
 def cycles(fit: Fit, tried: Container[Spec]) -> list[Spec]:
     """Propose periodic terms along a column, as for a week in a count of days. Each level may have its own."""
     covariates, residuals = fit.covariates, leading(fit.unit_residuals, 1)[:, 0]
-    axes = covariates.unwarped if len(covariates.unwarped) <= _MOST_AXES else ()
+    numbers = covariates.unwarped if len(covariates.unwarped) <= _MOST_AXES else ()
     for labels, rows in _subsets(covariates, sample_indices(len(covariates), _CYCLE_ROWS)):
-        for axis in axes:
-            if frequency := _strongest_frequency(covariates.values[rows, axis], residuals[rows]):
-                specs = [Spec("cycle", (axis, *labels), width, frequency=frequency) for width in _CYCLE_WIDTHS]
+        for axis in numbers:
+            column, axes = covariates.values[rows, axis], (axis, *labels)
+            if peak := _strongest_frequency(column, residuals[rows]):
+                frequency = _fundamental(column, residuals[rows] - residuals[rows].mean(), peak)
+                specs = [Spec("cycle", axes, 1.0, (width,), frequencies=(frequency,)) for width in _CYCLE_WIDTHS]
                 if specs[0] not in tried:
-                    return specs
+                    return specs + _modulated(fit, axes, peak)
     return []

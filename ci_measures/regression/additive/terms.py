@@ -69,9 +69,9 @@ class Spec(NamedTuple):
     kind: str
     axes: tuple[int, ...] = ()
     width: float = 1.0
-    stretch: tuple[float, ...] = ()  # per numeric axis, a factor on the width
+    stretch: tuple[float, ...] = ()  # per numeric axis or frequency, a factor on the width
     conditions: tuple[Condition, ...] = ()  # a step is 1 where they all hold
-    frequency: float = 0.0  # of a cycle
+    frequencies: tuple[float, ...] = ()  # of a cycle, and of any slower one that changes it
     degree: int = 1  # of the polynomial that has slopes
     summed: "Index | None" = None  # what a link is a curve of
 
@@ -212,7 +212,7 @@ def _features(spec: Spec, labels: list[int], rows: np.ndarray, precise: bool) ->
         features = Landmarks(_Slopes(spec.degree), points, np.eye(len(levels)) / scale, 0.0)
         return features, features.kernel(rows, points) / scale
     if spec.kind == "cycle":
-        cycle = _Cycle(spec.frequency, spec.width)
+        cycle: Kernel = functools.reduce(operator.mul, map(_Cycle, spec.frequencies, spec.stretch))
         return pivoted_cholesky(cycle.on(0) * Delta().on(labels) if labels else cycle, rows, _TOLERANCE, _AXIS_BUDGET)
     numbers = [axis for axis in range(axes) if axis not in labels]
     if not numbers or spec.kind == "levels":
