@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from ci_measures import ci_test
 from ci_measures.data.tables import columns, files
 from ci_measures.inference import dates
 
@@ -34,3 +35,13 @@ def test_other_numbers_are_no_dates(values):
 def test_a_date_that_marks_an_open_end_has_a_calendar():
     ends = np.array(["2020-01-01T08:30", "0001-01-01", "9999-12-31T23:59"], "datetime64[s]")
     assert np.isfinite([part.values for part in dates.calendar(columns.from_values("end", ends))]).all()
+
+
+@pytest.mark.parametrize("first_day", ["2019-03-17", "2022-11-05"])
+def test_a_count_of_days_gets_its_months(first_day, rng):
+    days, (a, b) = rng.permutation(1000), rng.normal(size=(2, 1000))
+    mean = 4 * np.exp(-(pd.Timestamp(first_day) + pd.to_timedelta(days, "D")).day.to_numpy() / 4)
+    result = ci_test(mean + a / 2, mean + b / 2, days)
+    assert result.pvalue > 0.01 and "day of the month" in result.regressions[0].kernel
+    assert ci_test(mean + a / 2, mean + (a + 2 * b) / 4, days).pvalue < 1e-6
+    assert "day of the month" not in ci_test(a, a + b, days).regressions[0].kernel

@@ -121,7 +121,7 @@ def test_a_cutoff_does_not_hide_the_rest_of_a_rough_function(rng):
     assert "shared cut-off" in result.regressions[0].kernel and result.pvalue > 0.05
 
 
-def test_other_learners_find_the_shared_error_that_the_curve_misses():
+def test_the_networks_find_the_shared_error_that_the_curve_misses():
     x, z, y = laws.HOSTILE["network"](np.random.default_rng(0), 4000, False)  # by the curve alone, p is about 10⁻⁸
     result = ci_test(x, z, y)
     assert result.pvalue > 0.01 and is_charged(result)
@@ -171,6 +171,13 @@ def test_detail_at_the_spacing_of_the_rows_is_no_finding(law):
 def test_dependence_in_all_rows_is_found_beside_a_jump(rng):
     (mean, y), (a, b) = _flow(rng, 900), rng.normal(size=(2, 900))
     assert ci_test(mean + a, mean + a + b, y).pvalue < 1e-6
+
+
+def test_days_that_are_special_every_year_are_no_finding(rng):
+    days, (a, b) = rng.permutation(1095), rng.normal(size=(2, 1095))
+    mean = 2 * (rng.random(365) < 0.15)[days % 365]
+    result = ci_test(mean + a, mean + b, days)
+    assert result.pvalue > 0.05 and is_charged(result)
 
 
 def test_a_blocks_prior_is_the_searchs_kernel_given_the_other_rows(rng):

@@ -7,7 +7,7 @@ With P the inverse of its covariance and t its target, the residuals' covariance
     c = (Pₓ tₓ) · (P_z t_z) / tr(Pₓ P_z).
 
 Halving the rows acts as adding rows / tr P to the noise variance (Patil and Du, 2023), and ∂P = −P² gives the gain d
-that c would then make, with no refit. The covariance without any shared error is taken to be c − 2.4 d.
+that c would then make, with no refit. The covariance without any shared error is taken to be c − 2.2 d.
 Learning curves flatten, so on more rows a clear gain counts up to 12 times.
 The curve of a jump or a narrow peak is slow too, but its error lies in few rows. So within the limit that the slowest
 curve sets, the correlation that is absent from the well-fitted rows is charged.
@@ -29,7 +29,7 @@ from ci_measures.system.threads import concurrently
 
 # An error that falls as rows^−β is 1 / (2^β − 1) times what it gains on half of the rows. On a few hundred rows β is
 # about a half. On thousands, what is left of a rough function of several columns has a β of 0.1 to 0.3.
-_REMAINDER, _SLOWEST_REMAINDER = 2.4, 16.0
+_REMAINDER, _SLOWEST_REMAINDER = 2.2, 16.0
 _REMAINDER_AT_ROWS = (800, 1500, 4000), (_REMAINDER, 6.5, 12.0)
 _CLEAR_GAIN = 2.5  # standard errors; the larger remainders would turn a smaller gain's noise into a loss of power
 _LOCAL_RATIO = 2.0  # the rows beside a jump or a peak hold half or more of the error that it leaves

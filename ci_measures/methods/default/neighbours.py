@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import scipy.fft
 import scipy.special
 
 from ci_measures.core.arrays import sample_indices
@@ -35,6 +36,7 @@ _SAME_CODE = _EQUAL._replace(is_apart_in_time=False)  # a file that is sorted by
 _NEAR = _Rule(3.0)  # neighbours in several columns are far apart, and show an eighth to a half
 _NEAREST = _NEAR._replace(is_fitted_together=True)
 _NEAREST_IN_ONE = _NEAREST._replace(ratio=2.0)
+_ONE_LAG_APART = _Rule(3.0, false_alarms=1e-5)  # the best of about a thousand lags, of which no one shows it all
 # Two categories often interact, and their cells make only a few sets of pairs, so weak evidence is enough.
 _SAME_CELL = _Rule(1.5, false_alarms=0.2, allowance=1.0, is_fitted_together=True)
 _LARGEST_RATIO = 8.0
@@ -46,6 +48,7 @@ _NEAREST_SHARE = 0.25  # of the pairs; they still show an error that changes too
 _STEEPNESS = 3  # of the step that says on which side of its median a number lies
 _STRETCHES = 16  # of time. Rows of the same or adjacent ones may share noise, so they are never paired
 _OVERLAP_PAIRS = 1000  # bounds the rows of a hat matrix's root that are held at once
+_FEWEST_TICKS, _TICKS_PER_ROW = 50, 4  # of a clock. With more, too few rows are exactly one lag apart
 _DIGITS = 5  # counted from the hundredths
 
 _Pairs = tuple[np.ndarray, np.ndarray]
@@ -81,6 +84,22 @@ def _along_one_column(y: Variable, covariates: Covariates) -> Iterator[tuple[_Ru
             yield _NEAREST_IN_ONE, _nearest(covariates.values[:, [column]], pairs)
     for place in np.flatnonzero(np.logical_not(y.categorical))[:_MOST_COLUMNS]:
         yield _EQUAL, _adjacent(covariates.order_by(_last_digits(y.values[:, place])))
+
+
+def _one_lag_apart(y: Variable, residuals: np.ndarray) -> Iterator[_Pairs]:
+    """Yield, for each number on a grid, the pairs at the lag with the largest autocorrelation, as of a year in days."""
+    for column in y.values.T[np.flatnonzero(np.logical_not(y.categorical))[:_MOST_COLUMNS]]:
+        values, firsts, codes = np.unique(column, return_index=True, return_inverse=True)
+        if len(values) < _FEWEST_TICKS or np.ptp(values) > _TICKS_PER_ROW * len(column) * np.diff(values).min():
+            continue
+        ticks = np.rint((values - values[0]) / np.diff(values).min()).astype(int)[codes]
+        sums = np.bincount(ticks, residuals)
+        spectra = np.abs(scipy.fft.rfft([sums, sums**2], 2 * len(sums))) ** 2
+        products, squares = scipy.fft.irfft(spectra)[:, 1 : len(sums)]
+        later = ticks + 1 + np.argmax(products / np.sqrt(squares.clip(1)))
+        partners = firsts[np.searchsorted(ticks[firsts], later).clip(max=len(firsts) - 1)]
+        rows = np.flatnonzero(ticks[partners] == later)
+        yield rows, partners[rows]
 
 
 def _with_one_code(covariates: Covariates) -> Iterator[_Pairs]:
@@ -182,6 +201,7 @@ def excess(
     sets = itertools.chain(
         _along_one_column(sample.y, covariates),
         _in_several_columns(covariates),
+        ((_ONE_LAG_APART, pairs) for pairs in _one_lag_apart(sample.y, r + s)),
         ((_SAME_CODE, pairs) for pairs in _with_one_code(covariates)),
         _within_levels(covariates),
     )

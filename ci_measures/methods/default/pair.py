@@ -9,6 +9,7 @@ from ci_measures.residuals.residualize import LEADING_LOCATIONS, FeatureFit, Res
 
 Kinds = tuple[str, str]  # of X's features and of Z's, as `Residuals.columns` names them
 LOCATIONS = ("location", "location")
+_LEAST_SCORE = 1.6  # a z-score of the residuals' covariance. A smaller one is no finding
 
 
 class Direction(NamedTuple):
@@ -46,3 +47,10 @@ class Pair(NamedTuple):
         left, _, right = np.linalg.svd(of_x.T @ (x.T @ z) @ of_z, full_matrices=False)
         left, right = of_x @ left[:, 0], of_z @ right[0]
         return Direction(x @ left, z @ right, (self.x.feature_fit.along(left), self.z.feature_fit.along(right)))
+
+    def suspect(self) -> Direction | None:
+        """Return the most correlated locations, if they covary enough to be worth a search for a shared cause."""
+        if not all(side.feature_fit and side.location for side in (self.x, self.z)):
+            return None
+        r, s, _ = direction = self.most_correlated(LOCATIONS)
+        return direction if r @ s > _LEAST_SCORE * np.linalg.norm(r * s) else None

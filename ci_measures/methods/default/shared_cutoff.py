@@ -5,7 +5,6 @@ rows beside it. It is therefore fitted once, to the sum of the two sides. Least 
 well as the true cut-off does, so that its error seldom adds covariance. What error remains is charged.
 """
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
@@ -16,8 +15,8 @@ from ci_measures.core.scales import standardize
 from ci_measures.core.variables import Variable
 from ci_measures.core.warp import Warp
 from ci_measures.features import row_blocks
-from ci_measures.methods.default.pair import LOCATIONS, Pair
-from ci_measures.methods.sample import MIN_ROWS, Sample, Side
+from ci_measures.methods.default.pair import Pair
+from ci_measures.methods.sample import MIN_ROWS, Sample
 from ci_measures.regression.additive import cutoffs
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import LEAST_UNABSORBED
@@ -25,7 +24,6 @@ from ci_measures.regression.groups import Groups, subset
 from ci_measures.residuals.features import FAR
 from ci_measures.residuals.residualize import FeatureFit
 
-_LEAST_SCORE = 1.6  # a z-score of the residuals' covariance. A smaller one is no finding, and is spared the search
 # The sum of squares, in units of the noise, that the search takes from each side by chance, for each of its parameters.
 _CHANCE_GAIN = 4.0
 _CHANCE_GAIN_ALONE = 9.0  # times the square of the share of variance that is left. A clear jump has few rows in doubt
@@ -44,15 +42,8 @@ class SharedCutoff(NamedTuple):
     def _at(self, y: Variable, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         return np.concatenate([function(self.warp(y.values[rows])) for rows in row_blocks(*y.values.shape)])
 
-    def added_to(self, sample: Sample, name: str) -> Sample:
-        """Return the sample with each row's grade as a further column of Y."""
-
-        def with_grades(side: Side) -> Side:
-            codes = np.unique(self._at(side.y, self.grades.of), return_inverse=True)[1].astype(float)
-            return dataclasses.replace(side, y=side.y.joined(Variable(codes[:, None], (True,), (name,))))
-
-        x, z = with_grades(sample.x), with_grades(sample.z)
-        return dataclasses.replace(sample, x=x, z=z, y=x.y.take(slice(sample.rows)))
+    def grades_of(self, y: Variable) -> np.ndarray:
+        return self._at(y, self.grades.of)
 
     def on_all_rows(self, sample: Sample, chosen: np.ndarray, total: np.ndarray) -> Self:
         """Return the cut-off fitted again to the rows nearest to it. It was found for `total` on the `chosen` rows."""
@@ -109,11 +100,9 @@ def _evidence(fits: Sequence[FeatureFit], rows: np.ndarray, covariates: Covariat
 
 def find(sample: Sample, pair: Pair) -> SharedCutoff | None:
     """Return the cut-offs that explain more of both sides than chance would, if their residuals are correlated."""
-    if len(sample.y.names) < 2 or not all(side.feature_fit and side.location for side in (pair.x, pair.z)):
+    if len(sample.y.names) < 2 or not (direction := pair.suspect()):
         return None
-    r, s, fits = pair.most_correlated(LOCATIONS)
-    if r @ s <= _LEAST_SCORE * np.linalg.norm(r * s):
-        return None
+    fits = direction.fits
     rows = np.intersect1d(fits[0].rows, fits[1].rows[fits[1].rows < sample.rows])
     if len(rows) < MIN_ROWS:  # among very many extra pairs, the regressions may have chosen hardly any tested row
         return None

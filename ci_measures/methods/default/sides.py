@@ -9,7 +9,7 @@ import numpy as np
 from ci_measures.core.scales import standardize
 from ci_measures.core.variables import Variable
 from ci_measures.methods.base import Progress
-from ci_measures.methods.default import conditions, shared_cutoff
+from ci_measures.methods.default import conditions, months, shared_cutoff
 from ci_measures.methods.default.pair import Pair
 from ci_measures.methods.regressions import SideRegression
 from ci_measures.methods.sample import Sample, Side
@@ -53,6 +53,17 @@ def with_predictions_in_y(side: Side, predictions: np.ndarray, source: str) -> S
     offered = principal_components(predictions, _OFFERED_PREDICTIONS)
     names = tuple(f"{source}[{i}]" for i in range(offered.shape[1]))
     return dataclasses.replace(side, y=side.y.joined(Variable(offered, (False,) * len(names), names)))
+
+
+def _with_category(sample: Sample, name: str, labels: Callable[[Variable], np.ndarray]) -> Sample:
+    """Return the sample with these labels of the rows of Y as a further column of it."""
+
+    def widened(side: Side) -> Side:
+        codes = np.unique(labels(side.y), return_inverse=True)[1].astype(float)
+        return dataclasses.replace(side, y=side.y.joined(Variable(codes[:, None], (True,), (name,))))
+
+    x, z = widened(sample.x), widened(sample.z)
+    return dataclasses.replace(sample, x=x, z=z, y=x.y.take(slice(sample.rows)))
 
 
 def _with_predictions(side: Side, regressor: Any, rng: np.random.Generator) -> Side:
@@ -102,13 +113,18 @@ def both_residuals(
     raw: _Raw = (None, None),
     regressions: Regressions | None = None,
 ) -> Pair:
-    """Return the residuals of X and of Z, given Y and any cut-offs that both follow."""
+    """Return the residuals of X and of Z, given Y and any months or cut-offs that both follow."""
     regressions, rng, parameters = regressions or Regressions(), np.random.default_rng(seed), 0
     sides, pair = regressions.of_both(sample, raw, progress)
+    if in_months := months.find(sample.y, pair):
+        sample = _with_category(sample, f"day of the month of {in_months[0]}", in_months[1])
+        sides, refitted = regressions.of_both(sample, raw, str)
+        pair = refitted._replace(covariates=pair.covariates)
     for index in range(_MOST_SCORES):
         if not (cutoff := shared_cutoff.find(sample, pair)):
             break
-        sample, parameters = cutoff.added_to(sample, f"shared cut-off[{index}]"), parameters + cutoff.grades.parameters
+        sample = _with_category(sample, f"shared cut-off[{index}]", cutoff.grades_of)
+        parameters += cutoff.grades.parameters
         sides, refitted = regressions.of_both(sample, raw, str)
         pair = Pair(refitted.x, refitted.z, pair.covariates, parameters, pair.before_cutoffs or pair)
     if regressor is None or not sample.y.names:

@@ -1,4 +1,4 @@
-"""The networks and the boosted trees that look for what a regression missed."""
+"""The networks that look for what a regression missed."""
 
 import functools
 
@@ -6,12 +6,13 @@ import jax
 import numpy as np
 import pytest
 
-from ci_measures.regression import flexible
+from ci_measures.regression import network
 
 LEARNERS = {
-    functools.partial(flexible.network, flexible.soft_absolute): lambda y: y.max(axis=1),
-    functools.partial(flexible.network, flexible.tanh): lambda y: np.tanh(2 * y[:, 0] + 3 * np.tanh(y[:, 1] - y[:, 2])),
-    flexible.boosted_trees: lambda y: np.where(y[:, 0] > 0, y[:, 1] > 0.3, -1.0 * (y[:, 2] > 0)),
+    functools.partial(network.cross_fitted, network.soft_absolute): lambda y: y.max(axis=1),
+    functools.partial(network.cross_fitted, network.tanh): lambda y: np.tanh(
+        2 * y[:, 0] + 3 * np.tanh(y[:, 1] - y[:, 2])
+    ),
 }
 
 
@@ -30,7 +31,7 @@ def test_a_prediction_does_not_see_its_own_noise(learner, rng):
 
 @pytest.mark.parametrize(
     ("activation", "bend"),
-    [(flexible.soft_absolute, lambda sums: (sums**2 + 0.1) ** 0.5 - 0.1**0.5), (flexible.tanh, jax.numpy.tanh)],
+    [(network.soft_absolute, lambda sums: (sums**2 + 0.1) ** 0.5 - 0.1**0.5), (network.tanh, jax.numpy.tanh)],
 )
 def test_the_networks_gradients_are_those_of_its_squared_error(activation, bend, rng):
     inputs, targets, *layers = (rng.normal(size=(1, *shape)) for shape in [(20, 3), (20, 1), (3, 5), (5, 4), (4, 1)])
@@ -40,5 +41,5 @@ def test_the_networks_gradients_are_those_of_its_squared_error(activation, bend,
 
     with jax.enable_x64(True):
         expected = jax.grad(loss)(layers)
-    for found, exact in zip(flexible._gradients(activation, layers, inputs, targets)[0], expected, strict=True):
+    for found, exact in zip(network._gradients(activation, layers, inputs, targets)[0], expected, strict=True):
         np.testing.assert_allclose(found, exact, atol=1e-10)

@@ -1,7 +1,7 @@
-"""Small networks and boosted trees, which can follow interactions that a sum of kernels misses.
+"""A small network, which can follow interactions that a sum of kernels misses.
 
-Both predict each row from the other folds. They run in NumPy, since a compilation would take longer than a fit. They
-are regularised only lightly: their predictions are used for their low bias, and their noise averages out.
+It predicts each row from the other folds. It runs in NumPy, since a compilation would take longer than a fit. It is
+regularised only lightly: its predictions are used for their low bias, and their noise averages out.
 """
 
 import itertools
@@ -19,14 +19,6 @@ _RATE, _WARM_UP_STEPS, _ROTATION_STEPS = 0.06, 30, 20
 _DECAYS = (0.9, 0.99)  # of Adam's two moments
 _PENALTY = 0.15  # on the absolute weights, against the sum of the squared errors. Twice as much rounds off jumps
 
-_TREES, _DEPTH, _SHRINKAGE = 15, 6, 0.4  # a few deep trees find as much as many shallow ones, and sooner
-_BINS = 64  # of each column's ranks
-_PRIOR_ROWS = 3  # rows of zeros that are added to each leaf
-
-
-_Inputs = Float[np.ndarray, "rows columns"]
-_Targets = Float[np.ndarray, " rows"]
-_Folds = Int[np.ndarray, " rows"]
 _Activation = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # gives its values and its slopes
 _Layers = list[np.ndarray]
 
@@ -64,7 +56,12 @@ def _gradients(
     return [below.mT @ error for below, error in zip(values, errors, strict=True)], values
 
 
-def network(activation: _Activation, inputs: _Inputs, targets: _Targets, folds: _Folds) -> _Targets:
+def cross_fitted(
+    activation: _Activation,
+    inputs: Float[np.ndarray, "rows columns"],
+    targets: Float[np.ndarray, " rows"],
+    folds: Int[np.ndarray, " rows"],
+) -> Float[np.ndarray, " rows"]:
     """Return the predictions of networks, one for each fold, which are trained side by side.
 
     Adam works along the principal axes of each layer's inputs, as in SOAP (Vyas et al., 2024). It then learns weak
@@ -89,29 +86,3 @@ def network(activation: _Activation, inputs: _Inputs, targets: _Targets, folds: 
             square += (1 - _DECAYS[1]) * ((axes.mT @ gradient) ** 2 - square)
             weights -= rate * axes @ (axes.mT @ mean / (np.sqrt(square) + 1e-7))
     return centre + scale * _forward(activation, layers, inputs[None])[0][-1][folds, np.arange(rows), 0]
-
-
-def _tree(bins: np.ndarray, targets: np.ndarray, training: np.ndarray) -> np.ndarray:
-    """Return every row's prediction by a tree that is grown on the `training` rows, one level at a time."""
-    (rows, columns), nodes = bins.shape, np.zeros(len(bins), int)
-    cells, repeated = bins[training] + _BINS * np.arange(columns), np.repeat(targets[training], columns)
-    for depth in range(_DEPTH):
-        keys, shape = (cells + _BINS * columns * nodes[training, None]).ravel(), (2**depth, columns, _BINS)
-        sums, counts = (np.bincount(keys, v, np.prod(shape)).reshape(shape).cumsum(axis=2) for v in (repeated, None))
-        gains = sums**2 / (counts + _PRIOR_ROWS)
-        gains += (sums[..., -1:] - sums) ** 2 / (counts[..., -1:] - counts + _PRIOR_ROWS)
-        column, edge = np.divmod(gains.reshape(len(gains), -1).argmax(axis=1), _BINS)
-        nodes = 2 * nodes + (bins[np.arange(rows), column[nodes]] > edge[nodes])
-    sums, counts = (np.bincount(nodes[training], v, 2**_DEPTH) for v in (targets[training], None))
-    return (sums / (counts + _PRIOR_ROWS))[nodes]
-
-
-def boosted_trees(inputs: _Inputs, targets: _Targets, folds: _Folds) -> _Targets:
-    """Return the predictions of gradient-boosted trees."""
-    edges = np.quantile(inputs, np.arange(1, _BINS) / _BINS, axis=0)
-    bins = np.column_stack(list(map(np.searchsorted, edges.T, inputs.T)))
-    predictions = np.full((folds.max() + 1, len(targets)), targets.mean(), float)
-    for fold, predicted in enumerate(predictions):
-        for _ in range(_TREES):
-            predicted += _SHRINKAGE * _tree(bins, targets - predicted, np.flatnonzero(folds != fold))
-    return predictions[folds, np.arange(len(targets))]

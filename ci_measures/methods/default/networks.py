@@ -1,26 +1,24 @@
-"""The covariance that the two regressions' shared error can fake, as networks and boosted trees find it.
+"""The covariance that the two regressions' shared error can fake, as two small networks find it.
 
-A learning curve shows only what its own kernels can learn. So other kinds of learner predict each side, and u is
+A learning curve shows only what its own kernels can learn. So the networks predict each side, and u is
 what a prediction adds to that side's regression. Row i's u does not depend on row i's noise. So real dependence cannot
 make X's u covary with Z's residual, or Z's with X's: only a function of Y that both regressions missed can.
 """
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from ci_measures.core.arrays import fixed_generator
-from ci_measures.regression import design, flexible
+from ci_measures.regression import design, network
 from ci_measures.regression.groups import Groups
 from ci_measures.residuals.residualize import FeatureFit
 from ci_measures.system.threads import concurrently
 
-# The shared error is one to four times what the best learner finds of it. The geometric middle is charged.
+# The shared error is one to four times what the better network finds of it. The geometric middle is charged.
 _USUAL_RATIO, _LARGEST_RATIO = 2.0, 4.0
 _ALLOWANCE = 2.0  # standard errors that are not charged, so that a good regression does not pay for noise
-_NETWORKS = [functools.partial(flexible.network, activation) for activation in (flexible.soft_absolute, flexible.tanh)]
-_LEARNERS: Sequence[Callable[..., np.ndarray]] = (*_NETWORKS, flexible.boosted_trees)
+_ACTIVATIONS = (network.soft_absolute, network.tanh)
 _FOLDS = 5  # on a few hundred rows, three find a tenth to a third less
 _MOST_LEVELS, _MOST_INPUTS = 16, 64  # the time grows with the inputs, and rarer levels have too few rows to interact
 
@@ -35,12 +33,13 @@ def _inputs(fit: FeatureFit) -> np.ndarray:
 
 
 def _missed(fit: FeatureFit, rows: int) -> np.ndarray:
-    """Return each learner's u at the tested `rows`. It is 0 at any that the fit's sample left out."""
+    """Return each network's u at the tested `rows`. It is 0 at any that the fit's sample left out."""
     units = np.arange(len(fit.rows)) if fit.smoother.groups is None else fit.smoother.groups.codes
     inputs, folds = _inputs(fit), fixed_generator().permutation(units.max() + 1)[units] % _FOLDS
-    missed, is_tested = np.zeros((len(_LEARNERS), rows)), fit.rows < rows
-    for own, learner in zip(missed, _LEARNERS, strict=True):
-        found = fit.smoother.residuals(learner(inputs, fit.targets[:, 0], folds)[:, None])[:, 0]
+    missed, is_tested = np.zeros((len(_ACTIVATIONS), rows)), fit.rows < rows
+    for own, activation in zip(missed, _ACTIVATIONS, strict=True):
+        predictions = network.cross_fitted(activation, inputs, fit.targets[:, 0], folds)
+        found = fit.smoother.residuals(predictions[:, None])[:, 0]
         own[fit.rows[is_tested]] = found[is_tested] * rows / is_tested.sum()
     return missed
 
