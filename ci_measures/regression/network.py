@@ -1,66 +1,44 @@
-"""A small network, which can follow interactions that a sum of kernels misses.
+"""A small tanh network, for the effects that saturate along many directions, which kernels are slowest to learn.
 
 It predicts each row from the other folds. It runs in NumPy, since a compilation would take longer than a fit. It is
 regularised only lightly: its predictions are used for their low bias, and their noise averages out.
 """
 
 import itertools
-from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from ci_measures.core.arrays import fixed_generator
 
-_WIDTHS = (32, 32)  # one hidden layer cannot follow a maximum
-_SOFTNESS = 0.1  # rounds the corner of an absolute value
+_WIDTHS = (32, 32)  # a second layer finds more of a deep function
 _STEPS, _BATCH_ROWS = 400, 128  # more steps find little more
 _RATE, _WARM_UP_STEPS, _ROTATION_STEPS = 0.06, 30, 20
 _DECAYS = (0.9, 0.99)  # of Adam's two moments
 _PENALTY = 0.15  # on the absolute weights, against the sum of the squared errors. Twice as much rounds off jumps
 
-_Activation = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # gives its values and its slopes
-_Layers = list[np.ndarray]
 
-
-def soft_absolute(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An even activation, which finds products and ranges. In so few steps, a ReLU finds less of them."""
-    lengths = np.sqrt(sums**2 + _SOFTNESS)
-    return lengths - _SOFTNESS**0.5, sums / lengths
-
-
-def tanh(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An odd activation, which finds effects that saturate. The even one finds half as much of them."""
-    values = np.tanh(sums)
-    return values, 1 - values**2
-
-
-def _forward(activation: _Activation, layers: _Layers, inputs: np.ndarray) -> tuple[_Layers, _Layers]:
-    """Return each layer's inputs and then the outputs, and the slopes of the hidden layers' activations."""
-    values, slopes = [inputs], []
+def _forward(layers: list[np.ndarray], inputs: np.ndarray) -> list[np.ndarray]:
+    """Return each layer's inputs, and then the outputs."""
+    values = [inputs]
     for weights in layers[:-1]:
-        value, slope = activation(values[-1] @ weights)
-        values.append(value)
-        slopes.append(slope)
-    return [*values, values[-1] @ layers[-1]], slopes
+        values.append(np.tanh(values[-1] @ weights))
+    return [*values, values[-1] @ layers[-1]]
 
 
 def _gradients(
-    activation: _Activation, layers: _Layers, inputs: np.ndarray, targets: np.ndarray
-) -> tuple[_Layers, _Layers]:
+    layers: list[np.ndarray], inputs: np.ndarray, targets: np.ndarray
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Return the gradient of half the mean squared error for each layer, and each layer's inputs."""
-    (*values, outputs), slopes = _forward(activation, layers, inputs)
+    *values, outputs = _forward(layers, inputs)
     errors = [(outputs - targets) / targets.shape[1]]
-    for weights, slope in zip(layers[:0:-1], slopes[::-1], strict=True):
-        errors.insert(0, (errors[0] @ weights.mT) * slope)
+    for weights, below in zip(layers[:0:-1], values[:0:-1], strict=True):
+        errors.insert(0, (errors[0] @ weights.mT) * (1 - below**2))
     return [below.mT @ error for below, error in zip(values, errors, strict=True)], values
 
 
 def cross_fitted(
-    activation: _Activation,
-    inputs: Float[np.ndarray, "rows columns"],
-    targets: Float[np.ndarray, " rows"],
-    folds: Int[np.ndarray, " rows"],
+    inputs: Float[np.ndarray, "rows columns"], targets: Float[np.ndarray, " rows"], folds: Int[np.ndarray, " rows"]
 ) -> Float[np.ndarray, " rows"]:
     """Return the predictions of networks, one for each fold, which are trained side by side.
 
@@ -77,7 +55,7 @@ def cross_fitted(
     batches = [rng.choice(np.flatnonzero(folds != fold), (_STEPS, _BATCH_ROWS)) for fold in range(count)]
     for step, batch in enumerate(np.stack(batches, axis=1), start=1):
         rate = _RATE * min(step / _WARM_UP_STEPS, 1, 2 * (1 - step / _STEPS)) * (1 - _DECAYS[1] ** step) ** 0.5
-        gradients, values = _gradients(activation, layers, inputs[batch], targets[batch])
+        gradients, values = _gradients(layers, inputs[batch], targets[batch])
         if step % _ROTATION_STEPS == 1:
             rotations = [np.linalg.eigh(below.mT @ below)[1] for below in values]
         for weights, gradient, (mean, square), axes in zip(layers, gradients, moments, rotations, strict=True):
@@ -85,4 +63,4 @@ def cross_fitted(
             mean += (1 - _DECAYS[0]) * (gradient - mean)
             square += (1 - _DECAYS[1]) * ((axes.mT @ gradient) ** 2 - square)
             weights -= rate * axes @ (axes.mT @ mean / (np.sqrt(square) + 1e-7))
-    return centre + scale * _forward(activation, layers, inputs[None])[0][-1][folds, np.arange(rows), 0]
+    return centre + scale * _forward(layers, inputs[None])[-1][folds, np.arange(rows), 0]

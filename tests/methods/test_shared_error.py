@@ -121,7 +121,7 @@ def test_a_cutoff_does_not_hide_the_rest_of_a_rough_function(rng):
     assert "shared cut-off" in result.regressions[0].kernel and result.pvalue > 0.05
 
 
-def test_the_networks_find_the_shared_error_that_the_curve_misses():
+def test_the_network_finds_the_shared_error_that_the_curve_misses():
     x, z, y = laws.HOSTILE["network"](np.random.default_rng(0), 4000, False)  # by the curve alone, p is about 10⁻⁸
     result = ci_test(x, z, y)
     assert result.pvalue > 0.01 and is_charged(result)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ci_measures.methods.default import learning_curve, neighbours, networks
+from ci_measures.methods.default import learning_curve, neighbours, other_learner
 from ci_measures.methods.default.pair import LOCATIONS, Direction, Kinds, Pair
 from ci_measures.methods.sample import Sample
 from ci_measures.methods.validity import SUSPECT_PVALUE, ValidityWarning
@@ -58,9 +58,9 @@ def _excesses(
             return
     curve = learning_curve.excess(fits, r, s, covariates, groups)
     yield curve.charged, curve.largest
-    # The networks take longer than the rest of the test, and seldom find anything unless the fits have missed some.
+    # The network takes longer than the rest of the test, and seldom finds anything unless the fits have missed some.
     if curve.is_falling:
-        yield networks.excess(fits, r, s, groups)
+        yield other_learner.excess(fits, r, s, groups)
 
 
 def estimates(pair: Pair, sample: Sample, weights: np.ndarray, groups: Groups | None, kinds: Kinds) -> Iterator[Bias]:
