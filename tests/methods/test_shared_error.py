@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_breast_cancer
 
 from ci_measures import ValidityWarning, ci_test
 from ci_measures.datasets import laws
@@ -220,3 +221,9 @@ def test_the_groups_gaps_take_the_charge(rng):
     for gap in (*result.gaps, *result.cells):
         low, high = gap.interval
         assert low < 0 < high and abs(gap.gap) < 0.05 and high - low > 0.5  # the far end keeps the uncharged gap
+
+
+def test_a_label_that_leaks_beside_its_boundary_is_found():
+    columns, label = load_breast_cancer(return_X_y=True)
+    noises = np.random.default_rng(0).normal(size=(6, len(label)))
+    assert sum(ci_test(label + noise / 2, label.astype(bool), columns).pvalue <= 0.05 for noise in noises) >= 4

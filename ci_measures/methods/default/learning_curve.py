@@ -7,8 +7,9 @@ With P the inverse of its covariance and t its target, the residuals' covariance
     c = (Pₓ tₓ) · (P_z t_z) / tr(Pₓ P_z).
 
 Halving the rows acts as adding rows / tr P to the noise variance (Patil and Du, 2023), and ∂P = −P² gives the gain d
-that c would then make, with no refit. The covariance without any shared error is taken to be c − 2.2 d.
-Learning curves flatten, so on more rows a clear gain counts up to 12 times.
+that c would then make, with no refit. The covariance without any shared error is taken to be c − 2.2 d. Learning curves
+flatten, so on more rows a clear gain counts up to 12 times.
+
 The curve of a jump or a narrow peak is slow too, but its error lies in few rows. So within the limit that the slowest
 curve sets, the correlation that is absent from the well-fitted rows is charged.
 """
@@ -49,6 +50,7 @@ class Excess(NamedTuple):
 
     charged: float
     largest: float  # the same if the curve is as slow as any that has been seen
+    local: float  # as the well-fitted rows show it
     is_falling: bool  # whether more rows would lower the correlation
 
 
@@ -163,7 +165,7 @@ def excess(
     """Return the excess in the correlation of the residuals `r` and `s`, whose regressions are `fits`."""
     has_noise = np.hypot(r / r.std(), s / s.std()) > _NO_NOISE
     if not (blocks := _blocks(fits, has_noise, groups)):
-        return Excess(0.0, 0.0, False)
+        return Excess(0.0, 0.0, 0.0, False)
     fits = _with_probes(fits)
     y = covariates.values[np.concatenate(blocks), : covariates.columns].astype(np.float32)
     scaling, observed, curves, processes = Scaling.fit(y, covariates.categorical), [], [], list[_Process]()
@@ -180,4 +182,4 @@ def excess(
     remainder = np.interp(len(r) if groups is None else len(groups.sizes), *_REMAINDER_AT_ROWS)
     charged, largest = (float(usual + (factor - _REMAINDER) * clear_gain) for factor in (remainder, _SLOWEST_REMAINDER))
     local = min(_LOCAL_RATIO * float(overall - in_quiet_rows), largest)
-    return Excess(max(charged, local), largest, curve.gain > standard_error)
+    return Excess(charged, largest, local, curve.gain > standard_error)

@@ -35,8 +35,8 @@ _EQUAL = _Rule(1.25)  # rows that are nearly equal in some columns show nearly a
 _SAME_CODE = _EQUAL._replace(is_apart_in_time=False)  # a file that is sorted by the code passes for a series
 _NEAR = _Rule(3.0)  # neighbours in several columns are far apart, and show an eighth to a half
 _NEAREST = _NEAR._replace(is_fitted_together=True)
-_NEAREST_IN_ONE = _NEAREST._replace(ratio=2.0)
-_ONE_LAG_APART = _Rule(3.0, false_alarms=1e-5)  # the best of about a thousand lags, of which no one shows it all
+_NEAREST_IN_ONE = _NEAREST._replace(ratio=2.0)  # the nearest in one column show half or more
+_ONE_LAG_APART = _Rule(3.0, false_alarms=1e-5)  # the best of about a thousand lags, none of which shows it all
 # Two categories often interact, and their cells make only a few sets of pairs, so weak evidence is enough.
 _SAME_CELL = _Rule(1.5, false_alarms=0.2, allowance=1.0, is_fitted_together=True)
 _LARGEST_RATIO = 8.0

@@ -15,7 +15,8 @@ from ci_measures.regression.groups import Groups
 _SHOWN_SHARE = 0.05  # a smaller charge hardly moves a p-value
 _LARGEST_SHARE = 2 / 3  # of a covariance. If the bias may be larger, what is left may be the error of its estimate
 _SMOOTH_DEGREES = 16  # of freedom. On one column, a fit with fewer has learned a smooth curve, and is spared the cost
-# On one column, a fit with fewer rows follows jumps, ripples or copies of rows, whose few wild errors fake anything.
+# On one column, a fit with fewer rows for each follows jumps, ripples or copies of rows. Their few wild errors can
+# fake any effect.
 _ROWS_PER_PARAMETER = 12
 # Each parameter of a shared cut-off seldom moves the residuals' sum of products by more than this, either way.
 _CUTOFF_ERROR = 1.5
@@ -57,7 +58,9 @@ def _excesses(
         elif min(fit.smoother.degrees_of_freedom for fit in fits) < _SMOOTH_DEGREES:
             return
     curve = learning_curve.excess(fits, r, s, covariates, groups)
-    yield curve.charged, curve.largest
+    # A label's own noise lies where its mean is steep, and so does any real dependence on it.
+    is_continuous = pair.x.events is None and pair.z.events is None
+    yield max(curve.charged, curve.local * is_continuous), curve.largest
     # The network takes longer than the rest of the test, and seldom finds anything unless the fits have missed some.
     if curve.is_falling:
         yield other_learner.excess(fits, r, s, groups)
