@@ -71,8 +71,7 @@ def test_a_noise_scale_that_both_regressions_miss_is_no_finding():
         return ci_test(*y[:2] + np.exp(leaves) * rng.normal(size=(2, 600)), y.T)
 
     found = [result(np.random.default_rng(seed)) for seed in range(3)]
-    assert all(result.pvalue > 0.05 or not result.trustworthy for result in found)
-    assert np.median([result.pvalue for result in found]) > 0.05 and sum(map(is_charged, found)) >= 2
+    assert min(result.pvalue for result in found) > 0.05 and sum(map(is_charged, found)) >= 2
 
 
 def test_real_dependence_is_found_beside_such_a_function(rng):
