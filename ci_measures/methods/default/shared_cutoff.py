@@ -64,7 +64,7 @@ class _Explained(NamedTuple):
     gain: float  # beside the side's regression
     left: np.ndarray  # the residuals after that
     gain_alone: float  # in place of the regression, which can hide a jump under many terms
-    unexplained: float  # the share of the variance that the grades alone leave
+    unexplained: float  # the share of the variance within two adjacent grades that the cut-off between them leaves
 
     @classmethod
     def of(cls, fit: FeatureFit, rows: np.ndarray, grades: Groups) -> Self:
@@ -76,7 +76,10 @@ class _Explained(NamedTuple):
         means = grades.sum(targets) / grades.sizes
         alone, left = targets - means[grades.codes], (residuals - rest @ heights)[places]
         gain, gain_alone = np.vdot(residuals, steps @ heights), left_out @ left_out - alone @ alone
-        return cls(gain, left, gain_alone, alone.var() / (targets.var() + 1e-300))
+        # Many small steps leave as little of a steep line as one clear jump does, so each is judged by itself.
+        squares, sizes = grades.sum(alone**2), grades.sizes
+        within, between = (squares[1:] + squares[:-1]).sum(), np.diff(means) ** 2 @ (1 / (1 / sizes[1:] + 1 / sizes[:-1]))
+        return cls(gain, left, gain_alone, within / (within + between + 1e-300))
 
 
 def _evidence(fits: Sequence[FeatureFit], rows: np.ndarray, covariates: Covariates, grades: cutoffs.Grades) -> float:
@@ -88,7 +91,7 @@ def _evidence(fits: Sequence[FeatureFit], rows: np.ndarray, covariates: Covariat
     # The search saw the noise of the sum, which real dependence and repeated units make larger.
     noise, units = x.left + z.left, covariates.groups
     variance = noise.var() / 2 * (1 if units is None else units.design_effect(noise))
-    chance = grades.parameters * (len(levels.sizes) - 1) * variance  # each cut-off has rows of its own to memorise
+    chance = grades.parameters * variance
     is_one_separated = (x.unexplained < _SEPARATED) != (z.unexplained < _SEPARATED)
     if is_one_separated and len(rows) < _ROWS_TO_SEPARATE * grades.numbers:
         chance *= _SEPARATED_CHANCE
