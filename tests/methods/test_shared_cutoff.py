@@ -117,3 +117,12 @@ def test_a_plane_that_memorises_a_label_does_not_hide_its_leak():
         return ci_test(label + 0.5 * rng.normal(size=600), label, y).pvalue
 
     assert sum(pvalue(seed) <= 0.05 for seed in range(5)) >= 4
+
+
+def test_grades_do_not_memorise_a_steep_line_and_hide_a_dependence():
+    def pvalue(seed):
+        rng = np.random.default_rng(seed)
+        y, (a, b) = rng.normal(size=(500, 60)), rng.normal(size=(2, 500))
+        return ci_test(0.3 * y.sum(axis=1) + a, 0.3 * y.sum(axis=1) + b + 0.3 * a, y).pvalue
+
+    assert max(map(pvalue, range(3))) < 0.01

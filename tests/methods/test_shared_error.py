@@ -39,7 +39,7 @@ def test_the_gain_is_the_slope_of_the_covariance_in_the_noise_variance(rng):
     sides = [learning_curve._Process(None, None, p, p @ t) for p, t in zip(precisions, probed, strict=True)]
     scale = np.prod([np.linalg.norm(side.duals[:, 0]) / np.linalg.norm(side.precision) for side in sides])
     gain = (covariance(1e-6) - covariance(0)) / 1e-6 / scale
-    curve = learning_curve._curve(*sides)
+    curve = learning_curve._curve(*sides, probed[0, :, 1:])
     assert gain > 0.03 and 0 < curve.standard_error < 0.01
     assert curve[:2] == pytest.approx((covariance(0) / scale, gain), abs=0.005)  # the traces come from random probes
 
@@ -226,3 +226,13 @@ def test_a_label_that_leaks_beside_its_boundary_is_found():
     columns, label = load_breast_cancer(return_X_y=True)
     noises = np.random.default_rng(0).normal(size=(6, len(label)))
     assert sum(ci_test(label + noise / 2, label.astype(bool), columns).pvalue <= 0.05 for noise in noises) >= 4
+
+
+def test_a_cause_that_y_fixes_in_most_rows_is_found():
+    def pvalue(seed):
+        rng = np.random.default_rng(seed)
+        chain = 0.97 ** np.abs(np.subtract.outer(np.arange(25), np.arange(25)))
+        variants = (rng.multivariate_normal(np.zeros(25), chain, (2, 1500)) < -0.5).sum(axis=0)
+        return ci_test(variants[:, 12] + rng.normal(size=1500), variants[:, 12], np.delete(variants, 12, 1)).pvalue
+
+    assert sum(pvalue(seed) <= 0.05 for seed in range(6)) >= 3  # none, if the probes are as strong in every row

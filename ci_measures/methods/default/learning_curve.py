@@ -21,6 +21,7 @@ import numpy as np
 
 from ci_measures.core.arrays import fixed_generator
 from ci_measures.core.scales import standardize
+from ci_measures.methods.default.pair import correlation
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.groups import Groups
 from ci_measures.regression.mixture import likelihood
@@ -42,6 +43,7 @@ _FEWEST_UNITS = 100  # one row from each of fewer says too little of a fit on al
 _ROWS_OF_STEPS = (400, 600, 600, _BLOCK_ROWS)
 _PROBES = 48  # random vectors, which give a trace of 1,000 terms to a fraction of a percent
 _NO_NOISE = 0.005  # deviations. Many such rows, as of zeros, make a process take the others' noise for signal
+_LARGEST_WEIGHT = 50  # in units of the noise, which has to stay above the kernels' round-off in single precision
 _LEAST_SLACK = 1e-4  # of 1 − leverage, so that single precision can invert the covariance
 
 
@@ -89,7 +91,7 @@ def _weights(grams: np.ndarray, noise: np.ndarray, targets: np.ndarray) -> np.nd
     for rows in (min(count, len(targets)) for count in _ROWS_OF_STEPS):
         some = np.ascontiguousarray(grams[:, :rows, :rows])
         precision = likelihood.precision(some, weights, noise[:rows, :rows])
-        weights = likelihood.newton_step(some, weights, precision, targets[:rows, :1], rows)
+        weights = likelihood.newton_step(some, weights, precision, targets[:rows, :1], rows).clip(max=_LARGEST_WEIGHT)
     return weights
 
 
@@ -114,18 +116,44 @@ def _processes(
 
     def process(side: int) -> _Process:
         grams, fit, own = np.stack(shared + own_grams(block, block, metrics[side])), fits[side], places[side]
-        # Given the other rows, the kernels' smooth parts would seem absent, and their weights would fall to 0.
-        weights = earlier[side].weights if earlier else _weights(grams, *_under_search(fit, own, slice(None)))
-        noise, targets = _under_search(fit, own, own)
+        noise, targets = alone = _under_search(fit, own, own)
+        if not earlier and len(own) < len(fit.rows):
+            # Given the other rows, the kernels' smooth parts would seem absent, and their weights would fall to 0.
+            alone = _under_search(fit, own, slice(None))
+        weights = earlier[side].weights if earlier else _weights(grams, *alone)
         precision = likelihood.precision(grams, weights, noise)
         return _Process(metrics[side], weights, precision, precision @ targets)
 
     return list(concurrently(process, range(len(fits))))
 
 
-def _curve(x: _Process, z: _Process) -> _Curve:
-    """Return the two sides' learning curve. Noise that both sides share passes through the same filters."""
-    rows, of_x, of_z = len(x.duals), x.duals, z.duals
+def _nearby(links: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return, for each row, the mean of the other rows' values, weighted by the links. Those are overwritten."""
+    np.fill_diagonal(links, 0)
+    return (links @ values.astype(np.float32) + 1e-30) / (links.sum(axis=1) + 1e-30)
+
+
+def _noise_level(side: _Process) -> np.ndarray:
+    """Return the deviation of the noise around each row, over that of all rows."""
+    links = side.precision**2
+    squares = side.duals[:, 0] ** 2 / links.sum(axis=1)
+    return np.sqrt(_nearby(links, squares / (squares.mean() + 1e-30)))
+
+
+def _probe_sizes(x: _Process, z: _Process) -> np.ndarray:
+    """Return how strong a real dependence would be in each row. It is weak where Y nearly fixes one side.
+
+    Shared error makes both sides look noisy in the same rows, so only the ratio of their noise levels is followed.
+    """
+    uneven, even = sorted(map(_noise_level, (x, z)), key=np.mean)
+    sizes = (uneven / even).clip(max=1)
+    return sizes / np.sqrt((sizes**2).mean())
+
+
+def _curve(x: _Process, z: _Process, probes: np.ndarray) -> _Curve:
+    """Return the two sides' learning curve. The `probes`, at the block's rows, passed through the same filters."""
+    rows, resized = len(probes), np.pad((_probe_sizes(x, z)[:, None] - 1) * probes, ((0, 0), (1, 0)))
+    of_x, of_z = (side.duals + side.precision @ resized.astype(np.float32) for side in (x, z))
     dx, dz = (-rows / np.trace(side.precision) * side.precision @ v for side, v in ((x, of_x), (z, of_z)))
     products, slopes = (of_x * of_z).sum(axis=0, dtype=float), (dx * of_z + of_x * dz).sum(axis=0, dtype=float)
     trace = products[1:].mean()
@@ -135,16 +163,11 @@ def _curve(x: _Process, z: _Process) -> _Curve:
     return _Curve(products[0] / trace / deviations, gains[0] / deviations, gains[1:].std() / np.sqrt(2))
 
 
-def _correlation(r: np.ndarray, s: np.ndarray) -> float:
-    return float(r @ s / (np.linalg.norm(r) * np.linalg.norm(s) + 1e-300))
-
-
 def _quietness(processes: Sequence[_Process]) -> np.ndarray:
     """Return, for each row, one over the mean squared error at the other rows that its prediction rests on."""
     errors = standardize(np.column_stack([side.duals[:, 0] / side.precision.diagonal() for side in processes]))
     links = np.add(*((side.precision / np.trace(side.precision)) ** 2 for side in processes))
-    np.fill_diagonal(links, 0)
-    nearby = (links @ errors.sum(axis=1).astype(np.float32) ** 2 + 1e-30) / (links.sum(axis=1) + 1e-30)
+    nearby = _nearby(links, errors.sum(axis=1) ** 2)
     return 1 / np.maximum(nearby, np.quantile(nearby, _QUIETEST))
 
 
@@ -170,9 +193,9 @@ def excess(
     y = covariates.values[np.concatenate(blocks), : covariates.columns].astype(np.float32)
     scaling, observed, curves, processes = Scaling.fit(y, covariates.categorical), [], [], list[_Process]()
     for rows, given in zip(blocks, np.split(y, len(blocks)), strict=True):
-        processes = _processes(fits, rows, scaling(given), processes)
-        observed.append([_correlation(scale * r[rows], scale * s[rows]) for scale in (1, _quietness(processes))])
-        curves.append(_curve(*processes))
+        x, z = processes = _processes(fits, rows, scaling(given), processes)
+        observed.append([correlation(scale * r[rows], scale * s[rows]) for scale in (1, _quietness(processes))])
+        curves.append(_curve(x, z, fits[0].targets[np.searchsorted(fits[0].rows, rows), 1:]))
     curve, (overall, in_quiet_rows) = _Curve(*np.mean(curves, axis=0)), np.mean(observed, axis=0)
     usual = overall - curve.correlation + _REMAINDER * curve.gain
     # The measurement is about as noisy as a correlation, and a good regression should not pay for that noise.

@@ -12,6 +12,11 @@ LOCATIONS = ("location", "location")
 _LEAST_SCORE = 1.6  # a z-score of the residuals' covariance. A smaller one is no finding
 
 
+def correlation(r: np.ndarray, s: np.ndarray) -> float:
+    """Return the correlation of two residuals, whose means are taken to be 0."""
+    return float(r @ s / (np.linalg.norm(r) * np.linalg.norm(s) + 1e-300))
+
+
 class Direction(NamedTuple):
     """One combination of each side's features."""
 
@@ -21,7 +26,7 @@ class Direction(NamedTuple):
 
     @property
     def correlation(self) -> float:
-        return float(self.r @ self.s / (len(self.r) * self.r.std() * self.s.std()))
+        return correlation(self.r, self.s)
 
 
 class Pair(NamedTuple):

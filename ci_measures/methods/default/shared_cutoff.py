@@ -26,7 +26,7 @@ from ci_measures.residuals.residualize import FeatureFit
 
 # The sum of squares, in units of the noise, that the search takes from each side by chance, for each of its parameters.
 _CHANCE_GAIN = 4.0
-_CHANCE_GAIN_ALONE = 9.0  # times the square of the share of variance that is left. A clear jump has few rows in doubt
+_CHANCE_GAIN_ALONE = 9.0  # times the square of the doubt. A clear jump has few rows in doubt
 # With fewer rows for each number in the score, a plane can separate a label that is in doubt on a tenth of the rows.
 # Each such row then hands the other side a whole jump, which is several times its noise.
 _ROWS_TO_SEPARATE, _SEPARATED_CHANCE = 40, 8
@@ -64,7 +64,8 @@ class _Explained(NamedTuple):
     gain: float  # beside the side's regression
     left: np.ndarray  # the residuals after that
     gain_alone: float  # in place of the regression, which can hide a jump under many terms
-    unexplained: float  # the share of the variance within two adjacent grades that the cut-off between them leaves
+    unexplained: float  # the share of the variance that the grades alone leave
+    doubt: float  # the same within two adjacent grades, since many small steps leave little of a steep line too
 
     @classmethod
     def of(cls, fit: FeatureFit, rows: np.ndarray, grades: Groups) -> Self:
@@ -76,10 +77,12 @@ class _Explained(NamedTuple):
         means = grades.sum(targets) / grades.sizes
         alone, left = targets - means[grades.codes], (residuals - rest @ heights)[places]
         gain, gain_alone = np.vdot(residuals, steps @ heights), left_out @ left_out - alone @ alone
-        # Many small steps leave as little of a steep line as one clear jump does, so each is judged by itself.
         squares, sizes = grades.sum(alone**2), grades.sizes
-        within, between = (squares[1:] + squares[:-1]).sum(), np.diff(means) ** 2 @ (1 / (1 / sizes[1:] + 1 / sizes[:-1]))
-        return cls(gain, left, gain_alone, within / (within + between + 1e-300))
+        within, between = (
+            (squares[1:] + squares[:-1]).sum(),
+            np.diff(means) ** 2 @ (1 / (1 / sizes[1:] + 1 / sizes[:-1])),
+        )
+        return cls(gain, left, gain_alone, alone.var() / (targets.var() + 1e-300), within / (within + between + 1e-300))
 
 
 def _evidence(fits: Sequence[FeatureFit], rows: np.ndarray, covariates: Covariates, grades: cutoffs.Grades) -> float:
@@ -95,9 +98,9 @@ def _evidence(fits: Sequence[FeatureFit], rows: np.ndarray, covariates: Covariat
     is_one_separated = (x.unexplained < _SEPARATED) != (z.unexplained < _SEPARATED)
     if is_one_separated and len(rows) < _ROWS_TO_SEPARATE * grades.numbers:
         chance *= _SEPARATED_CHANCE
+    beside = _CHANCE_GAIN * chance * (len(levels.sizes) - 1)  # each cut-off has rows of its own to memorise
     return min(
-        max(side.gain - _CHANCE_GAIN * chance, side.gain_alone - _CHANCE_GAIN_ALONE * side.unexplained**2 * chance)
-        for side in (x, z)
+        max(side.gain - beside, side.gain_alone - _CHANCE_GAIN_ALONE * side.doubt**2 * chance) for side in (x, z)
     )
 
 
