@@ -74,9 +74,10 @@ class Auto(BuiltIn):
         groups, inflation, variance_factor = (
             sample.timeline.memory(pairs, is_scaled=True) if sample.timeline else (sample.groups, 1.0, 1.0)
         )
-        approximations = x.approximations + z.approximations
+        approximations, ordered = x.approximations + z.approximations, sample
         if groups is None and sample.timeline is None and (groups := blocks.find(covariates, *pairs[0])):
             approximations += (f"a column of Y marks {len(groups.sizes):,} small blocks, which were tested as groups",)
+            ordered = dataclasses.replace(sample, groups=groups, groups_are_inferred=True)
         estimates = functools.partial(shared_error.estimates, pair, sample, weights.smooth, groups)
         # With no Y, or with one category, a regression can miss nothing.
         is_charged = self._is_charged and covariates.categorical not in ((), (True,))
@@ -102,7 +103,7 @@ class Auto(BuiltIn):
             statistic.KERNELS if weights.smooth.size else dataclasses.replace(statistic.KERNELS, y=None),
             measured,
             regressions=(x.regression, z.regression) if sample.y.names else (),
-            validity_warnings=row_order.warnings(sample, pairs, variance_factor) + bias.warnings(found.pvalue),
+            validity_warnings=row_order.warnings(ordered, pairs, variance_factor) + bias.warnings(found.pvalue),
             approximations=tuple(dict.fromkeys(approximations)),
             gaps=group_gaps,
             blocks=None if sample.timeline is None else sample.rows if groups is None else len(groups.sizes),

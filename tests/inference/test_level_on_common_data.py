@@ -463,7 +463,8 @@ def test_an_effect_within_pairs_is_found_beside_a_covariate():
         mean = age + rng.normal(size=150)[pair]
         return mean + a + 0.6 * b, mean + b, pd.DataFrame({"pair": pair.astype(str), "age": age})
 
-    assert rejections(results(case, 4)) == 4
+    found = results(case, 4)
+    assert rejections(found) == 4 and all(result.trustworthy for result in found)
 
 
 def test_a_latin_square_is_no_finding():

@@ -21,6 +21,10 @@ from ci_measures.data.tables import frames
 MISSING_TEXT = frozenset({"", "?", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>"})
 BLANK = "(blank)"  # the level of an empty cell, in a column of the type "verbatim"
 MAX_LEVELS = 1000
+_AS_GROUPS = (
+    "If it names units, use it as the groups. That does not condition on it: to remove each unit's own effect, also "
+    "subtract the unit's mean from every other column"
+)
 TIMES = ("dates", "durations")  # a time of day is the duration since midnight
 _EPOCH, _TIME_TYPES = datetime.date(1970, 1, 1), datetime.date | datetime.time | datetime.timedelta
 _LOOKS_NUMERIC = re.compile(r"[-+−(]?\W?\s?[-+]?[\d.,' ]*\d[\d.,' ]*(e[-+]?\d+)?\s?[%€$£)]?", re.IGNORECASE)
@@ -202,7 +206,7 @@ def from_values(role: str, values: Any, labels: bool = False, marks: frozenset[s
     if isinstance(values, list | tuple) and array.dtype.kind in ("SUf" if labels else "SU"):
         array = np.array(values, object)  # or numbers would become text beside strings, and floats beside NaN
     if array.ndim == 0:
-        raise ValueError(f"{role} must have one row per observation; to name a column, pass data= too")
+        raise ValueError(f"{role} must have one row per observation; for named columns, pass the table as data=")
     if array.size == 0:
         return []
     table = array.reshape(len(array), -1)
@@ -235,12 +239,12 @@ def check_levels(column: Column) -> None:
     if levels > max(FEW_CLASSES, len(column) / 2):
         raise ValueError(
             f"{column.name} looks like a column of unique identifiers ({levels:,} labels in "
-            f"{len(column):,} rows); leave it out, or use it as the groups{digits}"
+            f"{len(column):,} rows); leave it out{digits}. {_AS_GROUPS}"
         )
     if levels > MAX_LEVELS:
         raise ValueError(
-            f"{column.name} has {levels:,} categories and the limit is {MAX_LEVELS:,}; merge the rare ones, "
-            f"or use it as the groups{digits}"
+            f"{column.name} has {levels:,} categories and the limit is {MAX_LEVELS:,}; merge the rare ones{digits}. "
+            f"{_AS_GROUPS}"
         )
 
 
