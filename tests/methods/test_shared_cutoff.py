@@ -30,7 +30,7 @@ def scorecard(rng, rows, regions):
     return given, (score - score.mean()) / score.std()
 
 
-@pytest.mark.parametrize("cutoffs, regions", [([0], 5), ([0], 20), ([-0.8, 0, 0.8], 5)])
+@pytest.mark.parametrize("cutoffs, regions", [([0], 5), ([0], 20), ([-0.8, 0, 0.8], 5), (np.linspace(-1, 1, 5), 5)])
 def test_two_outcomes_of_one_scorecard_are_no_finding_unless_linked(cutoffs, regions):
     def pvalue(seed, link):
         rng = np.random.default_rng(seed)

@@ -85,8 +85,13 @@ class _Explained(NamedTuple):
         return cls(gain, left, gain_alone, alone.var() / (targets.var() + 1e-300), within / (within + between + 1e-300))
 
 
-def _evidence(fits: Sequence[FeatureFit], rows: np.ndarray, covariates: Covariates, grades: cutoffs.Grades) -> float:
-    """Return how much more the grades explain than chance would, on the side where that is less."""
+def _evidence(
+    fits: Sequence[FeatureFit], rows: np.ndarray, covariates: Covariates, grades: cutoffs.Grades, is_first: bool
+) -> float:
+    """Return how much more the grades explain than chance would, on the side where that is less.
+
+    Only the first score may stand in place of the regressions. A later one that could would be the same score again.
+    """
     levels = Groups(np.unique(grades.of(covariates.values), return_inverse=True)[1])
     if len(levels.sizes) < 2:
         return 0.0
@@ -100,7 +105,8 @@ def _evidence(fits: Sequence[FeatureFit], rows: np.ndarray, covariates: Covariat
         chance *= _SEPARATED_CHANCE
     beside = _CHANCE_GAIN * chance * (len(levels.sizes) - 1)  # each cut-off has rows of its own to memorise
     return min(
-        max(side.gain - beside, side.gain_alone - _CHANCE_GAIN_ALONE * side.doubt**2 * chance) for side in (x, z)
+        max(side.gain - beside, is_first * side.gain_alone - _CHANCE_GAIN_ALONE * side.doubt**2 * chance)
+        for side in (x, z)
     )
 
 
@@ -116,7 +122,7 @@ def find(sample: Sample, pair: Pair) -> SharedCutoff | None:
     warp = Warp.fit(y.values, y.categorical)
     covariates = Covariates.from_warped(warp(y.values), y.categorical, subset(sample.groups, rows))
     found = list(cutoffs.search(covariates, standardize(total)))
-    evidence = [_evidence(fits, rows, covariates, grades) for grades in found]
+    evidence = [_evidence(fits, rows, covariates, grades, pair.before_cutoffs is None) for grades in found]
     if not max(evidence, default=0) > 0:
         return None
     best = SharedCutoff(warp, found[np.argmax(evidence)])

@@ -19,9 +19,9 @@ from ci_measures.regression.additive.fit import LEAST_UNABSORBED, Fit
 from ci_measures.regression.additive.screening import steepest
 from ci_measures.regression.additive.terms import Condition
 
-# The first sigmoid's width, in the score's deviations. A smooth fit would absorb a wide one, and grades would merge
-# under it. A lone cut-off needs one that reaches the levels which the first score places far off.
-_WIDTH_BESIDE_SMOOTH, _WIDTH_OF_GRADES, _WIDTH_ALONE = 0.15, 0.3, 0.8
+# The first sigmoid's width, in the score's deviations. A smooth fit would absorb a wide one, and many grades would merge
+# under it. Few cut-offs need one that reaches the rows which the first score places far off.
+_NARROW, _MIDDLE, _WIDE = 0.15, 0.3, 0.8
 _NARROWING = 0.75  # at each step; a quicker narrowing loses the plane
 _PLACES = np.linspace(0.04, 0.96, 24)  # quantiles of a score, at which a cut-off is tried
 _LAST_ROWS, _NO_WIDTH = 3, 1e-12  # a sigmoid is as good as a step once about so few rows lie on its slope
@@ -29,7 +29,8 @@ _LEAST_GAIN = 6  # noise seldom gains so much at the best of those places, which
 _LEAST_SHARE = 0.8  # of the best gain so far. A steeper sigmoid that gains less shows a smooth rise
 _DAMPING, _STIFFNESS = 1e-3, 1e3  # of Gauss–Newton, across the plane's parameters and along them
 _ROWS_PER_WEIGHT = 5  # with fewer, some plane separates any two sets of rows
-_MOST_LEVELS, _MOST_CUTOFFS = 400, 6  # of all categories together, since a step costs the square of its inputs
+_FEW_CUTOFFS, _MOST_CUTOFFS = 4, 9  # the latter cut a score into deciles
+_MOST_LEVELS = 400  # of all categories together, since a step costs the square of its inputs
 _CHANCE = 10  # about the most that noise gains from a band or a cut-off. Twice as much misses those of noisy decisions
 _MOST_CODES = 3  # columns, each of which repeats the search
 _GROWTH = 3  # bands, and cut-offs, that each of about a dozen steps may add
@@ -174,11 +175,20 @@ def _turned(fit: Fit, term: _Sigmoids) -> _Sigmoids:
     return _fitted(fit, Grades(inputs, weights / size, (cutoffs + means @ weights) / size), term.width)
 
 
+def _pruned(fit: Fit, term: _Sigmoids) -> _Sigmoids:
+    """Return the term without its weakest cut-off, if the others can do as well. Early ones are often misplaced."""
+    if len(cutoffs := term.grades.cutoffs) == 1:
+        return term
+    fewer = (term.grades._replace(cutoffs=np.delete(cutoffs, index)) for index in range(len(cutoffs)))
+    best = _turned(fit, max((_fitted(fit, grades, term.width) for grades in fewer), key=lambda own: own.gain))
+    return best if term.gain - best.gain < _CHANCE * term.residuals.var() else term
+
+
 def _annealed(fit: Fit, term: _Sigmoids, most_cutoffs: int) -> Grades:
     """Return the grades, on the way from `term` to steeper sigmoids, whose steps gain the most."""
     rows, path, most = len(fit.targets), [term.grades], 0.0
     while term.gain > max(_LEAST_SHARE * most, _LEAST_GAIN) and term.width > _LAST_ROWS / rows:
-        most, term = max(most, term.gain), _turned(fit, term)
+        most, term = max(most, term.gain), _pruned(fit, _turned(fit, term))
         room = most_cutoffs - len(term.grades.cutoffs), rows // _ROWS_PER_WEIGHT - len(term.grades.inputs)
         for best_addition, count in zip((_best_cutoff, _best_band), room, strict=True):
             for _ in range(min(count, _GROWTH)):
@@ -215,7 +225,7 @@ def search(covariates: Covariates, targets: np.ndarray) -> Iterator[Grades]:
     smooth, guides = learned.first_fit(covariates, targets), targets
     constant = [term for term in smooth.terms if term.spec.kind == "constant"]
     bare = Fit.solve(covariates, smooth.directions, constant, targets)
-    plans = (smooth, _WIDTH_BESIDE_SMOOTH, 1), (bare, _WIDTH_ALONE, 1), (bare, _WIDTH_OF_GRADES, _MOST_CUTOFFS)
+    plans = (smooth, _NARROW, 1), (bare, _WIDE, 1), (bare, _MIDDLE, _FEW_CUTOFFS), (bare, _NARROW, _MOST_CUTOFFS)
     if (direction := projections.search(smooth)) is not None:
         guides = np.hstack([targets, covariates.values @ direction])
     for codes in [(), *((column,) for column in by_level.coded_columns(smooth)[:_MOST_CODES])]:
