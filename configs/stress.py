@@ -14,6 +14,7 @@ def get_sweep() -> list[dict[str, list]]:
         {"law": list(laws.ORDINARY), "repeats": [80]},
         {"law": list(laws.ORDINARY), "dependent": [True], "repeats": [20]},
         {"law": list(laws.HOSTILE), "repeats": [40]},
+        {"law": ["network", "tree", "largest", *laws.ROUGH], "rows": [100, 600, 1500], "repeats": [20]},
         {"law": list(laws.WIDE), "rows": [1000], "repeats": [20]},
         {"law": list(laws.HE), "dependent": [False, True], "repeats": [200]},
         {"law": ["repeated_units"], "rows": [800], "use_groups": [True, False], "repeats": [200]},

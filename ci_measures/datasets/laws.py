@@ -209,6 +209,43 @@ HOSTILE: dict[str, Law] = {
     "network": _means(8, lambda y: np.tanh(np.random.default_rng(1).normal(size=(6, 8)) @ y / 1.5).sum(axis=0) / 1.5),
 }
 
+
+def _two_layers(y: np.ndarray) -> np.ndarray:
+    rng = np.random.default_rng(1)
+    for units in (16, 8):
+        y = np.tanh(1.5 * rng.normal(size=(units, len(y))) @ y / np.sqrt(len(y)))
+    return 2 * rng.normal(size=len(y)) @ y / np.sqrt(len(y))
+
+
+def _by_nearest(count: int) -> _Mean:
+    """Return a mean with one effect for the rows that are nearest to each of so many centres."""
+
+    def mean(y: np.ndarray) -> np.ndarray:
+        rng = np.random.default_rng(1)
+        centres = rng.normal(size=(count, len(y), 1))
+        return rng.normal(size=count)[((y - centres) ** 2).sum(axis=1).argmin(axis=0)]
+
+    return mean
+
+
+def _many_boxes(y: np.ndarray) -> np.ndarray:
+    """Return a sum of 200 boxes in three columns each, which is as rough as overfitted boosted trees."""
+    rng = np.random.default_rng(1)
+    columns, signs = rng.integers(len(y), size=(200, 3)), rng.choice([-1, 1], (200, 3, 1))
+    return rng.normal(0, 0.2, 200) @ (signs * y[columns] > rng.normal(size=signs.shape)).all(axis=1)
+
+
+# Means of several columns that are learned so slowly that the shared error stays large on thousands of rows.
+ROUGH: dict[str, Law] = {
+    "range": _means(6, lambda y: 1.5 * np.ptp(y, axis=0)),
+    "median": _means(7, lambda y: 3 * np.median(y, axis=0)),
+    "two_layers": _means(12, _two_layers),
+    "districts": _means(2, _by_nearest(40)),
+    "clusters": _means(4, _by_nearest(10)),
+    "either_score": _means(6, lambda y: 2.0 * (y.reshape(2, 3, -1).sum(axis=1) > 0.8).any(axis=0)),
+    "many_boxes": _means(8, _many_boxes),
+}
+
 PUBLISHED: dict[str, Law] = {"talk": talk, "circle": circle, "squared": squared}
 
 

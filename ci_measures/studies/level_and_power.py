@@ -20,7 +20,7 @@ from ci_measures.system.threads import blas_threads
 LEVEL = 0.05
 # As published, SplitKCI's X regression on the rat task may use the position alone, or the heading alone.
 _RAT_X_KERNELS = [cim.kernels.Gaussian(b).on(columns) for columns in ([0, 1], [2, 3], [0, 1, 2, 3]) for b in (0.5, 1.0)]
-_LAWS = laws.PUBLISHED | laws.CALIBRATION | laws.ORDINARY | laws.HOSTILE | laws.HE | laws.WIDE
+_LAWS = laws.PUBLISHED | laws.CALIBRATION | laws.ORDINARY | laws.HOSTILE | laws.ROUGH | laws.HE | laws.WIDE
 
 
 def default_config() -> ConfigDict:
