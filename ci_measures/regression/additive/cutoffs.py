@@ -19,8 +19,8 @@ from ci_measures.regression.additive.fit import LEAST_UNABSORBED, Fit
 from ci_measures.regression.additive.screening import steepest
 from ci_measures.regression.additive.terms import Condition
 
-# The first sigmoid's width, in the score's deviations. A smooth fit would absorb a wide one, and many grades would merge
-# under it. Few cut-offs need one that reaches the rows which the first score places far off.
+# The first sigmoid's width, in the score's deviations. A smooth fit would absorb a wide one, and many grades would
+# merge under it. Few cut-offs need one that reaches the rows which the first score places far off.
 _NARROW, _MIDDLE, _WIDE = 0.15, 0.3, 0.8
 _NARROWING = 0.75  # at each step; a quicker narrowing loses the plane
 _PLACES = np.linspace(0.04, 0.96, 24)  # quantiles of a score, at which a cut-off is tried
