@@ -126,3 +126,15 @@ def test_grades_do_not_memorise_a_steep_line_and_hide_a_dependence():
         return ci_test(0.3 * y.sum(axis=1) + a, 0.3 * y.sum(axis=1) + b + 0.3 * a, y).pvalue
 
     assert max(map(pvalue, range(3))) < 0.01
+
+
+def test_a_logistic_curve_is_not_cut_into_steps_that_hide_an_effect():
+    def result(seed):
+        rng = np.random.default_rng(seed)
+        y, (a, b) = rng.normal(size=(600, 10)), rng.logistic(size=(2, 600))
+        z = a < (logit := 0.55 * y.sum(axis=1))
+        return ci_test(b < logit - 0.7 + 1.3 * z, z, y)
+
+    found = list(map(result, range(6)))
+    assert sum(own.pvalue <= 0.05 for own in found) >= 5
+    assert any("shared score" in own.regressions[0].kernel for own in found)

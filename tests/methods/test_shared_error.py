@@ -115,10 +115,10 @@ def test_neighbours_show_no_shared_error_in_real_dependence(rng):
     assert charged == pytest.approx(0.1, abs=2000**-0.5)
 
 
-def test_a_cutoff_does_not_hide_the_rest_of_a_rough_function(rng):
+def test_a_shared_score_does_not_hide_the_rest_of_a_rough_function(rng):
     y, (a, b) = rng.normal(size=(1500, 7)), rng.normal(size=(2, 1500))
     result = ci_test(4 * np.median(y, axis=1) + a, 4 * np.median(y, axis=1) + b, y)
-    assert "shared cut-off" in result.regressions[0].kernel and result.pvalue > 0.05
+    assert "shared score" in result.regressions[0].kernel and result.pvalue > 0.05
 
 
 def test_the_network_finds_the_shared_error_that_the_curve_misses():

@@ -31,6 +31,7 @@ _CHANCE_GAIN_ALONE = 9.0  # times the square of the doubt. A clear jump has few 
 # Each such row then hands the other side a whole jump, which is several times its noise.
 _ROWS_TO_SEPARATE, _SEPARATED_CHANCE = 40, 8
 _SEPARATED = 0.1  # the share of a label's variance that is left if one row in 40 is wrong
+_CLEAR_RISE = 6.0  # the sum of squares that two curves take from noise once in twenty times
 _DOUBTFUL_ROWS = 10  # for each parameter: about so many of the fitted rows lie where a cut-off's place is uncertain
 _MOST_ROWS = 2**17  # on a longer table, those nearest to a cut-off are the ones that place it
 
@@ -38,12 +39,14 @@ _MOST_ROWS = 2**17  # on a longer table, those nearest to a cut-off are the ones
 class SharedCutoff(NamedTuple):
     warp: Warp
     grades: cutoffs.Grades
+    is_smooth: bool = False  # whether both sides follow a curve of the score, with no jump
 
     def _at(self, y: Variable, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         return np.concatenate([function(self.warp(y.values[rows])) for rows in row_blocks(*y.values.shape)])
 
-    def grades_of(self, y: Variable) -> np.ndarray:
-        return self._at(y, self.grades.of)
+    def column(self, y: Variable) -> np.ndarray:
+        """Return the grade of each row or, for a smooth curve, its score."""
+        return self._at(y, self.grades.score if self.is_smooth else self.grades.of)
 
     def on_all_rows(self, sample: Sample, chosen: np.ndarray, total: np.ndarray) -> Self:
         """Return the cut-off fitted again to the rows nearest to it. It was found for `total` on the `chosen` rows."""
@@ -83,6 +86,24 @@ class _Explained(NamedTuple):
             np.diff(means) ** 2 @ (1 / (1 / sizes[1:] + 1 / sizes[:-1])),
         )
         return cls(gain, left, gain_alone, alone.var() / (targets.var() + 1e-300), within / (within + between + 1e-300))
+
+
+def _is_smooth_rise(grades: cutoffs.Grades, covariates: Covariates, total: np.ndarray) -> bool:
+    """Return whether `total` goes on rising within the grades, and jumps no more between them than chance would.
+
+    A logistic curve does so. Steps that were fitted to it would only memorise the noise where it is steep.
+    """
+    scores = grades.score(covariates.values)[:, None]
+    offsets = (scores - grades.cutoffs) / (scores.std() + 1e-12)
+    steps, curves = 1.0 * (offsets > 0), np.hstack([offsets[:, :1], np.tanh(offsets)])
+
+    def left(*terms: np.ndarray) -> float:
+        design = np.hstack([np.ones_like(scores), *terms])
+        return float(((total - design @ np.linalg.lstsq(design, total, rcond=None)[0]) ** 2).sum())
+
+    least = left(steps, curves)
+    rise, jump = ((left(terms) - least) * len(total) / (least + 1e-300) for terms in (steps, curves))
+    return rise > _CLEAR_RISE and jump / 2 < _CHANCE_GAIN * grades.parameters  # each side has half of the sum's gain
 
 
 def _evidence(
@@ -126,4 +147,6 @@ def find(sample: Sample, pair: Pair) -> SharedCutoff | None:
     if not max(evidence, default=0) > 0:
         return None
     best = SharedCutoff(warp, found[np.argmax(evidence)])
+    if _is_smooth_rise(best.grades, covariates, total):
+        return SharedCutoff(warp, cutoffs.softened(best.grades, covariates, standardize(total)), is_smooth=True)
     return best.on_all_rows(sample, rows, total) if len(rows) < sample.rows else best

@@ -55,12 +55,13 @@ def with_predictions_in_y(side: Side, predictions: np.ndarray, source: str) -> S
     return dataclasses.replace(side, y=side.y.joined(Variable(offered, (False,) * len(names), names)))
 
 
-def _with_category(sample: Sample, name: str, labels: Callable[[Variable], np.ndarray]) -> Sample:
-    """Return the sample with these labels of the rows of Y as a further column of it."""
+def _with_column(sample: Sample, name: str, function: Callable[[Variable], np.ndarray], is_label: bool) -> Sample:
+    """Return the sample with this function of the rows of Y as a further column of it."""
 
     def widened(side: Side) -> Side:
-        codes = np.unique(labels(side.y), return_inverse=True)[1].astype(float)
-        return dataclasses.replace(side, y=side.y.joined(Variable(codes[:, None], (True,), (name,))))
+        values = function(side.y)
+        values = np.unique(values, return_inverse=True)[1].astype(float) if is_label else values
+        return dataclasses.replace(side, y=side.y.joined(Variable(values[:, None], (is_label,), (name,))))
 
     x, z = widened(sample.x), widened(sample.z)
     return dataclasses.replace(sample, x=x, z=z, y=x.y.take(slice(sample.rows)))
@@ -117,16 +118,19 @@ def both_residuals(
     regressions, rng, parameters = regressions or Regressions(), np.random.default_rng(seed), 0
     sides, pair = regressions.of_both(sample, raw, progress)
     if in_months := months.find(sample.y, pair):
-        sample = _with_category(sample, f"day of the month of {in_months[0]}", in_months[1])
+        sample = _with_column(sample, f"day of the month of {in_months[0]}", in_months[1], is_label=True)
         sides, refitted = regressions.of_both(sample, raw, str)
         pair = refitted._replace(covariates=pair.covariates)
     for index in range(_MOST_SCORES):
         if not (cutoff := shared_cutoff.find(sample, pair)):
             break
-        sample = _with_category(sample, f"shared cut-off[{index}]", cutoff.grades_of)
-        parameters += cutoff.grades.parameters
+        name = f"shared {'score' if cutoff.is_smooth else 'cut-off'}[{index}]"
+        sample = _with_column(sample, name, cutoff.column, is_label=not cutoff.is_smooth)
+        parameters += 0 if cutoff.is_smooth else cutoff.grades.parameters
         sides, refitted = regressions.of_both(sample, raw, str)
         pair = Pair(refitted.x, refitted.z, pair.covariates, parameters, pair.before_cutoffs or pair)
+        if cutoff.is_smooth:
+            break
     if regressor is None or not sample.y.names:
         return pair
     x, z = (regressions.with_help(*job, regressor, rng) for job in zip(sides, raw, (pair.x, pair.z), strict=True))

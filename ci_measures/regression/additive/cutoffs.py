@@ -33,6 +33,7 @@ _FEW_CUTOFFS, _MOST_CUTOFFS = 4, 9  # the latter cut a score into deciles
 _MOST_LEVELS = 400  # of all categories together, since a step costs the square of its inputs
 _CHANCE = 10  # about the most that noise gains from a band or a cut-off. Twice as much misses those of noisy decisions
 _MOST_CODES = 3  # columns, each of which repeats the search
+_SOFTENING_STEPS = 3  # of Gauss–Newton; under a wide sigmoid the problem is nearly linear
 _GROWTH = 3  # bands, and cut-offs, that each of about a dozen steps may add
 
 _Inputs = tuple[int | Condition, ...]  # each is an axis, or counts as 1 where it holds
@@ -216,6 +217,20 @@ def refined(grades: Grades, covariates: Covariates, targets: np.ndarray, doubtfu
     return _annealed(fit, _fitted(fit, grades, width + _NO_WIDTH), len(grades.cutoffs))
 
 
+def _bare(fit: Fit) -> Fit:
+    constant = [term for term in fit.terms if term.spec.kind == "constant"]
+    return Fit.solve(fit.covariates, fit.directions, constant, fit.targets)
+
+
+def softened(grades: Grades, covariates: Covariates, targets: np.ndarray) -> Grades:
+    """Return the score fitted again to one wide sigmoid, which undoes what its steps memorised."""
+    fit = _bare(learned.first_fit(covariates, targets))
+    term = _fitted(fit, grades._replace(cutoffs=np.median(grades.cutoffs, keepdims=True)), _WIDE)
+    for _ in range(_SOFTENING_STEPS):
+        term = _turned(fit, term)
+    return term.grades
+
+
 def search(covariates: Covariates, targets: np.ndarray) -> Iterator[Grades]:
     """Yield candidate grades for one column of targets.
 
@@ -223,8 +238,7 @@ def search(covariates: Covariates, targets: np.ndarray) -> Iterator[Grades]:
     A number that may be a code is tried both as a number and as levels.
     """
     smooth, guides = learned.first_fit(covariates, targets), targets
-    constant = [term for term in smooth.terms if term.spec.kind == "constant"]
-    bare = Fit.solve(covariates, smooth.directions, constant, targets)
+    bare = _bare(smooth)
     plans = (smooth, _NARROW, 1), (bare, _WIDE, 1), (bare, _MIDDLE, _FEW_CUTOFFS), (bare, _NARROW, _MOST_CUTOFFS)
     if (direction := projections.search(smooth)) is not None:
         guides = np.hstack([targets, covariates.values @ direction])
