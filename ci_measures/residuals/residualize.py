@@ -46,6 +46,7 @@ class FeatureFit(NamedTuple):
     y: Variable  # warped
     smoother: Smoother
     targets: np.ndarray
+    index_weights: int  # of a link. They were fitted to the targets, but the smoother takes them as given
 
     def along(self, direction: np.ndarray) -> Self:
         """Return the fit of one combination of the features."""
@@ -147,7 +148,8 @@ def _feature_fit(
     """
     smoother = learned.with_looser_levels(fit, undersmoothing.FACTORS[0]).smoother
     y = Variable(fit.covariates.values[:, : len(y_names)], fit.covariates.categorical, y_names)
-    return FeatureFit(rows, y, smoother, fit.targets @ whitening + means @ whitening[: means.shape[1]])
+    weights = max((len(term.spec.summed.coefficients) for term in fit.terms if term.spec.summed), default=0)
+    return FeatureFit(rows, y, smoother, fit.targets @ whitening + means @ whitening[: means.shape[1]], weights)
 
 
 def residualize(

@@ -103,7 +103,9 @@ def test_extra_pairs_get_the_cutoff_too(rng):
     assert result.pvalue > 0.01 and all("shared cut-off" in side.kernel for side in result.regressions)
 
 
-def test_a_limit_for_each_of_many_codes_is_no_finding(rng):
+@pytest.mark.parametrize("seed", [0, 5, 8])  # on the last two, a link on each side seems to fit as well
+def test_a_limit_for_each_of_many_codes_is_no_finding(seed):
+    rng = np.random.default_rng(seed)
     code, amount = rng.integers(150, size=3000), rng.lognormal(4, 1, 3000)
     x, z = (amount > rng.lognormal(4, 1, 150)[code]) ^ (rng.random((2, 3000)) < 0.05)
     assert ci_test(x, z, pd.DataFrame({"code": code.astype(str), "amount": amount})).pvalue > 0.05
@@ -138,3 +140,16 @@ def test_a_logistic_curve_is_not_cut_into_steps_that_hide_an_effect():
     found = list(map(result, range(6)))
     assert sum(own.pvalue <= 0.05 for own in found) >= 5
     assert any("shared score" in own.regressions[0].kernel for own in found)
+
+
+def test_two_decisions_that_need_both_of_two_scores_are_no_finding_unless_linked():
+    def pvalue(seed, link):
+        rng = np.random.default_rng(seed)
+        (given, score), others = scorecard(rng, 800, 5), rng.normal(size=(2, 800))
+        flips = rng.random((2, 800)) < 0.08
+        flips[1] = np.where(rng.random(800) < link, *flips)
+        x, z = ((score > -0.5) & (others.sum(axis=0) > -0.7)) ^ flips
+        return ci_test(x, z, given.assign(savings=others[0], years=others[1])).pvalue
+
+    assert sum(pvalue(seed, 0) <= 0.05 for seed in range(6)) <= 1  # about half, with no fold
+    assert pvalue(0, 0.5) < 0.01

@@ -183,7 +183,7 @@ def test_days_that_are_special_every_year_are_no_finding(rng):
 def test_a_blocks_prior_is_the_searchs_kernel_given_the_other_rows(rng):
     features, targets = rng.normal(size=(30, 4)), rng.normal(size=(30, 1))
     covariance, smoother = features @ features.T + np.eye(30), Smoother.from_features(features, 1.0)
-    fit = FeatureFit(np.arange(30), None, smoother, targets)
+    fit = FeatureFit(np.arange(30), None, smoother, targets, 0)
     gain = covariance[:10, 10:] @ np.linalg.inv(covariance[10:, 10:])
     given_others = covariance[:10, :10] - gain @ covariance[10:, :10], targets[:10] - gain @ targets[10:]
     for own, expected in [(10, given_others), (30, (covariance[:10, :10], targets[:10]))]:

@@ -20,6 +20,7 @@ from ci_measures.methods.sample import MIN_ROWS, Sample
 from ci_measures.regression.additive import cutoffs
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import LEAST_UNABSORBED
+from ci_measures.regression.additive.grades import Grades
 from ci_measures.regression.groups import Groups, subset
 from ci_measures.residuals.features import FAR
 from ci_measures.residuals.residualize import FeatureFit
@@ -38,7 +39,7 @@ _MOST_ROWS = 2**17  # on a longer table, those nearest to a cut-off are the ones
 
 class SharedCutoff(NamedTuple):
     warp: Warp
-    grades: cutoffs.Grades
+    grades: Grades
     is_smooth: bool = False  # whether both sides follow a curve of the score, with no jump
 
     def _at(self, y: Variable, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -88,7 +89,7 @@ class _Explained(NamedTuple):
         return cls(gain, left, gain_alone, alone.var() / (targets.var() + 1e-300), within / (within + between + 1e-300))
 
 
-def _is_smooth_rise(grades: cutoffs.Grades, covariates: Covariates, total: np.ndarray) -> bool:
+def _is_smooth_rise(grades: Grades, covariates: Covariates, total: np.ndarray) -> bool:
     """Return whether `total` goes on rising within the grades, and jumps no more between them than chance would.
 
     A logistic curve does so. Steps that were fitted to it would only memorise the noise where it is steep.
@@ -107,7 +108,7 @@ def _is_smooth_rise(grades: cutoffs.Grades, covariates: Covariates, total: np.nd
 
 
 def _evidence(
-    fits: Sequence[FeatureFit], rows: np.ndarray, covariates: Covariates, grades: cutoffs.Grades, is_first: bool
+    fits: Sequence[FeatureFit], rows: np.ndarray, covariates: Covariates, grades: Grades, is_first: bool
 ) -> float:
     """Return how much more the grades explain than chance would, on the side where that is less.
 
@@ -122,13 +123,16 @@ def _evidence(
     variance = noise.var() / 2 * (1 if units is None else units.design_effect(noise))
     chance = grades.parameters * variance
     is_one_separated = (x.unexplained < _SEPARATED) != (z.unexplained < _SEPARATED)
-    if is_one_separated and len(rows) < _ROWS_TO_SEPARATE * grades.numbers:
+    if is_one_separated and len(rows) < _ROWS_TO_SEPARATE * len(grades.axes):
         chance *= _SEPARATED_CHANCE
     beside = _CHANCE_GAIN * chance * (len(levels.sizes) - 1)  # each cut-off has rows of its own to memorise
-    return min(
-        max(side.gain - beside, is_first * side.gain_alone - _CHANCE_GAIN_ALONE * side.doubt**2 * chance)
-        for side in (x, z)
-    )
+
+    def beyond_chance(side: _Explained, fit: FeatureFit) -> float:
+        # A link is a fitted score too, so its leave-out error is too small by Mallows' two variances for each weight.
+        alone = side.gain_alone + 2 * variance * min(fit.index_weights, grades.parameters)
+        return max(side.gain - beside, is_first * alone - _CHANCE_GAIN_ALONE * side.doubt**2 * chance)
+
+    return min(map(beyond_chance, (x, z), fits))
 
 
 def find(sample: Sample, pair: Pair) -> SharedCutoff | None:

@@ -24,7 +24,7 @@ _LARGEST_TARGET = 20  # robust deviations; least squares cannot recover from a w
 _OFFERED_PREDICTIONS = 4  # principal components; each is one more column for the learner to search
 # Of the leave-out error without them. Rough predictions can displace the learner's finer terms, and leave a bias.
 _CLEARLY_BETTER = 0.9
-_MOST_SCORES = 3  # with shared cut-offs, as in a rule that approves on either of two scores. Each costs a refit
+_MOST_SCORES = 3  # with shared cut-offs, as where two rules each add a fee. Each costs a refit
 
 _Raw = tuple[Any, Any]  # for each side, any columns whose residuals are wanted in their own units, for the groups' gaps
 

@@ -1,8 +1,8 @@
 """The search for jumps across parallel planes in Y, as when a score is compared with a cut-off or cut into grades.
 
 A step has no gradient, so the planes are turned to fit sigmoids, which are made steeper for as long as they fit as
-well. On the way the score may gain bands, as a scorecard gives points for an age below 25, and further cut-offs.
-A gain is the sum of squares that a further term would explain, in units of the noise.
+well. On the way the score may gain further cut-offs, folds, and bands, as a scorecard gives points for an age below
+25. A gain is the sum of squares that a further term would explain, in units of the noise.
 """
 
 import itertools
@@ -16,6 +16,7 @@ from ci_measures.core.arrays import squared_lengths
 from ci_measures.regression.additive import by_level, learned, projections
 from ci_measures.regression.additive.covariates import Covariates
 from ci_measures.regression.additive.fit import LEAST_UNABSORBED, Fit
+from ci_measures.regression.additive.grades import Fold, Grades, input_values
 from ci_measures.regression.additive.screening import steepest
 from ci_measures.regression.additive.terms import Condition
 
@@ -32,43 +33,10 @@ _ROWS_PER_WEIGHT = 5  # with fewer, some plane separates any two sets of rows
 _FEW_CUTOFFS, _MOST_CUTOFFS = 4, 9  # the latter cut a score into deciles
 _MOST_LEVELS = 400  # of all categories together, since a step costs the square of its inputs
 _CHANCE = 10  # about the most that noise gains from a band or a cut-off. Twice as much misses those of noisy decisions
+_CHANCE_PER_AXIS = 3  # what a fold gains from noise besides, by choosing its direction
 _MOST_CODES = 3  # columns, each of which repeats the search
 _SOFTENING_STEPS = 3  # of Gauss–Newton; under a wide sigmoid the problem is nearly linear
-_GROWTH = 3  # bands, and cut-offs, that each of about a dozen steps may add
-
-_Inputs = tuple[int | Condition, ...]  # each is an axis, or counts as 1 where it holds
-
-
-def _values(inputs: _Inputs, rows: np.ndarray) -> np.ndarray:
-    return np.array([own.holds(rows) if isinstance(own, Condition) else rows[:, own] for own in inputs], float).T
-
-
-class Grades(NamedTuple):
-    """A weighted sum of some inputs, and the cut-offs that divide it."""
-
-    inputs: _Inputs
-    weights: np.ndarray
-    cutoffs: np.ndarray
-
-    @property
-    def parameters(self) -> int:
-        return len(self.weights) + len(self.cutoffs) - 1
-
-    @property
-    def numbers(self) -> int:
-        """How many of the inputs are axes."""
-        return sum(not isinstance(own, Condition) for own in self.inputs)
-
-    def score(self, rows: np.ndarray) -> np.ndarray:
-        return _values(self.inputs, rows) @ self.weights
-
-    def of(self, rows: np.ndarray) -> np.ndarray:
-        """Return the number of cut-offs below each row's score."""
-        return np.searchsorted(np.sort(self.cutoffs), self.score(rows))
-
-    def distances(self, rows: np.ndarray) -> np.ndarray:
-        """Return how far each row's score is from the nearest cut-off."""
-        return np.abs(self.score(rows)[:, None] - self.cutoffs).min(axis=1)
+_GROWTH = 3  # of each kind of addition, that each of about a dozen steps may add
 
 
 class _Sigmoids(NamedTuple):
@@ -121,7 +89,7 @@ def _first_scores(fit: Fit, codes: Sequence[int], guides: np.ndarray) -> Iterato
     if room < 0 or len({*numbers, *(level.axis for level in levels)}) < 2:
         return
     for axes in [[covariates.unwarped_of[number] for number in numbers], numbers][: 1 + bool(covariates.bent)]:
-        y = _values((*axes, *levels), covariates.values)
+        y = input_values((*axes, *levels), covariates.values)
         y -= y.mean(axis=0)
         for weights in ridge.solve(y.T @ y, _DAMPING * len(y), y.T @ guides).T:
             yield Grades((*axes, *levels), weights / ((y @ weights).std() + 1e-12), np.zeros(0))
@@ -138,18 +106,47 @@ def _best_cutoff(fit: Fit, term: _Sigmoids) -> tuple[float, Grades]:
 
 
 def _tangents(fit: Fit, term: _Sigmoids) -> tuple[np.ndarray, np.ndarray]:
-    """Return the term's derivatives by each cut-off and each centred input's weight, and the inputs' means."""
-    y = _values(term.grades.inputs, fit.coordinates)
+    """Return the term's derivatives by its cut-offs, centred inputs' weights and folds, and the inputs' means."""
+    grades, y = term.grades, input_values(term.grades.inputs, fit.coordinates)
+    folds = [grades.weights[place] * fold.tangents(fit.coordinates) for place, fold in grades.folds.items()]
     means = y.mean(axis=0)
-    return np.hstack([-term.slopes, term.slopes.sum(axis=1, keepdims=True) * (y - means)]), means
+    return np.hstack([-term.slopes, term.slopes.sum(axis=1, keepdims=True) * np.hstack([y - means, *folds])]), means
+
+
+def _beside_tangents(fit: Fit, term: _Sigmoids) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return an orthonormal basis of the term's tangents, the residuals that they leave, and the term's slopes.
+
+    The residuals are scaled by their size on those slopes, where a sigmoid that is still too wide makes them large.
+    """
+    tangents = _tangents(fit, term)[0]
+    gram = tangents.T @ tangents
+    basis = tangents @ ridge.inverse_root(gram, _DAMPING * gram.diagonal().mean() + 1e-12)
+    residuals, slopes = term.residuals - basis @ (term.residuals @ basis), term.slopes.sum(axis=1, keepdims=True)
+    variance = max(residuals.var(), np.average(residuals**2, weights=slopes[:, 0] ** 2 + 1e-300))
+    return basis, residuals / np.sqrt(variance + 1e-300), slopes
+
+
+def _best_fold(fit: Fit, term: _Sigmoids) -> tuple[float, Grades]:
+    """Return the gain, beyond chance, of a fold across the direction in which the cut-off is most bent (Li, 1992)."""
+    inputs, weights, cutoffs = term.grades
+    if len(axes := term.grades.axes) < 2:
+        return 0.0, term.grades
+    (basis, residuals, slopes), y = _beside_tangents(fit, term), fit.coordinates[:, axes]
+    y = y - y.mean(axis=0)
+    whitening = ridge.inverse_root(y.T @ y / len(y), _DAMPING)
+    bends, directions = np.linalg.eigh(whitening.T @ (y.T * residuals * slopes[:, 0]) @ y @ whitening)
+    normal = whitening @ directions[:, np.abs(bends).argmax()]
+    places = np.quantile(heights := fit.coordinates[:, axes] @ normal, _PLACES)
+    features = slopes * np.abs(heights[:, None] - places)
+    sizes = squared_lengths(features.T) - squared_lengths(features.T @ basis) + LEAST_UNABSORBED * (slopes**2).max()
+    gains = (residuals @ features) ** 2 / (sizes + 1e-12)
+    fold = Fold(axes, np.append(normal, -places[gains.argmax()]))
+    return gains.max() - _CHANCE_PER_AXIS * len(axes), Grades((*inputs, fold), np.append(weights, 0), cutoffs)
 
 
 def _best_band(fit: Fit, term: _Sigmoids) -> tuple[float, Grades]:
     """Return the gain of the best further input that says whether a number is above a threshold, and the grades."""
-    tangents, (inputs, weights, cutoffs) = _tangents(fit, term)[0], term.grades
-    gram = tangents.T @ tangents
-    basis = tangents @ ridge.inverse_root(gram, _DAMPING * gram.diagonal().mean() + 1e-12)
-    residuals, slopes = term.residuals - basis @ (term.residuals @ basis), term.slopes.sum(axis=1, keepdims=True)
+    (basis, residuals, slopes), (inputs, weights, cutoffs) = _beside_tangents(fit, term), term.grades
     # A band's tangent is the slopes within it, so running sums of these give the gain at every threshold.
     products = slopes * np.column_stack([residuals, slopes, basis])
     least, best, grades = LEAST_UNABSORBED * (slopes**2).max() + 1e-12, 0.0, term.grades
@@ -160,19 +157,23 @@ def _best_band(fit: Fit, term: _Sigmoids) -> tuple[float, Grades]:
         if gains[place := gains.argmax()] > best:
             above = Condition(axis, float(values[place : place + 2].mean()))
             best, grades = gains[place], Grades((*inputs, above), np.append(weights, 0), cutoffs)
-    return best / residuals.var(), grades
+    return best, grades
 
 
 def _turned(fit: Fit, term: _Sigmoids) -> _Sigmoids:
-    """Return the term after one Gauss–Newton step on its cut-offs and weights."""
+    """Return the term after one Gauss–Newton step on its cut-offs, weights and folds."""
     (tangents, means), (inputs, weights, cutoffs) = _tangents(fit, term), term.grades
     absorbed = np.vstack([fit.smoother.root.T @ tangents, term.basis.T @ tangents])
     normal, scale = tangents.T @ tangents - absorbed.T @ absorbed, squared_lengths(tangents.T).mean() + 1e-12
-    vector = np.append(cutoffs - means @ weights, weights)
+    folds = term.grades.folds
+    parts = [cutoffs - means @ weights, weights, *(np.zeros_like(fold.plane) for fold in folds.values())]
+    vector = np.concatenate(parts)
     normal += _STIFFNESS * scale * np.outer(vector, vector) / (vector @ vector)  # such a step only changes the width
     vector += ridge.solve(normal, _DAMPING * scale, (term.residuals @ tangents)[:, None])[:, 0]
-    cutoffs, weights = np.split(vector, [len(cutoffs)])
-    size = (_values(inputs, fit.coordinates) @ weights).std() + 1e-12
+    cutoffs, weights, *turns = np.split(vector, np.cumsum(list(map(len, parts[:-1]))))
+    turned = {i: fold._replace(plane=fold.plane + turn) for (i, fold), turn in zip(folds.items(), turns, strict=True)}
+    inputs = tuple(turned.get(place, own) for place, own in enumerate(inputs))
+    size = (input_values(inputs, fit.coordinates) @ weights).std() + 1e-12
     return _fitted(fit, Grades(inputs, weights / size, (cutoffs + means @ weights) / size), term.width)
 
 
@@ -190,8 +191,10 @@ def _annealed(fit: Fit, term: _Sigmoids, most_cutoffs: int) -> Grades:
     rows, path, most = len(fit.targets), [term.grades], 0.0
     while term.gain > max(_LEAST_SHARE * most, _LEAST_GAIN) and term.width > _LAST_ROWS / rows:
         most, term = max(most, term.gain), _pruned(fit, _turned(fit, term))
-        room = most_cutoffs - len(term.grades.cutoffs), rows // _ROWS_PER_WEIGHT - len(term.grades.inputs)
-        for best_addition, count in zip((_best_cutoff, _best_band), room, strict=True):
+        room = rows // _ROWS_PER_WEIGHT - term.grades.size
+        # One fold is added at a time, and none in a search for several cut-offs, which it could stand in for.
+        counts = most_cutoffs - len(term.grades.cutoffs), min(room, most_cutoffs == 1), room
+        for best_addition, count in zip((_best_cutoff, _best_fold, _best_band), counts, strict=True):
             for _ in range(min(count, _GROWTH)):
                 gain, grown = best_addition(fit, term)
                 if not gain > _CHANCE:
