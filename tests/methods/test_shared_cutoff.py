@@ -153,3 +153,23 @@ def test_two_decisions_that_need_both_of_two_scores_are_no_finding_unless_linked
 
     assert sum(pvalue(seed, 0) <= 0.05 for seed in range(6)) <= 1  # about half, with no fold
     assert pvalue(0, 0.5) < 0.01
+
+
+def test_two_limits_for_each_product_are_no_finding():
+    def pvalue(seed):
+        rng = np.random.default_rng(seed)
+        product, y = (25 * rng.random(3000) ** 2).astype(int), rng.normal(size=(3000, 2))
+        x, z = (y > rng.normal(-0.6, 0.6, (25, 2))[product]).all(axis=1) ^ (rng.random((2, 3000)) < 0.05)
+        return ci_test(x, z, pd.DataFrame(y, columns=["amount", "score"]).assign(product=product.astype(str))).pvalue
+
+    assert min(map(pvalue, range(3))) > 0.01
+
+
+def test_grades_of_the_worse_of_two_scores_are_no_finding():
+    def pvalue(seed):
+        rng = np.random.default_rng(seed)
+        y = rng.normal(size=(600, 6))
+        worse = (y @ rng.normal(0, 0.4, (6, 2))).min(axis=1)
+        return ci_test(*np.digitize(worse, [-1, -0.3, 0.4]) + 0.3 * rng.normal(size=(2, 600)), y).pvalue
+
+    assert sum(pvalue(seed) <= 0.05 for seed in range(5)) <= 1

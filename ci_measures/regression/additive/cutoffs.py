@@ -140,7 +140,8 @@ def _best_fold(fit: Fit, term: _Sigmoids) -> tuple[float, Grades]:
     features = slopes * np.abs(heights[:, None] - places)
     sizes = squared_lengths(features.T) - squared_lengths(features.T @ basis) + LEAST_UNABSORBED * (slopes**2).max()
     gains = (residuals @ features) ** 2 / (sizes + 1e-12)
-    fold = Fold(axes, np.append(normal, -places[gains.argmax()]))
+    conditions = [own for own in inputs if isinstance(own, Condition)]  # each score may have its own points for them
+    fold = Fold((*axes, *conditions), np.concatenate([normal, np.zeros(len(conditions)), [-places[gains.argmax()]]]))
     return gains.max() - _CHANCE_PER_AXIS * len(axes), Grades((*inputs, fold), np.append(weights, 0), cutoffs)
 
 
@@ -192,8 +193,8 @@ def _annealed(fit: Fit, term: _Sigmoids, most_cutoffs: int) -> Grades:
     while term.gain > max(_LEAST_SHARE * most, _LEAST_GAIN) and term.width > _LAST_ROWS / rows:
         most, term = max(most, term.gain), _pruned(fit, _turned(fit, term))
         room = rows // _ROWS_PER_WEIGHT - term.grades.size
-        # One fold is added at a time, and none in a search for several cut-offs, which it could stand in for.
-        counts = most_cutoffs - len(term.grades.cutoffs), min(room, most_cutoffs == 1), room
+        # One fold is added at a time, and none in the search for many cut-offs, which is the slowest.
+        counts = most_cutoffs - len(term.grades.cutoffs), min(room, most_cutoffs <= _FEW_CUTOFFS), room
         for best_addition, count in zip((_best_cutoff, _best_fold, _best_band), counts, strict=True):
             for _ in range(min(count, _GROWTH)):
                 gain, grown = best_addition(fit, term)

@@ -14,15 +14,16 @@ class Fold(NamedTuple):
     on a score with a fold can approve where either of two scores does, or only where both do.
     """
 
-    axes: list[int]
-    plane: np.ndarray  # a weight for each axis, and then an offset
+    inputs: tuple[int | Condition, ...]
+    plane: np.ndarray  # a weight for each input, and then an offset
 
     def heights(self, rows: np.ndarray) -> np.ndarray:
-        return rows[:, self.axes] @ self.plane[:-1] + self.plane[-1]
+        return input_values(self.inputs, rows) @ self.plane[:-1] + self.plane[-1]
 
     def tangents(self, rows: np.ndarray) -> np.ndarray:
         """Return the distance's derivatives as the plane turns. Its length is left to the fold's weight."""
-        y, heights = np.column_stack([rows[:, self.axes], np.ones(len(rows))]), self.heights(rows)[:, None]
+        y = np.column_stack([input_values(self.inputs, rows), np.ones(len(rows))])
+        heights = y @ self.plane[:, None]
         return np.sign(heights) * (y - heights * self.plane / (self.plane @ self.plane))
 
 
@@ -57,7 +58,7 @@ class Grades(NamedTuple):
     @property
     def size(self) -> int:
         """How many weights the score has, with those of its folds' planes."""
-        return len(self.weights) + sum(len(fold.axes) for fold in self.folds.values())
+        return len(self.weights) + sum(len(fold.inputs) for fold in self.folds.values())
 
     @property
     def parameters(self) -> int:
